@@ -1,0 +1,104 @@
+# make            build/specsim, with CUDA if nvcc is found (CUDA=0 leaves it out)
+# make test       all tests; ONLY=tests/traces picks folders or files, SANITIZE=1 adds ASan and UBSan
+# make format     rewrite the sources in the project's style; make lint checks them
+
+VERSION := 0.1.0
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+CUDA ?= $(if $(NVCC),1,0)
+CUDA_ARCHS ?= 80 90a
+SANITIZE ?= 0
+BUILD ?= $(if $(filter 1,$(SANITIZE)),build/sanitize,build)
+LAUNCHER ?= $(shell command -v ccache)
+CFLAGS ?= -O2 -g
+
+PACKAGES := hdf5 inih jansson oniguruma openblas libxxhash zlib
+system_headers = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(1)))
+C_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fopenmp \
+          $(call system_headers,$(PACKAGES) gsl)
+# GSL's own CBLAS must not come before OpenBLAS.
+LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) \
+            $(filter-out -lgslcblas,$(shell pkg-config --libs gsl)) -fopenmp -lm -ldl -lpthread
+ifeq ($(SANITIZE),1)
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+endif
+
+find = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
+SOURCE_FOLDERS := base kernels traces analysis sim
+LIBRARY_SOURCES := $(filter-out sim/cli/main.c,$(call find,$(SOURCE_FOLDERS),*.c))
+ifeq ($(CUDA),1)
+CUDA_ROOT := $(abspath $(dir $(realpath $(NVCC)))..)
+LIBRARY_SOURCES := $(filter-out kernels/no_cuda.c,$(LIBRARY_SOURCES)) $(call find,kernels/cuda,*.cu)
+# The runtime is static and cuBLAS is opened on demand, so the binary starts without either.
+LIBRARIES += -L$(CUDA_ROOT)/lib64 -L$(CUDA_ROOT)/lib -lcudart_static -lstdc++ -lrt
+# PTX for the oldest architecture lets newer cards run the portable kernels.
+CUDA_FLAGS = -std=c++17 -O3 -I. -Werror all-warnings -Xcompiler -Wall,-Wextra,-Werror \
+             $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
+             $(if $(filter 80,$(CUDA_ARCHS)),-gencode=arch=compute_80$(comma)code=compute_80)
+endif
+comma := ,
+
+ONLY ?= tests
+TEST_SOURCES := $(call find,$(ONLY),test_*.c) $(call find,tests/support,*.c)
+objects = $(patsubst %,$(BUILD)/objects/%.o,$(1))
+
+.PHONY: all test build-tests format lint tidy clean FORCE
+.DELETE_ON_ERROR:
+.SECONDARY:
+all: $(BUILD)/specsim
+
+# A list is rewritten only when it changes, so that its dependants rebuild only then.
+remember = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
+$(BUILD)/library.list: FORCE ; $(call remember,$(LIBRARY_SOURCES))
+$(BUILD)/tests.list: FORCE ; $(call remember,$(TEST_SOURCES))
+$(BUILD)/c-flags.list: FORCE ; $(call remember,$(CC) $(CFLAGS))
+$(BUILD)/cuda-flags.list: FORCE ; $(call remember,$(CUDA_FLAGS))
+
+$(BUILD)/objects/%.c.o: %.c $(BUILD)/c-flags.list
+	@mkdir -p $(@D); echo "CC   $<"
+	@$(LAUNCHER) $(CC) $(C_FLAGS) $(CFLAGS) $(SANITIZERS) -MMD -MP -c $< -o $@
+
+$(BUILD)/objects/%.cu.o: %.cu $(BUILD)/cuda-flags.list
+	@mkdir -p $(@D); echo "NVCC $<"
+	@$(LAUNCHER) $(NVCC) $(CUDA_FLAGS) -MMD -MP -MF $(@:.o=.d) -c $< -o $@
+
+$(BUILD)/libspecsim.a: $(call objects,$(LIBRARY_SOURCES)) $(BUILD)/library.list
+	@rm -f $@; $(AR) rcsT $@ $(filter %.o,$^)
+
+link = @mkdir -p $(@D); echo "LINK $@"; \
+       $(CC) $(SANITIZERS) $(LDFLAGS) $(filter %.o %.a,$^) $(LIBRARIES) $(1) -o $@
+
+$(BUILD)/specsim: $(call objects,sim/cli/main.c) $(BUILD)/libspecsim.a
+	$(call link)
+
+$(BUILD)/tests: $(call objects,$(TEST_SOURCES)) $(BUILD)/libspecsim.a $(BUILD)/tests.list
+	$(call link,$(shell pkg-config --libs criterion))
+
+$(BUILD)/benchmarks/%: $(call objects,tests/benchmarks/%.c) $(BUILD)/libspecsim.a
+	$(call link)
+
+# Only the tests under tests/cli run the program.
+build-tests: $(BUILD)/tests $(if $(filter tests/cli/%,$(TEST_SOURCES)),$(BUILD)/specsim)
+
+test: build-tests
+	SPECSIM=$(abspath $(BUILD)/specsim) OMP_NUM_THREADS=1 ASAN_OPTIONS=abort_on_error=1 \
+	    $(BUILD)/tests $(TEST_FLAGS)
+
+FORMATTED = $(foreach kind,c h cu cuh,$(call find,$(SOURCE_FOLDERS) tests,*.$(kind)))
+FILES ?= $(filter %.c,$(FORMATTED))
+
+format:
+	@clang-format -i $(FORMATTED)
+
+tidy:
+	@printf '%s\n' $(FILES) | xargs -P $(shell nproc) -I{} \
+	    clang-tidy --quiet --extra-arg=-fno-caret-diagnostics {} -- $(filter-out -fopenmp,$(C_FLAGS)) \
+	    -Wno-unknown-pragmas
+
+lint: tidy
+	clang-format --dry-run --Werror $(FORMATTED)
+
+clean:
+	rm -rf build
+
+-include $(wildcard make/*.mk)
+-include $(call find,$(BUILD)/objects,*.d)
