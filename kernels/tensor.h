@@ -1,0 +1,82 @@
+// The plain data that operations share.
+#pragma once
+
+#include "base/portable.h"
+
+// Activations and caches have the device's type, fp32 or bf16. Weights may have any.
+typedef enum { DTYPE_FP32, DTYPE_BF16, DTYPE_FP16, DTYPE_FP8 } DType; // FP8 is e4m3
+
+HOST_AND_DEVICE size_t dtype_size(DType type) {
+    return type == DTYPE_FP32 ? 4 : type == DTYPE_FP8 ? 1 : 2;
+}
+
+// Rows of activations. Row i starts i * stride elements after `data`.
+typedef struct {
+    void *data;
+    int64_t stride;
+} View;
+
+// Activations by row and head.
+typedef struct {
+    void *data;
+    int64_t row_stride, head_stride;
+} HeadView;
+
+enum { FP8_BLOCK = 128 };
+
+// A dense row-major matrix [rows, columns]; a product takes `columns` inputs to `rows` outputs.
+// The CPU takes any type. CUDA takes its own type, and in bf16 also FP8.
+typedef struct {
+    const void *data;
+    const float *scales; // FP8 only: [rows, ceil(columns / FP8_BLOCK)], multiplied in
+    DType type;
+    int rows, columns;
+} Weight;
+
+typedef enum { PATH_DECODE, PATH_PREFILL } AttentionPath;
+
+// One request's rows, which are consecutive. Spans ascend by first_row; a filler has no rows.
+typedef struct {
+    int32_t first_row, row_count;
+    int32_t seat; // its row of the block table
+    int32_t path; // an AttentionPath
+} Span;
+
+enum { NO_SLOT = -1, NO_ROW = -1, MAX_DRAFT_LENGTH = 32, MAX_QUERY_LENGTH = MAX_DRAFT_LENGTH + 1 };
+
+// The ragged batch of one forward pass: prefill, verify and draft alike. The arrays are on the
+// device and may change between replays of a graph; the counts are bucketed bounds, which may not.
+typedef struct {
+    int32_t *token, *position; // [count]
+    int32_t *slot;             // [count] where the row's cache entry goes, or NO_SLOT
+    int32_t *visible; // [count] the row sees its seat's first `visible` entries; at least 1, and
+                      // never falling within a span
+    int32_t *source;  // [count] for a drafter's row, the row of the state that it takes, or NO_ROW
+    Span *spans;      // [span_count]
+    int32_t *live;    // [1] rows from here on are fillers, in no span; their results mean nothing
+    int count, span_count;
+    int decode_query_length;  // bounds row_count on the decode path; 0 if no span takes it
+    int prefill_query_length; // likewise on the prefill path
+    int max_context;          // bounds `visible`
+    int prefill_context;      // bounds the sum, over prefill spans, of their last row's `visible`
+} Rows;
+
+// One layer's cache. Entry i of a seat lies in slot
+// block_table[seat * pages_per_seat + i / page_size] * page_size + i % page_size.
+// A slot that no row of a span can see may hold anything, NaN included.
+typedef struct {
+    void *entries; // [pages * page_size, width]
+    const int32_t *block_table;
+    int pages_per_seat, page_size, pages, width;
+} PagedCache;
+
+HOST_AND_DEVICE int32_t cache_slot(const PagedCache *cache, int seat, int index) {
+    int32_t page =
+        cache->block_table[(int64_t)seat * cache->pages_per_seat + index / cache->page_size];
+    return page * cache->page_size + index % cache->page_size;
+}
+
+// Sizes in elements. Every production model has latent 512 and rope 64.
+typedef struct {
+    int heads, latent, rope, nope, value;
+} MlaShape;

@@ -1,0 +1,72 @@
+// The rows of the tables that a run stores. `trace` and `step` index the tables of those names.
+#pragma once
+
+#include "base/table.h"
+
+typedef struct {
+    const char *id, *category;
+    int32_t prompt_tokens, output_tokens;
+    int32_t num_drafts, num_draft_tokens, num_accepted_tokens;
+    double temperature;
+    double arrival_s, first_token_s, finish_s; // on the simulated clock; NAN where untimed
+    // The fit to the target, summed over `scored_tokens` output tokens (none with made-up weights).
+    int32_t scored_tokens;
+    int32_t argmax_tokens;  // those that were the target's likeliest
+    double logprob;         // at temperature 1
+    double excess_surprise; // -log p minus the entropy, at the trace's temperature (1 if greedy):
+                            // about 0 per token, or below, if the target wrote the text
+} TraceRow;
+
+// One request in one decode step; ordered by step, and in a scan by trace.
+typedef struct {
+    int32_t trace, step; // the step is -1 in a scan
+    int32_t position;    // n, the newest emitted position
+    int32_t drafted;     // 0: a plain step, which counts as no draft
+    int32_t accepted;
+    int32_t lenient; // accepted drafts that the exact rule would have rejected
+} RoundRow;
+
+// One draft token, with the drafter's row that gave it (-1 for drafters that have no rows).
+typedef struct {
+    int32_t round, token;
+    int32_t position, slot, visible;
+} DraftRow;
+
+// One pass of the engine. Times are NAN where the run has none. Warm-up steps are not stored.
+typedef struct {
+    const char *kind; // "prefill" or "decode"
+    int32_t requests;
+    double context_tokens; // summed over the requests
+    int32_t tokens;        // emitted
+    int32_t rows;          // of target and drafter, all passes, with the two kinds of waste below
+    int32_t padding_rows;  // computed only to keep shapes fixed: rejected rows, masked drafts
+    int32_t filler_rows;   // added to reach a graph's bucket
+    int32_t decode_rows, prefill_rows; // the target's rows, by attention path
+    double experts_touched;            // by the target, the mean over its MoE layers
+    double floor_bytes;                // weights touched and cache read: what the step must read
+    double start_s;                    // on the simulated clock
+    // By the device's clock. In a prefill step, verify is the target and catch_up the drafter.
+    double draft_us, verify_us, accept_us, catch_up_us;
+    double host_wait_us; // the host blocked for the device in mid-round; overlaps the phases
+    double total_us;     // by the host's clock, from scheduling to having the results
+} StepRow;
+
+typedef struct {
+    const char *phase, *operation, *kernel; // phases: prefill, draft, verify, accept, catch_up
+    int32_t count;
+    double median_us, p90_us, p99_us, total_us;
+} KernelRow;
+
+// A scan: were a round to start at `position`, so many drafts would be offered and would match.
+typedef struct {
+    int32_t trace, position, offered, matched;
+} MatchRow;
+
+// A live run's output, trace after trace.
+typedef struct {
+    int32_t trace, token;
+} TokenRow;
+
+extern const Schema trace_schema, round_schema, draft_schema, step_schema, kernel_schema,
+    match_schema,
+    token_schema; // "traces", "rounds", "drafts", "steps", "kernels", "matches", "tokens"

@@ -1,0 +1,47 @@
+// The settings of speculation. Choices are indices into tables, whose first row is the default.
+#pragma once
+
+#include "kernels/tensor.h"
+
+typedef enum { DRAFTER_MTP, DRAFTER_NGRAM, DRAFTER_DRAFT_MODEL, DRAFTER_RECORDED } DrafterKind;
+typedef enum { PADDING_PADDED, PADDING_UNPADDED, PADDING_MASKED, PADDING_STALE } PaddingKind;
+typedef enum {
+    ACCEPTANCE_EXACT,
+    ACCEPTANCE_REJECTION,
+    ACCEPTANCE_BLOCK,
+    ACCEPTANCE_TYPICAL,
+    ACCEPTANCE_RELAXED,
+    ACCEPTANCE_SCRIPTED,
+} AcceptanceKind;
+
+// Bit i stands for row i of the catalogue in sim/spec/faults.h.
+typedef uint32_t FaultSet;
+
+typedef struct {
+    int count;
+    double values[MAX_DRAFT_LENGTH];
+} Rates;
+
+typedef struct {
+    int draft_length;
+    DrafterKind drafter;
+    PaddingKind padding;
+    AcceptanceKind acceptance;
+    FaultSet faults;
+    double draft_confidence;   // a draft whose probability is lower ends the proposal; 0 is off
+    int speculate_below_batch; // no drafts in steps with this many requests or more; 0 is off
+    int ngram_min, ngram_max;  // vLLM's prompt_lookup_min and prompt_lookup_max
+    const char *drafts;        // the file of DRAFTER_RECORDED
+    double typical_threshold, typical_alpha;
+    int relaxed_top_k;
+    double relaxed_delta;
+    // Scripted: the share of rounds that accept draft i, as vLLM logs it, so never rising. Later
+    // drafts go on falling by the last ratio. With none, the trace's accepted_per_round decides.
+    Rates accept_rates;
+} SpecOptions;
+
+// The name of each choice, and NULL after the last.
+const char *drafter_name(int index);
+const char *padding_name(int index);
+const char *acceptance_name(int index);
+const char *fault_name(int index);

@@ -1,0 +1,39 @@
+// A recorded request, and files of them. See docs/traces.md for the format.
+#pragma once
+
+#include "base/error.h"
+#include "base/hash.h"
+
+typedef struct {
+    char *id, *category; // the category is "" where the file gives none
+    int32_t *tokens;     // the prompt, then the output; NULL where only the lengths are known
+    int prompt_length;   // at least 1
+    int length;          // of both; a trace with no output has no round
+    double temperature, top_p, arrival_s; // NAN where absent
+    int top_k;                            // 0 where absent
+    int32_t *accepted_per_round;          // optional
+    int round_count;
+    size_t line; // in its file, for messages
+} Trace;
+
+typedef struct {
+    char *path;
+    Trace *items;
+    size_t count, capacity;
+} TraceSet;
+
+// Zeroed values select everything.
+typedef struct {
+    const char *categories;     // names joined by '+'
+    int min_tokens, max_tokens; // of prompt and output together
+    int max_traces;             // the first so many that pass
+} TraceFilter;
+
+// Keeps the traces that pass. Ids must be distinct, and an empty result is an error.
+bool traces_load(TraceSet *traces, const char *path, const TraceFilter *filter, Error *err);
+// Refuses a token outside the vocabulary or a trace longer than the context, by file and line.
+bool traces_check(const TraceSet *traces, int vocabulary, int context, Error *err);
+// Of the traces' contents, however the file spelt them.
+Digest traces_digest(const TraceSet *traces);
+void trace_free(Trace *trace);
+void traces_free(TraceSet *traces);
