@@ -1,0 +1,34 @@
+// What commands show: one result per point of a sweep, with its repeats folded into a flat row.
+#pragma once
+
+#include "analysis/store.h"
+
+typedef struct {
+    Run run; // the first repeat
+    size_t repeats;
+    json_t *settings; // the point's own, which may differ from the run's where they do not apply
+    json_t *row;      // identity, settings and figures; docs/store.md lists the fields
+} Result;
+
+// A zeroed value is empty.
+typedef struct {
+    Result *items;
+    size_t count, capacity;
+    json_t *damaged; // as in RunList
+} Results;
+
+// Zeroed values take the newest build's runs for each pairing key and device.
+typedef struct {
+    const char *build; // only the builds whose name starts so
+    bool all_builds;
+} BuildChoice;
+
+// Appends one point, given the ids of its repeats. `settings` replace the stored ones; NULL keeps
+// those.
+bool results_add(Results *results, const char *folder, const char *const *ids, size_t id_count,
+                 const json_t *settings, Error *err);
+// Appends the points of a store.
+bool results_load(Results *results, const char *store, BuildChoice choice, Error *err);
+// After the last point: fills in the figures that need another row, such as the speed-up.
+void results_finish(Results *results);
+void results_free(Results *results);
