@@ -1,0 +1,116 @@
+#include "sim/cli/output.h"
+
+#include "base/clock.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { BAR_WIDTH = 20, DEFAULT_COLUMNS = 80, REAL_DIGITS = 15 };
+static const double TERMINAL_INTERVAL_S = 0.1, LOG_INTERVAL_S = 10, FIRST_ESTIMATE_S = 1;
+
+// There is one standard error, so there is one bar.
+static struct {
+    bool started, on_screen, terminal;
+    double start_s, shown_s;
+} bar;
+
+static void clear_bar(void) {
+    if (bar.on_screen) fputs("\r\033[K", stderr);
+    bar.on_screen = false;
+}
+
+static void append_printable(Text *out, const char *string) {
+    for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
+        bool c1_control = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
+        if (c1_control || *at == 0x7f || (*at < ' ' && *at != '\n')) {
+            at += c1_control;
+            text_printf(out, "\\x%02x", *at);
+        } else {
+            text_append_bytes(out, (const char *)at, 1);
+        }
+    }
+}
+
+void print_text(const Text *text) {
+    clear_bar();
+    fwrite(text_string(text), 1, text->length, stdout);
+}
+
+void print_json_line(const json_t *value) {
+    clear_bar();
+    json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_REAL_PRECISION(REAL_DIGITS));
+    putchar('\n');
+}
+
+void print_message(const char *format, ...) {
+    char *message = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&message, format, arguments) < 0) message = NULL;
+    va_end(arguments);
+    Text line = {0};
+    append_printable(&line, message ? message : format);
+    clear_bar();
+    fflush(stdout); // keeps the order where both go to one file
+    fprintf(stderr, "specsim: %s\n", text_string(&line));
+    text_free(&line);
+    free(message);
+}
+
+void print_messages(const Text *lines) {
+    for (const char *line = text_string(lines); *line;) {
+        int length = (int)strcspn(line, "\n");
+        if (length) print_message("%.*s", length, line);
+        line += length + (line[length] == '\n');
+    }
+}
+
+static void append_time_left(Text *line, double elapsed_s, double done) {
+    if (done <= 0 || elapsed_s < FIRST_ESTIMATE_S) return;
+    long left = (long)(elapsed_s * (1 - done) / done + 0.5);
+    if (left >= 3600) {
+        text_printf(line, ", %ld h %02ld min left", left / 3600, left / 60 % 60);
+    } else {
+        text_printf(line, ", %ld:%02ld left", left / 60, left % 60);
+    }
+}
+
+static void draw_bar(double done, const char *line) {
+    struct winsize size = {0};
+    bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
+    int room = (known ? size.ws_col : DEFAULT_COLUMNS) - BAR_WIDTH - (int)sizeof "[] ";
+    char cells[BAR_WIDTH + 1] = "";
+    for (int i = 0; i < BAR_WIDTH; i++) cells[i] = i + 1 <= done * BAR_WIDTH ? '#' : '.';
+    fprintf(stderr, "\r[%s] %.*s\033[K", cells, max_int(room, 0), line);
+    bar.on_screen = true;
+}
+
+void progress_show(double done, const char *label) {
+    double now = clock_seconds();
+    if (!bar.started) {
+        bar.started = true;
+        bar.terminal = isatty(STDERR_FILENO) && !string_equals(getenv("TERM"), "dumb");
+        bar.start_s = bar.shown_s = now;
+    }
+    if (now - bar.shown_s < (bar.terminal ? TERMINAL_INTERVAL_S : LOG_INTERVAL_S)) return;
+    bar.shown_s = now;
+    Text line = {0};
+    text_printf(&line, "%3.0f%%", 100 * done);
+    append_time_left(&line, now - bar.start_s, done);
+    text_append(&line, "  ");
+    append_printable(&line, label);
+    if (bar.terminal) {
+        draw_bar(done, text_string(&line));
+    } else {
+        print_message("%s", text_string(&line));
+    }
+    text_free(&line);
+}
+
+void progress_end(void) {
+    clear_bar();
+    bar.started = false;
+}
