@@ -84,8 +84,14 @@ def describe(losses: Tensor) -> str:
 
 
 def train(
-    network: Network, streams: list[Tensor], batch: Tensor, seconds: float, eager: bool
+    network: Network,
+    streams: list[Tensor],
+    batch: Tensor,
+    folder: Path,
+    seconds: float,
+    eager: bool,
 ) -> None:
+    """Saves to `folder` at each report, so that a late failure keeps the weights."""
     optimizer = Optimizer(network, batch.device.type)
 
     def eager_step() -> Tensor:
@@ -109,7 +115,9 @@ def train(
             raise SystemExit(f"step {steps}: the loss is not finite: {describe(losses)}")
         if elapsed >= next_report:
             print(f"{elapsed:.0f} s, step {steps}: {describe(losses)}")
+            save(network, folder)
             next_report += REPORT_SECONDS
+    save(network, folder)
     print(f"trained for {steps} steps")
 
 
@@ -139,8 +147,7 @@ def main() -> None:
     network = new_network(read_config(args.model)).to(device)
 
     torch.set_float32_matmul_precision("high")
-    train(network, training, batch, args.seconds, args.eager)
-    save(network, args.model)
+    train(network, training, batch, args.model, args.seconds, args.eager)
 
     torch.set_float32_matmul_precision("highest")
     saved = load(args.model, device)
