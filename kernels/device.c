@@ -67,7 +67,8 @@ struct PoolBlock {
 
 static void *pool_add(Pool *pool, MemoryKind kind, size_t bytes) {
     Device *device = pool->device;
-    if (!healthy(device)) return NULL;
+    if (!device && kind == MEMORY_DEVICE) pool->bytes += bytes;
+    if (!device || !healthy(device)) return NULL;
     if (bytes == 0) bytes = 1;
     device->counters.allocations++;
     struct PoolBlock block = {pool->blocks, kind, device->backend->allocate(device, kind, bytes),

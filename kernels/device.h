@@ -32,7 +32,8 @@ size_t device_free_bytes(Device *device);
 // Reports the first failure since the last call, and clears it.
 bool device_check(Device *device, Error *err);
 
-// Allocations that are released together: `Pool pool = {.device = device}`.
+// Allocations that are released together: `Pool pool = {.device = device}`. A pool with no device
+// only adds up the bytes, and gives NULL.
 typedef struct {
     Device *device;
     struct PoolBlock *blocks;
