@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/hash.h"
 
+enum { MAX_TRACE_TOKENS = 1 << 21 }; // of prompt and output together
+
 typedef struct {
     char *id, *category; // the category is "" where the file gives none
     int32_t *tokens;     // the prompt, then the output; NULL where only the lengths are known
@@ -31,8 +33,17 @@ typedef struct {
 
 // Keeps the traces that pass. Ids must be distinct, and an empty result is an error.
 bool traces_load(TraceSet *traces, const char *path, const TraceFilter *filter, Error *err);
+// The same for a file too large to hold. `visit` may keep a trace by leaving trace_empty() behind.
+typedef bool TraceVisitor(void *context, Trace *trace, Error *err);
+bool traces_visit(const char *path, const TraceFilter *filter, TraceVisitor *visit, void *context,
+                  Error *err);
+// Takes over `trace` and leaves it empty.
+void traces_add(TraceSet *traces, Trace *trace);
+// The file appears whole or not at all.
+bool traces_save(const TraceSet *traces, const char *path, Error *err);
 // Refuses a token outside the vocabulary or a trace longer than the context, by file and line.
 bool traces_check(const TraceSet *traces, int vocabulary, int context, Error *err);
+bool trace_check_tokens(const Trace *trace, int vocabulary, Error *err);
 // Of the traces' contents, however the file spelt them.
 Digest traces_digest(const TraceSet *traces);
 void trace_free(Trace *trace);
