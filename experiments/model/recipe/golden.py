@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("traces", type=Path, help="a JSON Lines file")
     parser.add_argument("output", type=Path, help="the folder to write to")
     parser.add_argument("--count", type=int, default=8, help="use this many traces from the top")
-    parser.add_argument("--draft-lengths", type=int, nargs="+", default=[1, 3, 5])
+    parser.add_argument("--draft-lengths", type=int, nargs="+", default=[1, 2, 3, 5, 10])
     args = parser.parse_args()
     traces = [json.loads(line) for line in args.traces.read_text().splitlines()[: args.count]]
     args.output.mkdir(parents=True, exist_ok=True)

@@ -99,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("traces", type=Path, help="gets code.jsonl, prose.jsonl and mixed.jsonl")
-    parser.add_argument("--count", type=int, default=128, help="traces per category")
+    parser.add_argument("--count", type=int, default=256, help="traces per category")
     args = parser.parse_args()
     torch.manual_seed(0)
     network = load(args.model, "cuda" if torch.cuda.is_available() else "cpu")

@@ -134,7 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="holds config.json; gets model.safetensors")
     parser.add_argument("corpus", type=Path, help="the folder that corpus.py wrote")
-    parser.add_argument("--seconds", type=float, default=150)
+    parser.add_argument("--seconds", type=float, default=155)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--context", type=int, default=512)
     parser.add_argument("--eager", action="store_true", help="do not capture a CUDA graph")
