@@ -1,7 +1,7 @@
 // A model's geometry, from its config.json.
 #pragma once
 
-#include "base/error.h"
+#include "base/hash.h"
 #include "kernels/layers.h"
 
 typedef enum { ATTENTION_ABSORBED, ATTENTION_MERGED, ATTENTION_MHA } AttentionKind;
@@ -15,7 +15,19 @@ typedef struct {
     int layers;          // only the first so many; 0 is all
 } ModelOptions;
 
-enum { MAX_END_TOKENS = 8 };
+enum { MAX_END_TOKENS = 8, MAX_MODEL_LAYERS = 1024, MAX_CONFIG_BYTES = 4 << 20 };
+
+// How RoPE's frequencies are stretched. Without scaling, the factor and the amplitude are 1.
+typedef struct {
+    double theta, factor;
+    double ramp_start, ramp_end; // pairs before the ramp keep their frequency; those after, 1/factor
+    double amplitude;            // multiplies cosines and sines
+} Rope;
+
+// The sizes that tensor parallelism divides.
+typedef struct {
+    int heads, dense_width, expert_width, shared_width;
+} DividedSizes;
 
 typedef struct {
     char family[32]; // model_type
@@ -24,19 +36,27 @@ typedef struct {
     int hidden;
     int layers, full_layers; // those that run, and the checkpoint's
     int context;             // the longest trace that can be computed faithfully
+    const char *context_key; // the key that sets it: max_position_embeddings or index_topk
     MlaShape shape;
     int q_lora_rank; // 0: queries come from one projection
     int dense_width, expert_width, shared_width;
     Routing routing;
-    bool has_mtp; // always, with synthetic weights
+    DividedSizes whole; // over all ranks
+    bool has_router_bias;
+    bool has_experts[MAX_MODEL_LAYERS + 1]; // by layer; the MTP layer's index is full_layers
+    bool has_mtp; // always, with synthetic weights; model_open clears it if the tensors are absent
+    bool tied_head; // the head is the embedding
+    DType stored_type; // of the matrices that are not FP8
     bool fp8;
     float norm_epsilon;
     float latent_epsilon; // of q_a_layernorm and kv_a_layernorm
+    Rope rope;
     bool rope_interleaved;
     float softmax_scale; // YaRN's factor included
     float yarn_factor;   // that factor, mscale²; 1 without YaRN
     int32_t end_tokens[MAX_END_TOKENS];
     int end_token_count;
+    Digest digest; // of the file's values, whatever their order and spacing
 } ModelConfig;
 
 // Where `name` leads: a folder (or a config file) relative to `base_folder`, or else a hub name in

@@ -40,6 +40,9 @@ typedef struct WeightSource WeightSource;
 // its data; or, for synthetic weights, stands for seeded random ones.
 bool weight_source_open(WeightSource **source, const char *path, const ModelConfig *config,
                         const ModelOptions *options, Error *err);
+// What the tensors say, where a config may be wrong: transformers drops the MTP layer on saving.
+bool weight_source_has_mtp(const WeightSource *source);
+bool weight_source_has_fp8(const WeightSource *source);
 void weight_source_close(WeightSource *source); // takes NULL
 // Of the config and the tensors, with no paths.
 bool weight_source_digest(WeightSource *source, Digest *digest, Error *err);
@@ -47,12 +50,23 @@ bool weight_source_digest(WeightSource *source, Digest *digest, Error *err);
 bool load_embedding(WeightSource *source, Pool *pool, Weight *embedding, Error *err);
 bool load_head(WeightSource *source, Pool *pool, const float **final_gain, Weight *head,
                Error *err);
+// Both of the above, with one copy of a head that is tied to the embedding.
+bool load_ends(WeightSource *source, Pool *pool, Weight *embedding, const float **final_gain,
+               Weight *head, Error *err);
 bool load_layer(WeightSource *source, Pool *pool, int index, LayerWeights *layer, Error *err);
 bool load_mtp(WeightSource *source, Pool *pool, MtpWeights *mtp, Error *err);
 
 // Device bytes that the loaders above take.
 typedef struct {
-    size_t embedding, head, layers, largest_layer, mtp;
+    size_t embedding, head, ends, layers, largest_layer, mtp;
 } WeightBytes;
 
 WeightBytes weight_source_bytes(const WeightSource *source, const DeviceInfo *device);
+
+// Active parameters leave out the routed experts that a token does not choose.
+typedef struct {
+    int64_t total, active; // of the target
+    int64_t mtp;
+} ParameterCounts;
+
+ParameterCounts weight_source_parameters(const WeightSource *source);
