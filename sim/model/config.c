@@ -141,8 +141,9 @@ static void read_experts(const ConfigReader *reader, const Family *family, Model
     }
     config->has_router_bias = method == BIASED;
     config->whole.expert_width = config_int(reader, "moe_intermediate_size", 1, MAX_WIDTH);
-    config->whole.shared_width = config->whole.expert_width *
-                                 config_int_or(reader, "n_shared_experts", 0, 0, MAX_SHARED_EXPERTS);
+    config->whole.shared_width =
+        config->whole.expert_width *
+        config_int_or(reader, "n_shared_experts", 0, 0, MAX_SHARED_EXPERTS);
 }
 
 static void read_end_tokens(const ConfigReader *reader, ModelConfig *config) {
@@ -252,6 +253,7 @@ bool config_load(ModelConfig *config, const char *path, const ModelOptions *opti
 
 int config_cache_width(const ModelConfig *config, AttentionKind attention) {
     const MlaShape *shape = &config->shape;
-    if (attention == ATTENTION_MHA) return shape->heads * (shape->nope + shape->rope + shape->value);
+    if (attention == ATTENTION_MHA)
+        return shape->heads * (shape->nope + shape->rope + shape->value);
     return shape->latent + shape->rope;
 }

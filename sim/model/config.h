@@ -20,8 +20,9 @@ enum { MAX_END_TOKENS = 8, MAX_MODEL_LAYERS = 1024, MAX_CONFIG_BYTES = 4 << 20 }
 // How RoPE's frequencies are stretched. Without scaling, the factor and the amplitude are 1.
 typedef struct {
     double theta, factor;
-    double ramp_start, ramp_end; // pairs before the ramp keep their frequency; those after, 1/factor
-    double amplitude;            // multiplies cosines and sines
+    double ramp_start,
+        ramp_end;     // pairs before the ramp keep their frequency; those after, 1/factor
+    double amplitude; // multiplies cosines and sines
 } Rope;
 
 // The sizes that tensor parallelism divides.
@@ -45,7 +46,7 @@ typedef struct {
     bool has_router_bias;
     bool has_experts[MAX_MODEL_LAYERS + 1]; // by layer; the MTP layer's index is full_layers
     bool has_mtp; // always, with synthetic weights; model_open clears it if the tensors are absent
-    bool tied_head; // the head is the embedding
+    bool tied_head;    // the head is the embedding
     DType stored_type; // of the matrices that are not FP8
     bool fp8;
     float norm_epsilon;

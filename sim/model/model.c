@@ -1,0 +1,83 @@
+#include "sim/model/model.h"
+
+#include "base/text.h"
+
+bool model_open(Model *model, Device *device, const char *path, const ModelOptions *options,
+                Error *err) {
+    Pool empty = {.device = device};
+    *model = (Model){.path = string_copy(path),
+                     .options = *options,
+                     .device = device,
+                     .ends_pool = empty,
+                     .layers_pool = empty,
+                     .mtp_pool = empty};
+    if (!config_load(&model->config, path, options, err) ||
+        !weight_source_open(&model->source, path, &model->config, options, err)) {
+        model_close(model);
+        return false;
+    }
+    model->config.has_mtp = weight_source_has_mtp(model->source);
+    model->config.fp8 = weight_source_has_fp8(model->source);
+    model->bytes = weight_source_bytes(model->source, device_info(device));
+    return true;
+}
+
+static unsigned loaded_parts(const Model *model) {
+    return (model->ends_pool.bytes ? MODEL_ENDS : 0) | (model->layers ? MODEL_LAYERS : 0) |
+           (model->mtp_pool.bytes ? MODEL_MTP : 0);
+}
+
+void model_unload(Model *model, unsigned parts) {
+    if (parts & MODEL_ENDS) {
+        pool_release(&model->ends_pool);
+        model->embedding = model->head = (Weight){0};
+        model->final_gain = NULL;
+    }
+    if (parts & MODEL_LAYERS) {
+        pool_release(&model->layers_pool);
+        free(model->layers);
+        model->layers = NULL;
+    }
+    if (parts & MODEL_MTP) {
+        pool_release(&model->mtp_pool);
+        model->mtp = (MtpWeights){0};
+    }
+}
+
+static bool load_layers(Model *model, Error *err) {
+    model->layers = NEW(LayerWeights, model->config.layers);
+    for (int i = 0; i < model->config.layers; i++) {
+        if (!load_layer(model->source, &model->layers_pool, i, &model->layers[i], err))
+            return false;
+    }
+    return true;
+}
+
+bool model_load(Model *model, unsigned parts, Error *err) {
+    unsigned missing = parts & ~loaded_parts(model);
+    bool ok =
+        !(missing & MODEL_ENDS) || load_ends(model->source, &model->ends_pool, &model->embedding,
+                                             &model->final_gain, &model->head, err);
+    if (ok && missing & MODEL_LAYERS) ok = load_layers(model, err);
+    if (ok && missing & MODEL_MTP) ok = load_mtp(model->source, &model->mtp_pool, &model->mtp, err);
+    if (ok) return true;
+    model_unload(model, missing);
+    return error_prefix(err, "cannot load %s", model->path);
+}
+
+size_t model_bytes(const Model *model, unsigned parts) {
+    return (parts & MODEL_ENDS ? model->bytes.ends : 0) +
+           (parts & MODEL_LAYERS ? model->bytes.layers : 0) +
+           (parts & MODEL_MTP ? model->bytes.mtp : 0);
+}
+
+size_t model_loaded_bytes(const Model *model, unsigned parts) {
+    return model_bytes(model, parts & loaded_parts(model));
+}
+
+void model_close(Model *model) {
+    model_unload(model, MODEL_ENDS | MODEL_LAYERS | MODEL_MTP);
+    weight_source_close(model->source);
+    free(model->path);
+    *model = (Model){0};
+}

@@ -1,0 +1,165 @@
+#include "sim/model/weights.h"
+
+#include "base/memory.h"
+#include "sim/model/layout.h"
+
+struct WeightSource {
+    ModelConfig config;
+    Checkpoint *checkpoint; // NULL: synthetic weights
+    Layout layout;
+    bool has_fp8;
+    ParameterCounts parameters;
+    Digest digest; // empty until asked for
+};
+
+static Loader measuring(const WeightSource *source, const DeviceInfo *device) {
+    return (Loader){.config = &source->config, .checkpoint = source->checkpoint, .device = device};
+}
+
+static Loader loading(const WeightSource *source, Pool *pool) {
+    Loader loader = measuring(source, device_info(pool->device));
+    loader.pool = pool;
+    return loader;
+}
+
+typedef struct {
+    Weight embedding, head;
+    const float *final_gain;
+} Ends;
+
+static Ends place_ends(Loader *loader, const Layout *layout) {
+    Ends ends = {.embedding = place_embedding(loader, layout)};
+    ends.final_gain = place_final_gain(loader, layout);
+    ends.head = loader->config->tied_head ? ends.embedding : place_head(loader, layout);
+    ends.head.rows = loader->config->head_rows;
+    return ends;
+}
+
+// Walks over every matrix that a run can ask for.
+static bool survey(WeightSource *source, Error *err) {
+    static const DeviceInfo as_stored = {.kind = DEVICE_CPU, .dtype = DTYPE_FP32};
+    Loader loader = measuring(source, &as_stored);
+    place_ends(&loader, &source->layout);
+    for (int i = 0; i < source->config.layers; i++) place_layer(&loader, &source->layout, i);
+    source->parameters.total = loader.parameters;
+    source->parameters.active = loader.parameters - loader.idle_parameters;
+    if (source->config.has_mtp) place_mtp(&loader, &source->layout);
+    source->parameters.mtp = loader.parameters - source->parameters.total;
+    source->has_fp8 = loader.met_fp8;
+    return loader_finish(&loader, err);
+}
+
+bool weight_source_open(WeightSource **source, const char *path, const ModelConfig *config,
+                        const ModelOptions *options, Error *err) {
+    *source = NULL;
+    Checkpoint *checkpoint = NULL;
+    if (options->weights == WEIGHTS_CHECKPOINT && !checkpoint_open(&checkpoint, path, err)) {
+        return false;
+    }
+    WeightSource *opened = NEW(WeightSource, 1);
+    opened->config = *config;
+    opened->checkpoint = checkpoint;
+    opened->layout = layout_of(checkpoint, options->attention);
+    opened->config.has_mtp = layout_has_mtp(&opened->layout, checkpoint, config);
+    if (!survey(opened, err)) {
+        weight_source_close(opened);
+        return false;
+    }
+    *source = opened;
+    return true;
+}
+
+bool weight_source_has_mtp(const WeightSource *source) {
+    return source->config.has_mtp;
+}
+
+bool weight_source_has_fp8(const WeightSource *source) {
+    return source->has_fp8;
+}
+
+ParameterCounts weight_source_parameters(const WeightSource *source) {
+    return source->parameters;
+}
+
+void weight_source_close(WeightSource *source) {
+    if (source) checkpoint_close(source->checkpoint);
+    free(source);
+}
+
+bool weight_source_digest(WeightSource *source, Digest *digest, Error *err) {
+    if (!source->digest.hex[0]) {
+        Hasher *hasher = hasher_new();
+        hasher_add_string(hasher, source->config.digest.hex);
+        bool ok = !source->checkpoint || checkpoint_hash(source->checkpoint, hasher, err);
+        Digest whole = hasher_finish(hasher);
+        if (!ok) return false;
+        source->digest = whole;
+    }
+    *digest = source->digest;
+    return true;
+}
+
+bool load_embedding(WeightSource *source, Pool *pool, Weight *embedding, Error *err) {
+    Loader loader = loading(source, pool);
+    *embedding = place_embedding(&loader, &source->layout);
+    return loader_finish(&loader, err);
+}
+
+bool load_head(WeightSource *source, Pool *pool, const float **final_gain, Weight *head,
+               Error *err) {
+    Loader loader = loading(source, pool);
+    *final_gain = place_final_gain(&loader, &source->layout);
+    *head = place_head(&loader, &source->layout);
+    return loader_finish(&loader, err);
+}
+
+bool load_ends(WeightSource *source, Pool *pool, Weight *embedding, const float **final_gain,
+               Weight *head, Error *err) {
+    Loader loader = loading(source, pool);
+    Ends ends = place_ends(&loader, &source->layout);
+    *embedding = ends.embedding;
+    *final_gain = ends.final_gain;
+    *head = ends.head;
+    return loader_finish(&loader, err);
+}
+
+bool load_layer(WeightSource *source, Pool *pool, int index, LayerWeights *layer, Error *err) {
+    Loader loader = loading(source, pool);
+    *layer = place_layer(&loader, &source->layout, index);
+    return loader_finish(&loader, err);
+}
+
+bool load_mtp(WeightSource *source, Pool *pool, MtpWeights *mtp, Error *err) {
+    if (!source->config.has_mtp) return error_input(err, "the model has no MTP layer");
+    Loader loader = loading(source, pool);
+    *mtp = place_mtp(&loader, &source->layout);
+    return loader_finish(&loader, err);
+}
+
+static size_t bytes_since_last(Loader *loader) {
+    size_t bytes = loader->bytes;
+    loader->bytes = 0;
+    return bytes;
+}
+
+WeightBytes weight_source_bytes(const WeightSource *source, const DeviceInfo *device) {
+    const Layout *layout = &source->layout;
+    Loader loader = measuring(source, device);
+    WeightBytes bytes = {0};
+    place_embedding(&loader, layout);
+    bytes.embedding = bytes_since_last(&loader);
+    place_final_gain(&loader, layout);
+    place_head(&loader, layout);
+    bytes.head = bytes_since_last(&loader);
+    place_ends(&loader, layout);
+    bytes.ends = bytes_since_last(&loader);
+    for (int i = 0; i < source->config.layers; i++) {
+        place_layer(&loader, layout, i);
+        size_t layer = bytes_since_last(&loader);
+        bytes.layers += layer;
+        if (layer > bytes.largest_layer) bytes.largest_layer = layer;
+    }
+    if (source->config.has_mtp) place_mtp(&loader, layout);
+    bytes.mtp = bytes_since_last(&loader);
+    return bytes;
+}
