@@ -12,6 +12,7 @@ from transformers import DeepseekV3ForCausalLM
 from replay import Model, accepted_per_round
 
 DECIMALS = 5
+PADDINGS = ("padded", "padded_stale")
 
 
 class Trace(TypedDict):
@@ -28,7 +29,8 @@ def log_probabilities(model: DeepseekV3ForCausalLM, trace: Trace) -> list[float]
     return [round(value, DECIMALS) for value in chosen.tolist()]
 
 
-def counts(model: Model, traces: list[Trace], draft_length: int, stale: bool) -> dict[str, object]:
+def counts(model: Model, traces: list[Trace], draft_length: int, padding: str) -> dict[str, object]:
+    stale = padding == "padded_stale"
     rounds = [
         accepted
         for trace in traces
@@ -38,8 +40,9 @@ def counts(model: Model, traces: list[Trace], draft_length: int, stale: bool) ->
     ]
     return {
         "draft_length": draft_length,
-        "stale": stale,
+        "padding": padding,
         "num_drafts": len(rounds),
+        "num_draft_tokens": len(rounds) * draft_length,
         "num_accepted_tokens": sum(rounds),
         "accepted_per_position": [sum(a > i for a in rounds) for i in range(draft_length)],
     }
@@ -61,7 +64,7 @@ def main() -> None:
     (args.output / "logprobs.json").write_text(json.dumps(logprobs) + "\n")
 
     model = Model(args.model)
-    runs = [counts(model, traces, *run) for run in product(args.draft_lengths, (False, True))]
+    runs = [counts(model, traces, *run) for run in product(args.draft_lengths, PADDINGS)]
     lines = ",\n".join(f"  {json.dumps(run)}" for run in runs)
     (args.output / "acceptance.json").write_text(f"[\n{lines}\n]\n")
 

@@ -111,7 +111,7 @@ def matching_prefix(drafts: list[int], recorded: list[int]) -> int:
 def accepted_per_round(
     model: Model, prompt: list[int], output: list[int], draft_length: int, stale: bool
 ) -> list[int]:
-    """Replays one trace as `padding = unpadded` does or, if `stale`, as `padded_stale` does."""
+    """Replays one trace as `padding = padded` does or, if `stale`, as `padded_stale` does."""
     tokens, newest, rejected = prompt + output, len(prompt), 0
     request = Request(model, len(tokens) + 2 * draft_length)
     state = request.drafter(tokens[1 : newest + 1], request.target(prompt, 0), 0)[-1]
@@ -122,7 +122,7 @@ def accepted_per_round(
         accepted = matching_prefix(drafts, tokens[newest + 1 :])
         rejected = draft_length - accepted
         rows = [*tokens, 0][newest + 1 : newest + accepted + 2]
-        if stale and rejected:
+        if rejected:
             rows += [*drafts[accepted + 1 :], 0]
         state = request.drafter(rows, states[: len(rows)], newest)[accepted]
         newest += accepted + 1
