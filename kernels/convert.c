@@ -35,19 +35,23 @@ void convert_from_floats(void *to, DType type, const float *from, size_t count) 
     for (size_t i = 0; i < count; i++) store_from_float(to, type, i, from[i]);
 }
 
-void weight_rows_to_floats(float *to, const Weight *weight, int first_row, int row_count) {
-    size_t columns = weight->columns;
+void weight_columns_to_floats(float *to, const Weight *weight, int row, int first_column,
+                              int count) {
     const uint8_t *from = weight->data;
-    from += first_row * columns * dtype_size(weight->type);
+    from += ((size_t)row * weight->columns + first_column) * dtype_size(weight->type);
     if (weight->type != DTYPE_FP8) {
-        widen(to, from, weight->type, row_count * columns, 1);
+        widen(to, from, weight->type, count, 1);
         return;
     }
-    const float *scale = weight->scales + (size_t)first_row * divide_up(weight->columns, FP8_BLOCK);
-    for (int row = 0; row < row_count; row++, to += columns, from += columns) {
-        for (int first = 0; first < weight->columns; first += FP8_BLOCK) {
-            int count = min_int(FP8_BLOCK, weight->columns - first);
-            widen(to + first, from + first, DTYPE_FP8, count, *scale++);
-        }
+    const float *scales = weight->scales + (size_t)row * divide_up(weight->columns, FP8_BLOCK);
+    for (int done = 0; done < count; done += FP8_BLOCK) {
+        widen(to + done, from + done, DTYPE_FP8, min_int(FP8_BLOCK, count - done),
+              scales[(first_column + done) / FP8_BLOCK]);
+    }
+}
+
+void weight_rows_to_floats(float *to, const Weight *weight, int first_row, int row_count) {
+    for (int row = 0; row < row_count; row++, to += weight->columns) {
+        weight_columns_to_floats(to, weight, first_row + row, 0, weight->columns);
     }
 }

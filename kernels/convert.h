@@ -107,5 +107,8 @@ void convert_to_floats(float *to, const void *from, DType type, size_t count);
 void convert_from_floats(void *to, DType type, const float *from, size_t count);
 // Rows of a weight in host memory as dense fp32, with FP8 scales multiplied in.
 void weight_rows_to_floats(float *to, const Weight *weight, int first_row, int row_count);
+// The same for part of one row. `first_column` is a multiple of FP8_BLOCK.
+void weight_columns_to_floats(float *to, const Weight *weight, int row, int first_column,
+                              int count);
 
 END_C_LINKAGE

@@ -1,0 +1,24 @@
+// Matrix products on one thread, through OpenBLAS.
+#pragma once
+
+#include "kernels/device.h"
+
+// Row-major. A transposed one is stored as [columns, rows].
+typedef struct {
+    const float *data;
+    int64_t stride;
+    bool transposed;
+} Matrix;
+
+// output[rows, columns] = left[rows, depth] × right[depth, columns]
+typedef struct {
+    Matrix left, right;
+    View output;
+    int rows, columns, depth;
+    bool accumulate;
+} Gemm;
+
+// Call it from a task: see run_tasks.
+void blas_multiply(const Gemm *gemm);
+// Picks the kernels for this CPU, and names them in `info`.
+void blas_open(DeviceInfo *info);

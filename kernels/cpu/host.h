@@ -1,0 +1,9 @@
+// What the operating system says about this machine.
+#pragma once
+
+#include "kernels/device.h"
+
+// Fills in the name, the memory and the last-level cache.
+void host_describe(DeviceInfo *info);
+// Within the limit of the process's control group, as in a container or a batch job.
+size_t host_free_bytes(void);

@@ -1,0 +1,53 @@
+#include "kernels/cpu/vector.h"
+
+VECTORIZED float vector_dot(const float *a, const float *b, int count) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int i = 0; i < count; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+VECTORIZED void vector_scale(float *to, const float *from, float factor, int count) {
+#pragma omp simd
+    for (int i = 0; i < count; i++) to[i] = factor * from[i];
+}
+
+VECTORIZED void vector_add(float *to, const float *from, float factor, int count) {
+#pragma omp simd
+    for (int i = 0; i < count; i++) to[i] += factor * from[i];
+}
+
+VECTORIZED double vector_exp(float *to, const float *from, float peak, float factor, int count) {
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int i = 0; i < count; i++) {
+        to[i] = exp_nonpositive((from[i] - peak) * factor);
+        sum += to[i];
+    }
+    return sum;
+}
+
+VECTORIZED int vector_argmax(const float *values, int count) {
+    float peak = -INFINITY;
+#pragma omp simd reduction(max : peak)
+    for (int i = 0; i < count; i++) peak = values[i] > peak ? values[i] : peak;
+    for (int i = 0; i < count; i++) {
+        if (values[i] == peak) return i;
+    }
+    return 0;
+}
+
+VECTORIZED void vector_rms_norm(float *to, const float *from, const float *gain, float epsilon,
+                                int count) {
+    float factor = 1 / sqrtf(vector_dot(from, from, count) / count + epsilon);
+#pragma omp simd
+    for (int i = 0; i < count; i++) to[i] = from[i] * factor * gain[i];
+}
+
+VECTORIZED void vector_gate(float *gate, const float *up, int count) {
+#pragma omp simd
+    for (int i = 0; i < count; i++) {
+        float x = gate[i], small = exp_nonpositive(-fabsf(x));
+        gate[i] = x * (x < 0 ? small : 1) / (1 + small) * up[i];
+    }
+}
