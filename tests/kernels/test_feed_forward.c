@@ -1,0 +1,184 @@
+#include "tests/support/rig.h"
+
+TestSuite(feed_forward, .timeout = 120);
+
+enum { MOST_EXPERTS = 384, WIDEST = 512 };
+
+typedef struct {
+    const char *name;
+    int hidden, shared_width, expert_width;
+    Routing routing;
+    bool bias, tied; // tied: every logit is 0
+} Layer;
+
+static const Layer layers[] = {
+    {.name = "dense", .hidden = 256, .shared_width = 384},
+    {.name = "dense, odd", .hidden = 13, .shared_width = 21},
+    {"odd", 13, 9, 7, {5, 2, 1, 1, SCORE_SOFTMAX, GROUP_BY_BEST, true, 1}, false, false},
+    {"V2-Lite", 256, 256, 128, {16, 6, 1, 1, SCORE_SOFTMAX, GROUP_BY_BEST, false, 1}, false, false},
+    {"V2", 64, 0, 32, {160, 6, 8, 3, SCORE_SOFTMAX, GROUP_BY_BEST, false, 16}, false, false},
+    {"V3", 128, 32, 32, {256, 8, 8, 4, SCORE_SIGMOID, GROUP_BY_BEST_TWO, true, 2.5f}, true, false},
+    {"Kimi", 32, 16, 16, {384, 8, 1, 1, SCORE_SIGMOID, GROUP_BY_BEST_TWO, true, 2.8f}, true, false},
+    {"ties", 128, 0, 128, {8, 3, 4, 2, SCORE_SIGMOID, GROUP_BY_BEST_TWO, true, 1}, false, true},
+};
+
+typedef struct {
+    TestWeight gate_up, down;
+} TestMlp;
+
+typedef struct {
+    const Layer *layer;
+    TestMlp shared, experts;
+    TestWeight router;
+    Array bias;
+} Weights;
+
+static TestMlp random_mlp(Rig *rig, DType type, int count, int hidden, int width) {
+    if (width == 0) return (TestMlp){0};
+    TestWeight gate_up = rig_weight(rig, type, count * 2 * width, hidden);
+    return (TestMlp){gate_up, rig_weight(rig, type, count * hidden, width)};
+}
+
+static Weights random_weights(Rig *rig, const Layer *layer, DType type) {
+    int experts = layer->routing.experts;
+    Weights weights = {layer,
+                       .shared = random_mlp(rig, type, 1, layer->hidden, layer->shared_width)};
+    if (experts == 0) return weights;
+    weights.experts = random_mlp(rig, type, experts, layer->hidden, layer->expert_width);
+    weights.router = rig_weight(rig, layer->bias ? DTYPE_FP32 : rig->type, experts, layer->hidden);
+    if (layer->bias) weights.bias = rig_random(rig, DTYPE_FP32, 1, experts, 0.1);
+    if (layer->tied) {
+        memset(weights.router.array.values, 0, sizeof(double) * experts * layer->hidden);
+        array_store(rig, &weights.router.array);
+    }
+    return weights;
+}
+
+static void add_mlp(double *output, const TestMlp *mlp, int index, double weight,
+                    const double *input) {
+    int width = mlp->down.weight.columns, hidden = mlp->gate_up.weight.columns;
+    double inner[2 * WIDEST] = {0}, result[WIDEST];
+    reference_product(inner, &mlp->gate_up, index * 2 * width, 2 * width, input);
+    for (int i = 0; i < width; i++) inner[i] = inner[i] / (1 + exp(-inner[i])) * inner[width + i];
+    reference_product(result, &mlp->down, index * hidden, hidden, inner);
+    for (int i = 0; i < hidden; i++) output[i] += weight * result[i];
+}
+
+// How many values come before this one: the larger ones, and the equal ones of lower index.
+static int rank_of(const double *values, int count, int index) {
+    int rank = 0;
+    for (int i = 0; i < count; i++) {
+        rank += values[i] > values[index] || (values[i] == values[index] && i < index);
+    }
+    return rank;
+}
+
+static void drop_worse_groups(double *merits, const Routing *routing) {
+    int size = routing->experts / routing->groups;
+    int counted = routing->group_score == GROUP_BY_BEST_TWO ? 2 : 1;
+    double groups[MOST_EXPERTS] = {0};
+    for (int i = 0; i < routing->experts; i++) {
+        if (rank_of(merits + i - i % size, size, i % size) < counted) groups[i / size] += merits[i];
+    }
+    for (int i = 0; i < routing->experts; i++) {
+        if (rank_of(groups, routing->groups, i / size) >= routing->top_groups) merits[i] = 0;
+    }
+}
+
+static void add_experts(double *output, const Weights *weights, const double *input,
+                        bool *touched) {
+    const Routing *routing = &weights->layer->routing;
+    int count = routing->experts;
+    double scores[MOST_EXPERTS], merits[MOST_EXPERTS] = {0}, total = 0, chosen_total = 0;
+    reference_product(scores, &weights->router, 0, count, input);
+    for (int i = 0; i < count; i++) total += exp(scores[i]);
+    for (int i = 0; i < count; i++) {
+        scores[i] = exp(scores[i]) / (routing->score == SCORE_SOFTMAX ? total : 1 + exp(scores[i]));
+        merits[i] = scores[i] + (weights->bias.values ? weights->bias.values[i] : 0);
+    }
+    if (routing->groups > 1) drop_worse_groups(merits, routing);
+    bool chosen[MOST_EXPERTS];
+    for (int i = 0; i < count; i++) {
+        chosen[i] = rank_of(merits, count, i) < routing->top_k;
+        touched[i] |= chosen[i];
+        chosen_total += chosen[i] * scores[i];
+    }
+    for (int i = 0; i < count; i++) {
+        double weight = scores[i] / (routing->normalize ? chosen_total : 1) * routing->scale;
+        if (chosen[i]) add_mlp(output, &weights->experts, i, weight, input);
+    }
+}
+
+static void reserve_for(Rig *rig, const Layer *layer, int rows) {
+    size_t widest = max_int(layer->shared_width, layer->expert_width);
+    device_release_scratch(rig->device);
+    device_reserve_scratch(rig->device,
+                           &(DeviceLimits){.rows = rows,
+                                           .hidden = layer->hidden,
+                                           .mlp_width = layer->shared_width,
+                                           .experts = layer->routing.experts,
+                                           .top_k = layer->routing.top_k,
+                                           .expert_width = layer->expert_width,
+                                           .fp8_elements = 2 * widest * layer->hidden});
+}
+
+// Fillers hold NaN, which must reach no live row and touch no expert.
+static void check_rows(Rig *rig, const Weights *weights, int32_t live, int fillers) {
+    const Layer *layer = weights->layer;
+    int hidden = layer->hidden, rows = live + fillers;
+    Array input = rig_random(rig, rig->type, rows, hidden, 1);
+    for (int i = live * hidden; i < rows * hidden; i++) input.values[i] = NAN;
+    array_store(rig, &input);
+    Array output = rig_poisoned(rig, rig->type, rows, hidden + 8);
+    int32_t expected_count = 100;
+    FeedForwardArgs args = {
+        .input = array_view(&input, 0),
+        .output = array_view(&output, 0),
+        .shared = {weights->shared.gate_up.weight, weights->shared.down.weight},
+        .experts = {weights->experts.gate_up.weight, weights->experts.down.weight},
+        .router = weights->router.weight,
+        .router_bias = weights->bias.data,
+        .routing = layer->routing,
+        .live_rows = rig_upload(rig, &live, sizeof live),
+        .experts_touched = rig_upload(rig, &expected_count, sizeof expected_count),
+        .rows = rows,
+    };
+    reserve_for(rig, layer, rows);
+    op_feed_forward(rig->device, &args);
+    const double *first_result = array_load(rig, &output);
+    op_feed_forward(rig->device, &args);
+    cr_expect_arr_eq(array_load(rig, &output), first_result, live * output.width * sizeof(double),
+                     "%s: %s: two runs differ", rig_name(rig), layer->name);
+
+    bool touched[MOST_EXPERTS] = {0};
+    for (int row = 0; row < live; row++) {
+        double *sum = memset(array_row(&output, row), 0, hidden * sizeof *sum);
+        if (layer->shared_width) add_mlp(sum, &weights->shared, 0, 1, array_row(&input, row));
+        if (layer->routing.experts) add_experts(sum, weights, array_row(&input, row), touched);
+    }
+    output.rows = live;
+    expect_array(rig, &output, 2 * tolerance_of(rig->type), "%s, %d rows, weight type %d",
+                 layer->name, live, max_int(args.shared.down.type, args.experts.down.type));
+    for (int i = 0; i < MOST_EXPERTS; i++) expected_count += 2 * touched[i];
+    const int32_t *count = rig_download(rig, args.experts_touched, sizeof *count);
+    cr_expect_eq(*count, expected_count, "%s: %s, %d rows: counted %d experts, not %d",
+                 rig_name(rig), layer->name, live, *count, expected_count);
+}
+
+static void check_layers(Rig *rig, DType type) {
+    for (const Layer *layer = layers; layer < layers + COUNT_OF(layers); layer++) {
+        Weights weights = random_weights(rig, layer, type);
+        check_rows(rig, &weights, 1, 0);
+        check_rows(rig, &weights, 5, 3);
+        check_rows(rig, &weights, 40, 8);
+        check_rows(rig, &weights, 270, 30);
+    }
+}
+
+TestOnEveryDevice(feed_forward, every_router_matches_float64) {
+    check_layers(rig, rig->type);
+}
+
+TestOnEveryDevice(feed_forward, fp8_weights_match_float64) {
+    if (rig_takes_weights(rig, DTYPE_FP8)) check_layers(rig, DTYPE_FP8);
+}

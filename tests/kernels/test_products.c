@@ -1,0 +1,80 @@
+#include "tests/support/rig.h"
+
+TestSuite(products, .timeout = 120);
+
+static const DType weight_types[] = {DTYPE_FP32, DTYPE_BF16, DTYPE_FP16, DTYPE_FP8};
+
+typedef struct {
+    int rows, outputs, inputs;
+} Size;
+
+static void check_matmul(Rig *rig, Size size, DType weight_type) {
+    device_reserve_scratch(rig->device,
+                           &(DeviceLimits){.rows = size.rows,
+                                           .hidden = size.inputs,
+                                           .vocabulary = size.outputs,
+                                           .fp8_elements = (size_t)size.outputs * size.inputs});
+    TestWeight weight = rig_weight(rig, weight_type, size.outputs, size.inputs);
+    Array input = rig_random(rig, rig->type, size.rows, size.inputs + 8, 1);
+    double *product = HOST_NEW(double, (size_t)size.rows *size.outputs);
+    for (int row = 0; row < size.rows; row++) {
+        reference_product(product + row * size.outputs, &weight, 0, size.outputs,
+                          array_row(&input, row));
+    }
+    for (int form = 0; form < 3; form++) {
+        bool fp32_output = form == 1, accumulate = form == 2;
+        Array output = rig_random(rig, fp32_output ? DTYPE_FP32 : rig->type, size.rows,
+                                  size.outputs + 8, accumulate ? 1 : NAN);
+        op_matmul(rig->device, &(MatmulArgs){.input = array_view(&input, 0),
+                                             .output = array_view(&output, 0),
+                                             .weight = weight.weight,
+                                             .rows = size.rows,
+                                             .fp32_output = fp32_output,
+                                             .accumulate = accumulate});
+        for (int i = 0; i < size.rows * size.outputs; i++) {
+            double *value = array_row(&output, i / size.outputs) + i % size.outputs;
+            *value = product[i] + (accumulate ? *value : 0);
+        }
+        // A GPU may round scaled FP8 weights to bf16.
+        expect_array(rig, &output, tolerance_of(weight_type == DTYPE_FP8 ? rig->type : output.type),
+                     "%d x %d x %d, weight type %d, form %d", size.rows, size.outputs, size.inputs,
+                     weight_type, form);
+    }
+}
+
+TestOnEveryDevice(products, matmul_matches_float64) {
+    const Size sizes[] = {{1, 37, 13},     {3, 130, 200},  {1, 576, 2048},  {4, 264, 1536},
+                          {9, 1000, 256},  {16, 128, 640}, {33, 200, 1152}, {64, 256, 512},
+                          {128, 136, 384}, {530, 140, 128}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        for (size_t j = 0; j < COUNT_OF(weight_types); j++) {
+            if (rig_takes_weights(rig, weight_types[j]))
+                check_matmul(rig, sizes[i], weight_types[j]);
+        }
+    }
+}
+
+TestOnEveryDevice(products, each_head_takes_its_own_weights) {
+    enum { HEADS = 5, GAP = 64 };
+    const Size sizes[] = {{2, 21, 5},    {1, 512, 128}, {4, 128, 512},
+                          {19, 512, 16}, {40, 16, 512}, {130, 512, 192}};
+    for (const Size *size = sizes; size < sizes + COUNT_OF(sizes); size++) {
+        TestWeight weight =
+            rig_weight(rig, rig->gpu ? rig->type : DTYPE_BF16, HEADS * size->outputs, size->inputs);
+        int64_t rows = (int64_t)size->rows * HEADS, in = size->inputs + GAP,
+                out = size->outputs + GAP;
+        Array input = rig_random(rig, rig->type, rows, in, 1);
+        Array output = rig_poisoned(rig, rig->type, rows, out);
+        op_head_matmul(rig->device, &(HeadMatmulArgs){.input = {input.data, HEADS * in, in},
+                                                      .output = {output.data, HEADS * out, out},
+                                                      .weight = weight.weight,
+                                                      .rows = size->rows,
+                                                      .heads = HEADS});
+        for (int i = 0; i < rows; i++) {
+            reference_product(array_row(&output, i), &weight, i % HEADS * size->outputs,
+                              size->outputs, array_row(&input, i));
+        }
+        expect_array(rig, &output, tolerance_of(rig->type), "%d x %d x %d", size->rows,
+                     size->outputs, size->inputs);
+    }
+}

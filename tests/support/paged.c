@@ -1,0 +1,139 @@
+#include "tests/support/paged.h"
+
+static int32_t *shuffled(Rng *rng, int count) {
+    int32_t *order = HOST_NEW(int32_t, count);
+    for (int i = 0; i < count; i++) {
+        int other = rng_between(rng, 0, i);
+        order[i] = order[other];
+        order[other] = i;
+    }
+    return order;
+}
+
+static Rows bounds_of(const Request *requests, int count) {
+    Rows rows = {.count = FILLER_ROWS, .span_count = count};
+    for (const Request *request = requests; request < requests + count; request++) {
+        bool prefill = request->path == PATH_PREFILL;
+        int *longest = prefill ? &rows.prefill_query_length : &rows.decode_query_length;
+        *longest = max_int(*longest, request->rows);
+        rows.count += request->rows;
+        rows.max_context = max_int(rows.max_context, request->context);
+        if (prefill) rows.prefill_context += request->context;
+    }
+    return rows;
+}
+
+// Unused places of the block table name a page that is all NaN.
+static PagedCache lay_out_pages(Rig *rig, const Request *requests, const int32_t *seats, Rows rows,
+                                int page_size) {
+    PagedCache cache = {.page_size = page_size, .pages = 1};
+    cache.pages_per_seat = divide_up(rows.max_context, page_size) + 1;
+    for (int i = 0; i < rows.span_count; i++)
+        cache.pages += divide_up(requests[i].context, page_size);
+    const int32_t *pages = shuffled(&rig->rng, cache.pages), *next = pages + 1;
+    int32_t *table = HOST_NEW(int32_t, (size_t)rows.span_count * cache.pages_per_seat);
+    for (int i = 0; i < rows.span_count; i++) {
+        for (int page = 0; page < cache.pages_per_seat; page++) {
+            bool used = page * page_size < requests[i].context;
+            table[seats[i] * cache.pages_per_seat + page] = used ? *next++ : pages[0];
+        }
+    }
+    cache.block_table = table;
+    return cache;
+}
+
+static void fill_rows(PagedBatch *batch, const Request *requests, const int32_t *seats) {
+    Rows *rows = &batch->host_rows;
+    rows->position = HOST_NEW(int32_t, rows->count);
+    rows->slot = HOST_NEW(int32_t, rows->count);
+    rows->visible = HOST_NEW(int32_t, rows->count);
+    rows->spans = HOST_NEW(Span, rows->span_count);
+    rows->live = HOST_NEW(int32_t, 1);
+    int row = 0;
+    for (int i = 0; i < rows->span_count; i++) {
+        const Request *request = &requests[i];
+        rows->spans[i] = (Span){row, request->rows, seats[i], request->path};
+        for (int later = request->rows - 1; later >= 0; later--, row++) {
+            rows->visible[row] = request->context - (request->flat ? 0 : later);
+            rows->position[row] = rows->visible[row] - 1;
+            rows->slot[row] = cache_slot(&batch->host_cache, seats[i], rows->position[row]);
+        }
+    }
+    for (*rows->live = row; row < rows->count; row++) {
+        rows->visible[row] = 1;
+        rows->slot[row] = NO_SLOT;
+    }
+}
+
+static void upload_layout(Rig *rig, PagedBatch *batch) {
+    const Rows *host = &batch->host_rows;
+    size_t bytes = host->count * sizeof(int32_t);
+    batch->rows = *host;
+    batch->rows.position = rig_upload(rig, host->position, bytes);
+    batch->rows.slot = rig_upload(rig, host->slot, bytes);
+    batch->rows.visible = rig_upload(rig, host->visible, bytes);
+    batch->rows.spans = rig_upload(rig, host->spans, host->span_count * sizeof(Span));
+    batch->rows.live = rig_upload(rig, host->live, sizeof(int32_t));
+    batch->cache = batch->host_cache;
+    batch->cache.entries = batch->entries.data;
+    batch->cache.block_table =
+        rig_upload(rig, batch->host_cache.block_table,
+                   sizeof(int32_t) * host->span_count * batch->cache.pages_per_seat);
+}
+
+PagedBatch paged_batch(Rig *rig, const Request *requests, int count, int page_size, int width) {
+    const int32_t *seats = shuffled(&rig->rng, count);
+    PagedBatch batch = {.host_rows = bounds_of(requests, count)};
+    batch.host_cache = lay_out_pages(rig, requests, seats, batch.host_rows, page_size);
+    batch.host_cache.width = width;
+    batch.entries = rig_poisoned(rig, rig->type, (size_t)batch.host_cache.pages * page_size, width);
+    for (int i = 0; i < count; i++) {
+        for (int index = 0; index < requests[i].context; index++) {
+            double *entry = paged_entry(&batch, seats[i], index);
+            for (int column = 0; column < width; column++)
+                entry[column] = random_value(&rig->rng, 1);
+        }
+    }
+    array_store(rig, &batch.entries);
+    fill_rows(&batch, requests, seats);
+    upload_layout(rig, &batch);
+    return batch;
+}
+
+void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape) {
+    const Rows *rows = &batch->rows;
+    device_release_scratch(rig->device);
+    device_reserve_scratch(rig->device, &(DeviceLimits){.rows = rows->count,
+                                                        .spans = rows->span_count,
+                                                        .decode_rows = rows->count,
+                                                        .context = rows->max_context,
+                                                        .shape = shape});
+}
+
+double *paged_entry(const PagedBatch *batch, int seat, int index) {
+    return array_row(&batch->entries, cache_slot(&batch->host_cache, seat, index));
+}
+
+ReferenceSoftmax reference_softmax(double *output, int width) {
+    memset(output, 0, width * sizeof *output);
+    return (ReferenceSoftmax){.output = output, .width = width};
+}
+
+// Scores in tests are far from float64's limits, so no maximum is subtracted.
+void reference_softmax_add(ReferenceSoftmax *softmax, double score, const double *value) {
+    double weight = exp(score);
+    softmax->mass += weight;
+    for (int i = 0; i < softmax->width; i++) softmax->output[i] += weight * value[i];
+}
+
+double reference_softmax_finish(ReferenceSoftmax *softmax) {
+    for (int i = 0; i < softmax->width; i++) softmax->output[i] /= softmax->mass;
+    return log(softmax->mass);
+}
+
+double reference_dot(const double *a, const double *b, int count) {
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int i = 0; i < count; i++) sum += a[i] * b[i];
+    return sum;
+}

@@ -1,0 +1,37 @@
+// A ragged batch over a paged cache, with shuffled pages and seats and NaN in every unused slot.
+#pragma once
+
+#include "tests/support/rig.h"
+
+typedef struct {
+    int rows;    // 0 makes a filler span
+    int context; // what its last row sees
+    AttentionPath path;
+    bool flat; // every row sees the whole context, instead of one entry more than the row before
+} Request;
+
+typedef struct {
+    Rows rows, host_rows;
+    PagedCache cache, host_cache; // the host's has no entries
+    Array entries;
+} PagedBatch;
+
+enum { FILLER_ROWS = 3 };
+
+// Each row's slot is that of the last entry that it sees. FILLER_ROWS follow the live rows.
+PagedBatch paged_batch(Rig *rig, const Request *requests, int count, int page_size, int width);
+// Reserves scratch memory for exactly this batch.
+void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape);
+double *paged_entry(const PagedBatch *batch, int seat, int index);
+
+// One query's attention in float64. Add the keys one by one, then finish, which returns the lse.
+typedef struct {
+    double *output;
+    int width;
+    double mass;
+} ReferenceSoftmax;
+
+ReferenceSoftmax reference_softmax(double *output, int width);
+void reference_softmax_add(ReferenceSoftmax *softmax, double score, const double *value);
+double reference_softmax_finish(ReferenceSoftmax *softmax);
+double reference_dot(const double *a, const double *b, int count);
