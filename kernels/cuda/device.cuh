@@ -19,7 +19,15 @@ struct CudaDevice : Device {
     size_t shared_memory_limit; // per block, after opting in
     bool overlap_launches;      // programmatic dependent launch; off while profiling
     Scratch scratch[SCRATCH_REGIONS];
+    struct Rendezvous *rendezvous; // device memory
+    cudaEvent_t marks[DEVICE_MARKS];
+    struct Blas *blas;
+    struct Profiler *profiler; // set while profiling
 };
+
+// While profiling, the kernels queued between these two are timed as one, under `name`.
+void profile_enter(CudaDevice *device, const char *name);
+void profile_leave(CudaDevice *device);
 
 inline bool cuda_ok(CudaDevice *device, cudaError_t status, const char *what) {
     if (status != cudaSuccess) device_fail(device, "%s: %s", what, cudaGetErrorString(status));
@@ -40,11 +48,23 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 #endif
 }
 
-// Lets the next kernel start its prologue.
+// Lets the next kernel start its prologue. Most kernels call it first, so several earlier kernels
+// may still be running during a prologue.
 __device__ __forceinline__ void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+// The first line of a kernel that has no prologue.
+__device__ __forceinline__ void take_turn() {
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+}
+
+// Safe before the wait, because L2 is coherent.
+__device__ __forceinline__ void prefetch_to_l2(const void *line) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
 
 // `name` is a literal that stands for the kernel in errors and profiles.
@@ -52,7 +72,7 @@ template <typename... Parameters, typename... Arguments>
 void launch(CudaDevice *device, const char *name, void (*kernel)(Parameters...), LaunchShape shape,
             const Arguments &...arguments) {
     if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
-    constexpr size_t default_shared_limit = 48 * 1024;
+    constexpr size_t default_shared_limit = 32 * 1024; // 48 KiB, less room for static arrays
     if (shape.shared_bytes > default_shared_limit) {
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              (int)shape.shared_bytes);
@@ -68,5 +88,7 @@ void launch(CudaDevice *device, const char *name, void (*kernel)(Parameters...),
         attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
         attributes[config.numAttrs++].val.clusterDim = {shape.cluster, 1, 1};
     }
+    profile_enter(device, name);
     cuda_ok(device, cudaLaunchKernelEx(&config, kernel, arguments...), name);
+    profile_leave(device);
 }

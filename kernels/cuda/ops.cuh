@@ -14,3 +14,5 @@ size_t decode_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits
 // attention/: the general kernel, which needs no plan, and the other attention paths.
 size_t attention_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits);
 void attend_latent_general(CudaDevice *device, const AttendLatentArgs *args);
+
+size_t feed_forward_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits);

@@ -1,0 +1,29 @@
+#include "base/random.h"
+#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/ops.cuh"
+
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include <algorithm>
+
+constexpr int FILL_THREADS = 256, FILL_BLOCKS_PER_PROCESSOR = 32;
+
+template <typename T> static __global__ void fill_kernel(FillRandomArgs args) {
+    take_turn();
+    size_t step = (size_t)gridDim.x * FILL_THREADS;
+    for (size_t i = (size_t)blockIdx.x * FILL_THREADS + threadIdx.x; i < args.count; i += step) {
+        float uniform = random_uniform(random_key(args.key, i));
+        ((T *)args.data)[i] = T((2 * uniform - 1) * sqrtf(3) * args.deviation);
+    }
+}
+
+void cuda_fill_random(CudaDevice *device, const FillRandomArgs *args) {
+    auto kernel = args->type == DTYPE_FP32   ? fill_kernel<float>
+                  : args->type == DTYPE_BF16 ? fill_kernel<bf16>
+                  : args->type == DTYPE_FP16 ? fill_kernel<__half>
+                                             : fill_kernel<__nv_fp8_e4m3>;
+    size_t blocks = std::min<size_t>((args->count + FILL_THREADS - 1) / FILL_THREADS,
+                                     device->info.processors * FILL_BLOCKS_PER_PROCESSOR);
+    launch(device, "fill_random", kernel, {(unsigned)blocks, FILL_THREADS}, *args);
+}

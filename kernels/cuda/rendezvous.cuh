@@ -1,0 +1,25 @@
+// Lets the last block of a kernel finish the work of all, which saves a second launch.
+#pragma once
+
+#include "kernels/cuda/common.cuh"
+
+constexpr int RENDEZVOUS_COUNTERS = 128;
+constexpr int RENDEZVOUS_PARTS = 1024;
+
+struct Rendezvous {
+    unsigned arrived[RENDEZVOUS_COUNTERS]; // zero between kernels
+    float4 parts[RENDEZVOUS_PARTS];        // for the blocks' results
+};
+
+// True in the last of `blocks` blocks to call it, which then sees what the others wrote before.
+__device__ __forceinline__ bool last_to_arrive(unsigned *arrived, unsigned blocks) {
+    __syncthreads();
+    if (blocks == 1) return true;
+    bool last = false;
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicInc(arrived, blocks - 1) == blocks - 1;
+        __threadfence();
+    }
+    return __syncthreads_or(last);
+}

@@ -1,0 +1,157 @@
+// The back end's table: memory, the queue, graphs and marks.
+#include "kernels/cuda/ops.cuh"
+#include "kernels/cuda/runtime/runtime.cuh"
+
+#include <cmath>
+
+namespace {
+
+size_t free_bytes(Device *device) {
+    size_t free = 0, total = 0;
+    cuda_ok(as_cuda(device), cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
+    return free;
+}
+
+void *allocate_memory(Device *base, MemoryKind kind, size_t bytes) {
+    constexpr double mib = 1 << 20;
+    CudaDevice *device = as_cuda(base);
+    void *memory = nullptr;
+    bool staging = kind == MEMORY_STAGING;
+    cudaError_t status = staging ? cudaMallocHost(&memory, bytes) : cudaMalloc(&memory, bytes);
+    if (status != cudaSuccess) {
+        cudaGetLastError(); // or cuBLAS would report it as its own
+        device_fail(device, "cannot allocate %.1f MiB of %s memory: %s", bytes / mib,
+                    staging ? "pinned host" : "GPU", cudaGetErrorString(status));
+        return nullptr;
+    }
+    if (staging) return memset(memory, 0, bytes);
+    cuda_ok(device, cudaMemsetAsync(memory, 0, bytes, device->stream), "clearing GPU memory");
+    return memory;
+}
+
+void wait(Device *device) {
+    cuda_ok(as_cuda(device), cudaStreamSynchronize(as_cuda(device)->stream), "running on the GPU");
+}
+
+void release_memory(Device *device, MemoryKind kind, void *memory, size_t) {
+    wait(device);
+    cuda_ok(as_cuda(device), kind == MEMORY_STAGING ? cudaFreeHost(memory) : cudaFree(memory),
+            "releasing memory");
+}
+
+// In the order of ScratchRegion.
+size_t (*const region_bytes[SCRATCH_REGIONS])(const CudaDevice *, const DeviceLimits *) = {
+    decode_scratch_bytes, attention_scratch_bytes, feed_forward_scratch_bytes};
+
+size_t scratch_bytes(const Device *device, const DeviceLimits *limits) {
+    size_t total = 0;
+    for (auto bytes_of : region_bytes) {
+        total += bytes_of(static_cast<const CudaDevice *>(device), limits);
+    }
+    return total;
+}
+
+void release_region(Device *device, Scratch &scratch) {
+    if (scratch.data) release_memory(device, MEMORY_DEVICE, scratch.data, scratch.bytes);
+    scratch = {};
+}
+
+void reserve_scratch(Device *device, const DeviceLimits *limits) {
+    for (int region = 0; region < SCRATCH_REGIONS; region++) {
+        Scratch &scratch = as_cuda(device)->scratch[region];
+        size_t bytes = region_bytes[region](as_cuda(device), limits);
+        if (bytes <= scratch.bytes) continue;
+        release_region(device, scratch);
+        scratch.data = (char *)allocate_memory(device, MEMORY_DEVICE, bytes);
+        scratch.bytes = scratch.data ? bytes : 0;
+    }
+}
+
+void release_scratch(Device *device) {
+    for (Scratch &scratch : as_cuda(device)->scratch) release_region(device, scratch);
+}
+
+template <cudaMemcpyKind DIRECTION>
+void copy(Device *base, void *to, const void *from, size_t bytes) {
+    CudaDevice *device = as_cuda(base);
+    cuda_ok(device, cudaMemcpyAsync(to, from, bytes, DIRECTION, device->stream),
+            DIRECTION == cudaMemcpyHostToDevice ? "copying to the GPU" : "copying from the GPU");
+}
+
+void begin_graph(Device *base) {
+    CudaDevice *device = as_cuda(base);
+    cuda_ok(device, cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeThreadLocal),
+            "capturing a graph");
+}
+
+Graph *end_graph(Device *base) {
+    CudaDevice *device = as_cuda(base);
+    cudaGraph_t captured = nullptr;
+    cudaGraphExec_t graph = nullptr;
+    cuda_ok(device, cudaStreamEndCapture(device->stream, &captured), "capturing a graph");
+    if (device->failure.kind == ERROR_NONE &&
+        cuda_ok(device, cudaGraphInstantiateWithFlags(&graph, captured, 0), "building a graph")) {
+        // Otherwise the first launch would pay for it.
+        cuda_ok(device, cudaGraphUpload(graph, device->stream), "uploading a graph");
+    }
+    if (captured) cudaGraphDestroy(captured);
+    return (Graph *)graph;
+}
+
+void launch_graph(Device *base, Graph *graph) {
+    CudaDevice *device = as_cuda(base);
+    cuda_ok(device, cudaGraphLaunch((cudaGraphExec_t)graph, device->stream), "launching a graph");
+}
+
+void free_graph(Device *, Graph *graph) {
+    cudaGraphExecDestroy((cudaGraphExec_t)graph);
+}
+
+void mark(Device *base, int index) {
+    CudaDevice *device = as_cuda(base);
+    cuda_ok(device, cudaEventRecord(device->marks[index], device->stream), "marking the time");
+}
+
+double microseconds_between(Device *base, int first, int second) {
+    CudaDevice *device = as_cuda(base);
+    return microseconds_between_events(device, device->marks[first], device->marks[second]);
+}
+
+constexpr Backend make_backend() {
+    Backend backend{};
+    backend.close = cuda_device_close;
+    backend.free_bytes = free_bytes;
+    backend.allocate = allocate_memory;
+    backend.release = release_memory;
+    backend.scratch_bytes = scratch_bytes;
+    backend.reserve_scratch = reserve_scratch;
+    backend.release_scratch = release_scratch;
+    backend.upload = copy<cudaMemcpyHostToDevice>;
+    backend.download = copy<cudaMemcpyDeviceToHost>;
+    backend.wait = wait;
+    backend.graph_begin = begin_graph;
+    backend.graph_end = end_graph;
+    backend.graph_launch = launch_graph;
+    backend.graph_free = free_graph;
+    backend.mark = mark;
+    backend.microseconds_between = microseconds_between;
+    backend.profile_begin = cuda_profile_begin;
+    backend.profile_flush = cuda_profile_flush;
+    backend.profile_end = cuda_profile_end;
+    backend.measure_ceilings = cuda_measure_ceilings;
+#define SET_OP(name, Args)                                                                         \
+    backend.op_##name = [](Device *device, const Args *args) { cuda_##name(as_cuda(device), args); };
+    DEVICE_OPS(SET_OP)
+#undef SET_OP
+    return backend;
+}
+
+} // namespace
+
+const Backend cuda_backend = make_backend();
+
+double microseconds_between_events(CudaDevice *device, cudaEvent_t first, cudaEvent_t second) {
+    float milliseconds = NAN;
+    cuda_ok(device, cudaEventElapsedTime(&milliseconds, first, second), "reading the GPU's clock");
+    return 1e3 * milliseconds;
+}
