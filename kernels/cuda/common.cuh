@@ -66,6 +66,12 @@ __device__ __forceinline__ float2 unpack_bf16(uint32_t pair) {
     return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)};
 }
 
+// An integer that orders as the value does, with -0 equal to 0.
+__device__ __forceinline__ uint32_t order_key(float value) {
+    uint32_t bits = __float_as_uint(value == 0 ? 0.0f : value);
+    return bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
 // N values that move in one access.
 template <typename T, int N> struct alignas(sizeof(T) * N) Packed { T at[N]; };
 

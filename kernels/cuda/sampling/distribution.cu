@@ -7,12 +7,6 @@ namespace {
 constexpr int DIGIT_BITS = 4, DIGITS = 1 << DIGIT_BITS;
 constexpr int THREADS = DIGITS * WARP; // a warp adds up each digit's bins
 
-// Orders as the logit does, with -0 equal to 0.
-__device__ uint32_t order_key(float logit) {
-    uint32_t bits = __float_as_uint(logit == 0 ? 0.0f : logit);
-    return bits >> 31 ? ~bits : bits | 1u << 31;
-}
-
 struct CutoffMemory {
     float bins[DIGITS][THREADS]; // private to a thread, so the order of additions is fixed
     double totals[DIGITS];

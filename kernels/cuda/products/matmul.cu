@@ -1,0 +1,78 @@
+// Dense and per-head products, and the choice of kernel for them.
+#include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/ops.cuh"
+#include "kernels/cuda/products/product.cuh"
+
+constexpr int MOST_ROWS_FOR_SKINNY = 32;
+constexpr int MOST_ROWS_FOR_GENERAL = 16;
+// Below this, a product takes as long as its launch, and ours overlap the kernel before.
+constexpr int MOST_MEGAFLOPS_FOR_SKINNY = 400;
+
+static bool is_small(const Product &product) {
+    double weights = (double)product.weight.rows * product.weight.columns;
+    return product.rows <= MOST_ROWS_FOR_SKINNY ||
+           2 * weights * product.rows <= 1e6 * MOST_MEGAFLOPS_FOR_SKINNY;
+}
+
+bool suits_tensor_cores(const CudaDevice *device, const Product &product) {
+    const Weight &weight = product.weight;
+    return device->info.dtype == DTYPE_BF16 && weight.type != DTYPE_FP32 &&
+           vector_aligned(weight.data, weight.columns * dtype_size(weight.type)) &&
+           vector_aligned(product.input.data,
+                          (product.input.stride | product.input_head_stride) * sizeof(bf16));
+}
+
+bool check_weight_type(CudaDevice *device, const Weight &weight) {
+    bool fp32 = device->info.dtype == DTYPE_FP32;
+    if (fp32 ? weight.type == DTYPE_FP32 : weight.type != DTYPE_FP16) return true;
+    device_fail(device, "%s: a GPU that computes in %s takes %s weights", device->operation,
+                fp32 ? "fp32" : "bf16", fp32 ? "only fp32" : "no fp16");
+    return false;
+}
+
+bool prefers_blas(const CudaDevice *device, const Product &product) {
+    if (product.weight.type != device->info.dtype) return false;
+    if (suits_tensor_cores(device, product)) return !is_small(product);
+    return product.rows > MOST_ROWS_FOR_GENERAL;
+}
+
+static void multiply_with_blas(CudaDevice *device, const Product &product) {
+    int inputs = product.weight.columns;
+    BlasProduct blas = {};
+    blas.input = {product.input.data, product.input.stride, product.input_head_stride};
+    blas.weight = {product.weight.data, inputs, (int64_t)product.outputs * inputs};
+    blas.output = {product.output.data, product.output.stride, product.output_head_stride};
+    blas.rows = product.rows;
+    blas.outputs = product.outputs;
+    blas.inputs = inputs;
+    blas.batches = product.heads;
+    blas.accumulate = product.accumulate;
+    blas.fp32_output = product.fp32_output;
+    blas_multiply(device, blas);
+}
+
+void multiply(CudaDevice *device, const Product &product) {
+    if (product.rows == 0 || !check_weight_type(device, product.weight)) return;
+    if (!product.gated && prefers_blas(device, product)) return multiply_with_blas(device, product);
+    ProductKernel kernel = !suits_tensor_cores(device, product) ? general_kernel()
+                           : is_small(product)                  ? skinny_kernel(product.rows)
+                                               : tiled_kernel(device, product.rows);
+    kernel.run(device, {{product}, 1});
+}
+
+void cuda_matmul(CudaDevice *device, const MatmulArgs *args) {
+    Product product = {args->input, args->output, args->weight, args->rows, args->weight.rows};
+    product.fp32_output = args->fp32_output;
+    product.accumulate = args->accumulate;
+    multiply(device, product);
+}
+
+void cuda_head_matmul(CudaDevice *device, const HeadMatmulArgs *args) {
+    View input = {args->input.data, args->input.row_stride};
+    View output = {args->output.data, args->output.row_stride};
+    Product product = {input, output, args->weight, args->rows, args->weight.rows / args->heads};
+    product.heads = args->heads;
+    product.input_head_stride = args->input.head_stride;
+    product.output_head_stride = args->output.head_stride;
+    multiply(device, product);
+}
