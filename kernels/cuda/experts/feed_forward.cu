@@ -123,7 +123,10 @@ template <typename T, int N> __global__ void combine_kernel(CombineArgs args) {
 
 void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buffers) {
     int hidden = args.experts.gate_up.columns;
-    CombineArgs combine = {args.output, {buffers.expert_output, hidden}, buffers.choices};
+    CombineArgs combine = {};
+    combine.output = args.output;
+    combine.expert_output = {buffers.expert_output, hidden};
+    combine.choices = buffers.choices;
     combine.live_rows = args.live_rows;
     combine.top_k = args.routing.top_k;
     combine.width = hidden;
@@ -156,7 +159,11 @@ void route_rows(CudaDevice *device, const FeedForwardArgs &args, const Buffers &
     router.fp32_output = true;
     multiply(device, router);
 
-    RouteArgs routes = {buffers.logits, args.router_bias, args.routing, args.live_rows};
+    RouteArgs routes = {};
+    routes.logits = buffers.logits;
+    routes.bias = args.router_bias;
+    routes.routing = args.routing;
+    routes.live_rows = args.live_rows;
     routes.experts_touched = args.experts_touched;
     routes.rows = args.rows;
     routes.group_rows = group_rows;

@@ -52,7 +52,7 @@ __device__ __forceinline__ float value_of(const float (&values)[SLOTS], int expe
     return __shfl_sync(ALL_LANES, mine, expert % WARP);
 }
 
-// Sets to 0 the merits of experts outside the best groups.
+// Rules out the experts outside the best groups.
 template <int SLOTS>
 __device__ __forceinline__ void keep_best_groups(float (&merits)[SLOTS], const Routing &routing) {
     int size = routing.experts / routing.groups, lane = threadIdx.x % WARP;
@@ -71,7 +71,7 @@ __device__ __forceinline__ void keep_best_groups(float (&merits)[SLOTS], const R
     uint32_t kept = 0;
     for (int i = 0; i < routing.top_groups; i++) kept |= 1u << take_best(group_key);
     for (int i = 0; i < SLOTS; i++) {
-        if (!(kept >> expert_in(i) / size % WARP & 1)) merits[i] = 0;
+        if (!(kept >> expert_in(i) / size % WARP & 1)) merits[i] = -INFINITY;
     }
 }
 
