@@ -84,13 +84,13 @@ void blas_multiply(CudaDevice *device, const BlasProduct &product) {
     const BlasMatrix &weight = product.weight, &input = product.input, &output = product.output;
     float kept = product.accumulate ? 1 : 0;
     profile_enter(device, "cublas");
-    blas_ok(device, device->blas->gemm(
-                        device->blas->handle, product.weight_transposed ? CUBLAS_OP_N : CUBLAS_OP_T,
-                        CUBLAS_OP_N, product.outputs, product.rows, product.inputs, &product.scale,
-                        weight.data, type, (int)weight.stride, weight.batch_stride, input.data,
-                        type, (int)input.stride, input.batch_stride, &kept,
-                        const_cast<void *>(output.data), product.fp32_output ? CUDA_R_32F : type,
-                        (int)output.stride, output.batch_stride, product.batches, compute,
-                        CUBLAS_GEMM_DEFAULT));
+    blas_ok(device,
+            device->blas->gemm(
+                device->blas->handle, product.weight_transposed ? CUBLAS_OP_N : CUBLAS_OP_T,
+                CUBLAS_OP_N, product.outputs, product.rows, product.inputs, &product.scale,
+                weight.data, type, (int)weight.stride, weight.batch_stride, input.data, type,
+                (int)input.stride, input.batch_stride, &kept, const_cast<void *>(output.data),
+                product.fp32_output ? CUDA_R_32F : type, (int)output.stride, output.batch_stride,
+                product.batches, compute, CUBLAS_GEMM_DEFAULT));
     profile_leave(device);
 }

@@ -14,7 +14,7 @@ struct Sizes {
 };
 
 struct Buffers {
-    char *gate_up, *shared_hidden; // [rows, 2 * mlp_width], [rows, mlp_width]
+    char *gate_up, *shared_hidden;       // [rows, 2 * mlp_width], [rows, mlp_width]
     char *expert_hidden, *expert_output; // [pairs, expert_width], [pairs, hidden]
     float *logits;
     Choice *choices;
@@ -217,8 +217,8 @@ void cuda_feed_forward(CudaDevice *device, const FeedForwardArgs *args) {
     const Scratch &scratch = device->scratch[SCRATCH_LAYERS];
     Buffers buffers = carve(device, sizes_of(*args), scratch.data);
     if (buffers.bytes > scratch.bytes) {
-        return device_fail(device, "feed_forward: %d rows need more scratch memory than is reserved",
-                           args->rows);
+        return device_fail(
+            device, "feed_forward: %d rows need more scratch memory than is reserved", args->rows);
     }
     MlpProducts shared =
         products_of(args->shared, args->input, buffers.shared_hidden, args->output, args->rows);

@@ -75,7 +75,8 @@ __device__ __forceinline__ void keep_best_groups(float (&merits)[SLOTS], const R
     }
 }
 
-template <int SLOTS> __device__ __forceinline__ void choose_experts(const RouteArgs &args, int row) {
+template <int SLOTS>
+__device__ __forceinline__ void choose_experts(const RouteArgs &args, int row) {
     const Routing &routing = args.routing;
     float scores[SLOTS], merits[SLOTS];
     for (int i = 0; i < SLOTS; i++) {

@@ -7,7 +7,7 @@ constexpr int MAX_EXPERTS = 1024, MAX_TOP_K = WARP, MAX_EXPERT_GROUPS = WARP;
 
 struct Choice {
     int32_t expert;
-    int32_t place;  // among the sorted pairs; a filler has none
+    int32_t place; // among the sorted pairs; a filler has none
     float weight;
 };
 

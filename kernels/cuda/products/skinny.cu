@@ -74,7 +74,8 @@ template <typename W> __device__ void prefetch_weights(const ProductGrid::Part &
     int output = work.first_output + threadIdx.x % part.block_outputs;
     int factor = threadIdx.x / part.block_outputs, columns = product.weight.columns;
     if (work.first_row > 0 || output >= product.outputs || factor > product.gated) return;
-    const W *row = (const W *)product.weight.data + weight_row(product, work, output, factor) * columns;
+    const W *row =
+        (const W *)product.weight.data + weight_row(product, work, output, factor) * columns;
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(row),
                  "r"(columns * (int)sizeof(W)));
 #endif
@@ -133,7 +134,9 @@ __device__ void store_tile(const Product &product, const BlockWork &work, int ti
 }
 
 template <typename W, int TILES>
-__global__ void __launch_bounds__(WARPS *WARP, TILES == 1 ? 4 : TILES == 2 ? 3 : 2)
+__global__ void __launch_bounds__(WARPS *WARP, TILES == 1   ? 4
+                                               : TILES == 2 ? 3
+                                                            : 2)
     skinny_product(const __grid_constant__ ProductGrid grid, int prefetching_blocks) {
     __shared__ float4 partial[WARPS][TILES][WARP];
     let_next_kernel_start();

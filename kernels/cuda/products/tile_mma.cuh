@@ -7,7 +7,7 @@
 
 constexpr int WARPGROUP = 4 * WARP, WARPGROUP_ROWS = 64;
 constexpr int STAGE_COLUMNS = 64, TILE_ROW_BYTES = 128, TILE_ALIGNMENT = 8 * TILE_ROW_BYTES;
-constexpr int PANEL_ROWS = 128;               // of weights
+constexpr int PANEL_ROWS = 128;              // of weights
 constexpr int PANEL_SLICES = PANEL_ROWS / 8; // each is one mma_bf16 result
 constexpr int MMA_COLUMNS = 16;
 

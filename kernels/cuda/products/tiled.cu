@@ -8,12 +8,14 @@
 namespace {
 
 constexpr int PIECES = TILE_ROW_BYTES / VECTOR_BYTES, PIECE_COLUMNS = STAGE_COLUMNS / PIECES;
-constexpr int RUN = 8, RUN_SLICES = RUN / 2; // a lane's adjacent outputs, and the slices they are in
+constexpr int RUN = 8,
+              RUN_SLICES = RUN / 2; // a lane's adjacent outputs, and the slices they are in
 
 template <int WARPGROUPS_, int PANELS_, int STAGES_, int RESIDENT_> struct Tiling {
     static constexpr int PANELS = PANELS_, STAGES = STAGES_, RESIDENT = RESIDENT_;
     static constexpr int THREADS = WARPGROUPS_ * WARPGROUP;
-    static constexpr int INPUT_ROWS = WARPGROUPS_ * WARPGROUP_ROWS, WEIGHT_ROWS = PANELS * PANEL_ROWS;
+    static constexpr int INPUT_ROWS = WARPGROUPS_ * WARPGROUP_ROWS,
+                         WEIGHT_ROWS = PANELS * PANEL_ROWS;
     static constexpr int WEIGHTS_OFFSET = INPUT_ROWS * TILE_ROW_BYTES;
     static constexpr int STAGE_BYTES = WEIGHTS_OFFSET + WEIGHT_ROWS * TILE_ROW_BYTES;
     static constexpr size_t SHARED_BYTES = STAGES * STAGE_BYTES + TILE_ALIGNMENT;
@@ -33,7 +35,8 @@ __device__ __forceinline__ int output_of_tile_row(int row) {
 // the same thread later expands it.
 template <typename Tiles, typename W> struct Loader {
     static constexpr bool QUANTISED = std::is_same_v<W, fp8>;
-    static constexpr int PASS_ROWS = Tiles::THREADS / PIECES, PASS_BYTES = PASS_ROWS * TILE_ROW_BYTES;
+    static constexpr int PASS_ROWS = Tiles::THREADS / PIECES,
+                         PASS_BYTES = PASS_ROWS * TILE_ROW_BYTES;
     static constexpr int INPUT_PASSES = Tiles::INPUT_ROWS / PASS_ROWS;
     static constexpr int WEIGHT_PASSES = (Tiles::WEIGHT_ROWS + PASS_ROWS - 1) / PASS_ROWS;
 
@@ -65,8 +68,8 @@ template <typename Tiles, typename W> struct Loader {
 
     static __device__ void copy_weights(uint32_t to, const W *from, bool valid) {
         if constexpr (QUANTISED) {
-            asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 8, %2;" ::"r"(to), "l"(from),
-                         "r"(valid ? 8 : 0)
+            asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 8, %2;" ::"r"(to),
+                         "l"(from), "r"(valid ? 8 : 0)
                          : "memory");
         } else {
             asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to),
@@ -100,7 +103,8 @@ template <typename Tiles, typename W> struct Loader {
         float scales[WEIGHT_PASSES];
 #pragma unroll
         for (int pass = 0; QUANTISED && pass < WEIGHT_PASSES; pass++) {
-            scales[pass] = scales_of_row(weight, weight_rows[pass])[step * STAGE_COLUMNS / FP8_BLOCK];
+            scales[pass] =
+                scales_of_row(weight, weight_rows[pass])[step * STAGE_COLUMNS / FP8_BLOCK];
         }
         wait_for_copies<Tiles::STAGES - 2>();
         char *mine = stage + Tiles::WEIGHTS_OFFSET + tile_offset(first_row, piece);
@@ -136,7 +140,9 @@ template <bool GATED, int PANELS>
 __device__ __forceinline__ void store_sums(const float (&sums)[PANELS][PANEL_SLICES][4],
                                            const Product &product, const BlockWork &work) {
     constexpr int slices = PANELS * PANEL_SLICES / (GATED ? 2 : 1);
-    auto sum = [&](int slice, int i) { return sums[slice / PANEL_SLICES][slice % PANEL_SLICES][i]; };
+    auto sum = [&](int slice, int i) {
+        return sums[slice / PANEL_SLICES][slice % PANEL_SLICES][i];
+    };
     int lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * 16 + lane / 4;
 #pragma unroll
     for (int first = 0; first < slices; first += RUN_SLICES) {
@@ -147,7 +153,8 @@ __device__ __forceinline__ void store_sums(const float (&sums)[PANELS][PANEL_SLI
             for (int i = 0; i < RUN; i++) {
                 int slice = first + i / 2, at = 2 * half + i % 2;
                 values.at[i] = sum(slice, at);
-                if constexpr (GATED) values.at[i] = gated_value(values.at[i], sum(slices + slice, at));
+                if constexpr (GATED)
+                    values.at[i] = gated_value(values.at[i], sum(slices + slice, at));
             }
             store_run(product, work, first_row + 8 * half,
                       work.first_output + 8 * first + lane % 4 * RUN, values);
@@ -200,7 +207,8 @@ template <typename Tiles> void run(CudaDevice *device, const ProductList &produc
         return Tiles::WEIGHT_ROWS / (product.gated ? 2 : 1);
     });
     bool quantised = products.at[0].weight.type == DTYPE_FP8;
-    launch(device, "tiled_product", quantised ? tiled_product<Tiles, fp8> : tiled_product<Tiles, bf16>,
+    launch(device, "tiled_product",
+           quantised ? tiled_product<Tiles, fp8> : tiled_product<Tiles, bf16>,
            {grid.blocks, Tiles::THREADS, Tiles::SHARED_BYTES}, grid);
 }
 

@@ -140,7 +140,9 @@ constexpr Backend make_backend() {
     backend.profile_end = cuda_profile_end;
     backend.measure_ceilings = cuda_measure_ceilings;
 #define SET_OP(name, Args)                                                                         \
-    backend.op_##name = [](Device *device, const Args *args) { cuda_##name(as_cuda(device), args); };
+    backend.op_##name = [](Device *device, const Args *args) {                                     \
+        cuda_##name(as_cuda(device), args);                                                        \
+    };
     DEVICE_OPS(SET_OP)
 #undef SET_OP
     return backend;
