@@ -1,13 +1,15 @@
 // What commands show: one result per point of a sweep, with its repeats folded into a flat row.
 #pragma once
 
+#include "analysis/statistics.h"
 #include "analysis/store.h"
 
 typedef struct {
     Run run; // the first repeat
     size_t repeats;
     json_t *settings; // the point's own, which may differ from the run's where they do not apply
-    json_t *row;      // identity, settings and figures; docs/store.md lists the fields
+    json_t *row;      // identity, settings and figures; docs/analysis.md lists the fields
+    json_t *figures;  // an array with the figures of each repeat
 } Result;
 
 // A zeroed value is empty.
@@ -32,3 +34,11 @@ bool results_load(Results *results, const char *store, BuildChoice choice, Error
 // After the last point: fills in the figures that need another row, such as the speed-up.
 void results_finish(Results *results);
 void results_free(Results *results);
+void result_free(Result *result);
+
+// The relative change of a timed figure, with an interval where both have repeats.
+Change result_timed_change(const Result *baseline, const Result *candidate, const char *figure);
+// Whether both have the same text under `key` in their rows.
+bool results_share(const Result *a, const Result *b, const char *key);
+// Whether the setting had no part in the run, as padding has none at draft_length = 0.
+bool result_ignores(const Result *result, const char *setting);

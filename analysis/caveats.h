@@ -1,0 +1,13 @@
+// What a reader must know before quoting a row: labels for runs that are not the real thing, and
+// warnings for runs that may mislead.
+#pragma once
+
+#include "base/json.h"
+
+// Sets the row's `labels` (short names) and `warnings` (sentences) from its settings and figures.
+void caveats_add(json_t *row);
+// What a label means, as a sentence without its full stop; "" for an unknown one.
+const char *label_meaning(const char *label);
+bool row_has_label(const json_t *row, const char *label);
+
+void row_warn(json_t *row, const char *format, ...) PRINTF_LIKE(2);

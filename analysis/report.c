@@ -1,0 +1,297 @@
+#include "analysis/report.h"
+
+#include "analysis/caveats.h"
+#include "analysis/filter.h"
+#include "analysis/pairing.h"
+#include "analysis/summary.h"
+
+#include <math.h>
+
+enum { SHOWN_POSITIONS = 10 };
+
+typedef struct {
+    const char *figure, *heading;
+    double scale;
+    int decimals;
+    const char *suffix;
+    bool with_interval;
+    bool (*is_shown)(const json_t *rows); // NULL: wherever a row has it
+} Shown;
+
+static bool any_has(const json_t *rows, const char *figure, double above) {
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        if (json_real_or(json_array_get(rows, i), figure, NAN) > above) return true;
+    }
+    return false;
+}
+
+static bool any_is_lossy(const json_t *rows) {
+    return any_has(rows, "lenient_share", -1);
+}
+
+static bool any_took_the_prefill_path(const json_t *rows) {
+    return any_has(rows, "prefill_rows", 0);
+}
+
+static bool any_waited(const json_t *rows) {
+    return any_has(rows, "host_wait_us", 0);
+}
+
+static bool any_has_arrivals(const json_t *rows) {
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        if (json_is_true(json_object_get(json_array_get(rows, i), "has_arrivals"))) return true;
+    }
+    return false;
+}
+
+#define FIGURE(name, title, factor, places, ...)                                                   \
+    { .figure = #name, .heading = (title), .scale = (factor), .decimals = (places), __VA_ARGS__ }
+
+static const Shown acceptance_columns[] = {
+    FIGURE(num_drafts, "drafts", 1, 0),
+    FIGURE(acceptance_length, "acceptance length", 1, 3, .with_interval = true),
+    FIGURE(oracle_acceptance_length, "oracle", 1, 3),
+    FIGURE(lenient_share, "inexact tokens", 100, 1, .suffix = "%"),
+    FIGURE(logprob_per_token, "log p/token", 1, 3, .is_shown = any_is_lossy),
+};
+
+static const Shown speed_columns[] = {
+    FIGURE(round_us, "round ms", 1e-3, 3, .with_interval = true),
+    FIGURE(draft_us, "draft", 1e-3, 3),
+    FIGURE(verify_us, "verify", 1e-3, 3),
+    FIGURE(accept_us, "accept", 1e-3, 3),
+    FIGURE(catch_up_us, "catch-up", 1e-3, 3),
+    FIGURE(host_wait_us, "host wait", 1e-3, 3, .is_shown = any_waited),
+    FIGURE(decode_tokens_per_s, "tokens/s", 1, 0),
+    FIGURE(speedup, "speed-up", 1, 2, .with_interval = true),
+    FIGURE(estimated_full_round_us, "estimated full-depth ms", 1e-3, 2),
+};
+
+static const Shown load_columns[] = {
+    FIGURE(mean_batch, "mean batch", 1, 1),
+    FIGURE(mean_context, "mean context", 1, 0),
+    FIGURE(wasted_row_share, "wasted rows", 100, 1, .suffix = "%"),
+    FIGURE(decode_rows, "decode-path rows", 1, 0, .is_shown = any_took_the_prefill_path),
+    FIGURE(prefill_rows, "prefill-path rows", 1, 0, .is_shown = any_took_the_prefill_path),
+    FIGURE(experts_touched, "experts", 1, 1),
+    FIGURE(floor_ratio, "over floor", 1, 2, .suffix = "x"),
+    FIGURE(cache_bytes_per_token, "cache B/token", 1, 0),
+    FIGURE(tokens_that_fit, "tokens that fit", 1, 0),
+};
+
+static const Shown request_columns[] = {
+    FIGURE(ttft_p50_ms, "TTFT ms p50", 1, 2, .is_shown = any_has_arrivals),
+    FIGURE(ttft_p90_ms, "TTFT p90", 1, 2, .is_shown = any_has_arrivals),
+    FIGURE(ttft_p99_ms, "TTFT p99", 1, 2, .is_shown = any_has_arrivals),
+    FIGURE(tpot_p50_ms, "TPOT ms p50", 1, 3, .is_shown = any_has_arrivals),
+    FIGURE(tpot_p90_ms, "TPOT p90", 1, 3, .is_shown = any_has_arrivals),
+    FIGURE(tpot_p99_ms, "TPOT p99", 1, 3, .is_shown = any_has_arrivals),
+};
+
+static const Shown bench_columns[] = {
+    FIGURE(median_us, "median us", 1, 1, .with_interval = true),
+    FIGURE(spread, "spread", 100, 1, .suffix = "%"),
+    FIGURE(gb_per_s, "GB/s", 1, 0),
+    FIGURE(tflop_per_s, "TFLOP/s", 1, 1),
+    FIGURE(roofline_share, "of roofline", 100, 0, .suffix = "%"),
+    FIGURE(planner_us, "planner us", 1, 1),
+    FIGURE(relative_error, "error x 1000", 1e3, 2),
+};
+
+// A table has the rows that hold its first figure.
+typedef struct {
+    const Shown *columns;
+    size_t count;
+    bool by_position;
+} Section;
+
+static const Section sections[] = {
+    {acceptance_columns, COUNT_OF(acceptance_columns), .by_position = true},
+    {load_columns, COUNT_OF(load_columns), .by_position = false},
+    {request_columns, COUNT_OF(request_columns), .by_position = false},
+    {speed_columns, COUNT_OF(speed_columns), .by_position = false},
+    {bench_columns, COUNT_OF(bench_columns), .by_position = false},
+};
+
+static void put_value(Sheet *sheet, const char *heading, const json_t *value) {
+    Text text = {0};
+    value_write(&text, value);
+    int shown = string_ends_with(heading, "_hash") ? SHOWN_HASH_DIGITS : (int)text.length;
+    sheet_put(sheet, heading, json_is_number(value) ? ALIGN_RIGHT : ALIGN_LEFT, "%.*s", shown,
+              text_string(&text));
+    text_free(&text);
+}
+
+void report_start_line(Sheet *sheet, const json_t *row, const json_t *fields) {
+    sheet_add_row(sheet);
+    const char *name;
+    json_t *unused;
+    json_object_foreach((json_t *)fields, name, unused) {
+        put_value(sheet, name, json_object_get(row, name));
+    }
+    put_value(sheet, "labels", json_object_get(row, "labels"));
+}
+
+void report_estimate(Sheet *sheet, const char *heading, Estimate estimate, int decimals,
+                     const char *suffix) {
+    Text cell = {0};
+    if (isfinite(estimate.value)) text_printf(&cell, "%.*f%s", decimals, estimate.value, suffix);
+    if (isfinite(estimate.low) && isfinite(estimate.high)) {
+        text_printf(&cell, " [%.*f, %.*f]", decimals, estimate.low, decimals, estimate.high);
+    }
+    sheet_put(sheet, heading, ALIGN_RIGHT, "%s", text_string(&cell));
+    text_free(&cell);
+}
+
+static void put_shown(Sheet *sheet, const Shown *shown, const json_t *row) {
+    Estimate estimate = get_estimate(row, shown->figure);
+    double bound_scale = shown->with_interval ? shown->scale : NAN;
+    estimate = (Estimate){.value = estimate.value * shown->scale,
+                          .low = estimate.low * bound_scale,
+                          .high = estimate.high * bound_scale};
+    report_estimate(sheet, shown->heading, estimate, shown->decimals,
+                    shown->suffix ? shown->suffix : "");
+}
+
+static void put_positions(Sheet *sheet, const json_t *row) {
+    const json_t *counts = json_object_get(row, "accepted_per_position");
+    double drafts = json_real_or(row, "num_drafts", 0);
+    Text cell = {0};
+    for (size_t i = 0; drafts > 0 && i < json_array_size(counts) && i < SHOWN_POSITIONS; i++) {
+        text_printf(&cell, "%s%2.0f", i ? " " : "",
+                    100 * json_number_value(json_array_get(counts, i)) / drafts);
+    }
+    if (cell.length && json_array_size(counts) > SHOWN_POSITIONS) text_append(&cell, " ...");
+    sheet_put(sheet, "% accepted by position", ALIGN_LEFT, "%s", text_string(&cell));
+    text_free(&cell);
+}
+
+static void write_section(const Section *section, const json_t *rows, const json_t *fields,
+                          Format format, Text *out) {
+    bool *visible = NEW(bool, section->count);
+    for (size_t i = 0; i < section->count; i++) {
+        visible[i] = !section->columns[i].is_shown || section->columns[i].is_shown(rows);
+    }
+    Sheet sheet = {0};
+    for (size_t line = 0; visible[0] && line < json_array_size(rows); line++) {
+        const json_t *row = json_array_get(rows, line);
+        if (!json_is_number(json_object_get(row, section->columns[0].figure))) continue;
+        report_start_line(&sheet, row, fields);
+        for (size_t i = 0; i < section->count; i++) {
+            if (visible[i]) put_shown(&sheet, &section->columns[i], row);
+        }
+        if (section->by_position) put_positions(&sheet, row);
+    }
+    sheet_write(&sheet, format, out);
+    sheet_free(&sheet);
+    free(visible);
+}
+
+static bool is_for_programs(Format format) {
+    return format == FORMAT_JSON || format == FORMAT_CSV;
+}
+
+static void write_legend(const json_t *rows, Format format, Text *out) {
+    if (any_has(rows, "num_drafts", -1)) {
+        note_write(out, format,
+                   "Acceptance length is 1 + accepted / drafts, pooled over rounds, with a 95%% "
+                   "bootstrap interval over traces.");
+    }
+    if (any_has(rows, "round_us", 0)) {
+        note_write(out, format, "Times are means over decode steps; tokens/s and speed-up leave out prefill.%s",
+                   any_has(rows, "num_repeats", 1) ? " Their 95% intervals are over repeats." : "");
+    }
+}
+
+// `split` is a field that the rows have beyond those of the results, or NULL.
+static void write_rows(const Results *results, const json_t *rows, const char *split, Format format,
+                       Text *out) {
+    if (is_for_programs(format)) {
+        objects_write(rows, format, out);
+        return;
+    }
+    json_t *fields = varying_fields(results);
+    if (split) json_object_set_new(fields, split, json_null());
+    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+        write_section(&sections[i], rows, fields, format, out);
+    }
+    write_legend(rows, format, out);
+    report_notes(results, format, out);
+    json_decref(fields);
+}
+
+void report_results(const Results *results, Format format, Text *out) {
+    json_t *rows = results_rows(results);
+    write_rows(results, rows, NULL, format, out);
+    json_decref(rows);
+}
+
+json_t *report_bare_row(const Result *result) {
+    json_t *row = json_object(), *value;
+    const char *name;
+    json_object_foreach(result->row, name, value) {
+        bool is_figure = json_is_number(value) ||
+                         json_object_get(json_array_get(result->figures, 0), name) != NULL;
+        if (!is_figure || json_object_get(result->settings, name)) json_object_set(row, name, value);
+    }
+    return row;
+}
+
+void report_by_category(const Results *results, Format format, Text *out) {
+    json_t *rows = json_array();
+    for (size_t i = 0; i < results->count; i++) {
+        const json_t *categories = json_object_get(results->items[i].run.summary, "by_category");
+        for (size_t j = 0; j < json_array_size(categories); j++) {
+            json_t *row = report_bare_row(&results->items[i]);
+            json_object_update(row, json_array_get(categories, j));
+            json_array_append_new(rows, row);
+        }
+    }
+    write_rows(results, rows, "category", format, out);
+    json_decref(rows);
+}
+
+static void add_kernel_rows(const Result *result, const Table *kernels, json_t *rows) {
+    for (size_t line = 0; kernels && line < kernels->rows; line++) {
+        json_t *row = report_bare_row(result);
+        for (size_t i = 0; i < kernels->column_count; i++) {
+            const Column *column = &kernels->columns[i];
+            switch (column->type) {
+            case COLUMN_INT: json_put_int(row, column->name, column->ints[line]); break;
+            case COLUMN_REAL: json_put_real(row, column->name, column->reals[line]); break;
+            case COLUMN_TEXT: json_put_text(row, column->name, column->texts[line]); break;
+            }
+        }
+        json_array_append_new(rows, row);
+    }
+}
+
+static void write_kernel_sheet(const Results *results, const json_t *rows, Format format, Text *out) {
+    static const Shown columns[] = {
+        FIGURE(count, "launches", 1, 0),   FIGURE(median_us, "median us", 1, 1),
+        FIGURE(p90_us, "p90 us", 1, 1),    FIGURE(p99_us, "p99 us", 1, 1),
+        FIGURE(total_us, "total ms", 1e-3, 3)};
+    json_t *fields = varying_fields(results);
+    json_object_update_new(fields, json_pack("{sn sn sn}", "phase", "operation", "kernel"));
+    write_section(&(Section){.columns = columns, .count = COUNT_OF(columns)}, rows, fields, format, out);
+    report_notes(results, format, out);
+    json_decref(fields);
+}
+
+bool report_kernels(const Results *results, Format format, Text *out, Error *err) {
+    json_t *rows = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < results->count; i++) {
+        Record record;
+        ok = run_read(&results->items[i].run, &record, err);
+        add_kernel_rows(&results->items[i], record_table(&record, "kernels"), rows);
+        record_free(&record);
+    }
+    if (ok && json_array_size(rows) == 0) {
+        ok = error_input(err, "no run has kernel times; they need a replay with time_kernels = on");
+    }
+    if (ok && is_for_programs(format)) objects_write(rows, format, out);
+    if (ok && !is_for_programs(format)) write_kernel_sheet(results, rows, format, out);
+    json_decref(rows);
+    return ok;
+}
