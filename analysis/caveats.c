@@ -99,18 +99,20 @@ static void check_fit(json_t *row) {
     // A live run writes its own text, and part of a model cannot judge any.
     if (text_is(row, "mode", "live") || is_one_rank(row) || has_fewer_layers(row)) return;
     if (number(row, "excess_surprise") > MAX_EXCESS_SURPRISE) {
-        row_warn(row,
-                 "the traces do not fit the target: they surprise it by %.1f nats a token more than "
-                 "its own samples would; if another model or tokenizer wrote them, acceptance here "
-                 "is not what serving would see",
-                 number(row, "excess_surprise"));
+        row_warn(
+            row,
+            "the traces do not fit the target: they surprise it by %.1f nats a token more than "
+            "its own samples would; if another model or tokenizer wrote them, acceptance here "
+            "is not what serving would see",
+            number(row, "excess_surprise"));
     }
     if (number(row, "greedy_argmax_share") < MIN_GREEDY_ARGMAX_SHARE) {
-        row_warn(row,
-                 "the traces do not fit the target: only %.0f%% of their greedy tokens are its "
-                 "likeliest; either another model or tokenizer wrote them, or they were sampled and "
-                 "do not state their temperature",
-                 100 * number(row, "greedy_argmax_share"));
+        row_warn(
+            row,
+            "the traces do not fit the target: only %.0f%% of their greedy tokens are its "
+            "likeliest; either another model or tokenizer wrote them, or they were sampled and "
+            "do not state their temperature",
+            100 * number(row, "greedy_argmax_share"));
     }
 }
 
@@ -119,7 +121,8 @@ static void check_batch(json_t *row) {
     bool unfilled =
         number(row, "max_batch") < wanted || number(row, "mean_batch") < MIN_BATCH_FILL * wanted;
     if (number(row, "steps_short_of_pages") > 0) {
-        row_warn(row, "a full cache kept the batch below batch_size = %.0f; times are for mean_batch",
+        row_warn(row,
+                 "a full cache kept the batch below batch_size = %.0f; times are for mean_batch",
                  wanted);
     } else if (unfilled && !json_is_true(json_object_get(row, "has_arrivals"))) {
         row_warn(row,

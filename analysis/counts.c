@@ -7,7 +7,7 @@
 enum { PLAIN_ARRAYS = 6, MAX_POSITIONS = 1024 };
 
 static Counts counts_new(size_t traces, int positions) {
-    double *block = NEW(double, traces * (PLAIN_ARRAYS + (size_t)positions));
+    double *block = NEW(double, traces *(PLAIN_ARRAYS + (size_t)positions));
     return (Counts){.traces = traces,
                     .positions = positions,
                     .rounds = block,
@@ -81,7 +81,8 @@ double counts_total(const Counts *counts, const double *per_trace) {
 }
 
 Ratio acceptance_length_ratio(const Counts *counts) {
-    return (Ratio){.numerators = counts->yield, .denominators = counts->drafts, .count = counts->traces};
+    return (Ratio){
+        .numerators = counts->yield, .denominators = counts->drafts, .count = counts->traces};
 }
 
 Ratio position_ratio(const Counts *counts, int position) {

@@ -9,9 +9,9 @@
 // Arrays have one entry per trace. A zeroed value is empty.
 typedef struct {
     size_t traces;
-    int positions;        // the draft length
-    double *rounds;       // plain steps included
-    double *drafts;       // rounds that had a draft
+    int positions;  // the draft length
+    double *rounds; // plain steps included
+    double *drafts; // rounds that had a draft
     double *draft_tokens, *accepted;
     double *lenient;      // accepted drafts that the exact rule would have rejected
     double *yield;        // drafts + accepted, so that yield / drafts is the acceptance length

@@ -2,7 +2,7 @@
 
 #include "analysis/metrics.h"
 #include "analysis/sheet.h"
-#include "base/words.h"
+#include "sim/experiment/words.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -83,7 +83,8 @@ static bool check_ordering(const Condition *condition, Error *err) {
 static bool read_condition(Filter *filter, const char **text, Error *err) {
     Operator relation;
     const char *at = after_operator(*text, &relation);
-    if (!at) return error_input(err, "expected a condition such as padding=padded or batch_size>=8");
+    if (!at)
+        return error_input(err, "expected a condition such as padding=padded or batch_size>=8");
     filter->conditions =
         grow(filter->conditions, &filter->capacity, filter->count + 1, sizeof(Condition));
     Condition *condition = &filter->conditions[filter->count++];
@@ -97,7 +98,8 @@ static bool read_condition(Filter *filter, const char **text, Error *err) {
         *text = next_condition(at);
         at = skip_spaces(at);
         if (*text || !*at) return check_ordering(condition, err);
-        if (*at != ',') return error_input(err, "unexpected text after the value of %s", condition->key);
+        if (*at != ',')
+            return error_input(err, "unexpected text after the value of %s", condition->key);
         at = skip_spaces(at + 1);
     }
 }
@@ -146,7 +148,8 @@ static bool condition_holds(const Condition *condition, const json_t *value) {
     if (is_ordering(condition->relation)) {
         double number = json_is_number(value) ? json_number_value(value) : NAN;
         double limit = number_or_nan(json_string_value(json_array_get(condition->values, 0)));
-        if (number == limit) return condition->relation == AT_MOST || condition->relation == AT_LEAST;
+        if (number == limit)
+            return condition->relation == AT_MOST || condition->relation == AT_LEAST;
         bool wants_less = condition->relation == AT_MOST || condition->relation == BELOW;
         return wants_less ? number < limit : number > limit;
     }
@@ -221,5 +224,6 @@ bool results_filter(Results *results, const Filter *filter, Error *err) {
             result_free(&results->items[i]);
         }
     }
-    return results->count > 0 || error_input(err, "none of the %zu runs meets the conditions", before);
+    return results->count > 0 ||
+           error_input(err, "none of the %zu runs meets the conditions", before);
 }

@@ -10,7 +10,8 @@ static uint64_t value_code(const json_t *value) {
     if (json_is_string(value)) {
         return hash_bytes(json_string_value(value), json_string_length(value)) | 1;
     }
-    if (json_is_real(value)) return hash_bytes(&(double){json_real_value(value)}, sizeof(double)) | 1;
+    if (json_is_real(value))
+        return hash_bytes(&(double){json_real_value(value)}, sizeof(double)) | 1;
     Text text = {0};
     value_write(&text, value);
     uint64_t code = hash_bytes(text_string(&text), text.length) | 1;
@@ -129,8 +130,8 @@ json_t *varying_fields(const Results *results) {
     json_t *names = setting_names(results), *fields = json_object(), *unused;
     const char *name;
     json_object_foreach(names, name, unused) {
-        if (row_field_varies(results, name, true) &&
-            (row_field_varies(results, name, false) || separates_points_of_one_run(results, name))) {
+        if (row_field_varies(results, name, true) && (row_field_varies(results, name, false) ||
+                                                      separates_points_of_one_run(results, name))) {
             json_object_set_new(fields, name, json_null());
         }
     }

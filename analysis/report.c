@@ -198,7 +198,8 @@ static void write_legend(const json_t *rows, Format format, Text *out) {
                    "bootstrap interval over traces.");
     }
     if (any_has(rows, "round_us", 0)) {
-        note_write(out, format, "Times are means over decode steps; tokens/s and speed-up leave out prefill.%s",
+        note_write(out, format,
+                   "Times are means over decode steps; tokens/s and speed-up leave out prefill.%s",
                    any_has(rows, "num_repeats", 1) ? " Their 95% intervals are over repeats." : "");
     }
 }
@@ -232,7 +233,8 @@ json_t *report_bare_row(const Result *result) {
     json_object_foreach(result->row, name, value) {
         bool is_figure = json_is_number(value) ||
                          json_object_get(json_array_get(result->figures, 0), name) != NULL;
-        if (!is_figure || json_object_get(result->settings, name)) json_object_set(row, name, value);
+        if (!is_figure || json_object_get(result->settings, name))
+            json_object_set(row, name, value);
     }
     return row;
 }
@@ -266,14 +268,16 @@ static void add_kernel_rows(const Result *result, const Table *kernels, json_t *
     }
 }
 
-static void write_kernel_sheet(const Results *results, const json_t *rows, Format format, Text *out) {
-    static const Shown columns[] = {
-        FIGURE(count, "launches", 1, 0),   FIGURE(median_us, "median us", 1, 1),
-        FIGURE(p90_us, "p90 us", 1, 1),    FIGURE(p99_us, "p99 us", 1, 1),
-        FIGURE(total_us, "total ms", 1e-3, 3)};
+static void write_kernel_sheet(const Results *results, const json_t *rows, Format format,
+                               Text *out) {
+    static const Shown columns[] = {FIGURE(count, "launches", 1, 0),
+                                    FIGURE(median_us, "median us", 1, 1),
+                                    FIGURE(p90_us, "p90 us", 1, 1), FIGURE(p99_us, "p99 us", 1, 1),
+                                    FIGURE(total_us, "total ms", 1e-3, 3)};
     json_t *fields = varying_fields(results);
     json_object_update_new(fields, json_pack("{sn sn sn}", "phase", "operation", "kernel"));
-    write_section(&(Section){.columns = columns, .count = COUNT_OF(columns)}, rows, fields, format, out);
+    write_section(&(Section){.columns = columns, .count = COUNT_OF(columns)}, rows, fields, format,
+                  out);
     report_notes(results, format, out);
     json_decref(fields);
 }

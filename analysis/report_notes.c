@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-
-
 static void tally(json_t *counts, const char *text) {
     if (text) json_put_int(counts, text, json_int_or(counts, text, 0) + 1);
 }
@@ -91,7 +89,8 @@ static void write_fit(const Results *results, Format format, Text *out) {
     }
     double lowest = sample_quantile(&logprobs, 0), highest = sample_quantile(&logprobs, 1);
     if (highest - lowest >= 0.01) {
-        note_write(out, format, "The target gives the text %.2f to %.2f nats a token.", lowest, highest);
+        note_write(out, format, "The target gives the text %.2f to %.2f nats a token.", lowest,
+                   highest);
     } else if (logprobs.count) {
         note_write(out, format, "The target gives the text %.2f nats a token.", lowest);
     }

@@ -125,7 +125,8 @@ static json_t *group_runs(const RunList *runs, const char *build_prefix) {
         char *key = string_format("%s %s", json_text_or(run->identity, "pairing_key", run->file),
                                   json_text_or(run->provenance, "device", ""));
         json_t *builds = member_or_new(points, key, json_object);
-        json_array_append_new(member_or_new(builds, build, json_array), json_integer((json_int_t)i));
+        json_array_append_new(member_or_new(builds, build, json_array),
+                              json_integer((json_int_t)i));
         free(key);
     }
     return points;
@@ -185,8 +186,9 @@ bool result_ignores(const Result *result, const char *setting) {
 static void put_speedup(Result *result, const Result *plain, const char *name, const char *rate) {
     Estimate change = result_timed_change(plain, result, rate).estimate;
     if (results_share(result, plain, "id")) change.low = change.high = NAN;
-    put_estimate(result->row, name,
-                 (Estimate){.value = 1 + change.value, .low = 1 + change.low, .high = 1 + change.high});
+    put_estimate(
+        result->row, name,
+        (Estimate){.value = 1 + change.value, .low = 1 + change.low, .high = 1 + change.high});
 }
 
 void results_finish(Results *results) {

@@ -105,7 +105,8 @@ Change paired_change(Ratio baseline, Ratio candidate, ChangeScale scale) {
 
 static Estimate student_interval(double value, double standard_error, double degrees_of_freedom) {
     double margin = NAN;
-    if (degrees_of_freedom >= 1) margin = gsl_cdf_tdist_Qinv(TAIL, degrees_of_freedom) * standard_error;
+    if (degrees_of_freedom >= 1)
+        margin = gsl_cdf_tdist_Qinv(TAIL, degrees_of_freedom) * standard_error;
     return (Estimate){.value = value, .low = value - margin, .high = value + margin};
 }
 

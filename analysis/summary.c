@@ -61,7 +61,8 @@ static void put_acceptance(const Counts *counts, json_t *figures) {
     }
     json_object_set_new(figures, "accepted_per_position", by_position);
     put_estimate(figures, "acceptance_length",
-                 drafts > 0 ? bootstrap_ratio(acceptance_length_ratio(counts)) : (Estimate){1, 1, 1});
+                 drafts > 0 ? bootstrap_ratio(acceptance_length_ratio(counts))
+                            : (Estimate){1, 1, 1});
     put_figure(figures, "acceptance_length_per_request", mean_length_per_request(counts));
     put_figure(figures, "acceptance_rate", accepted / draft_tokens);
 }
@@ -112,7 +113,8 @@ static double tokens_from_rounds(const Table *traces, const Counts *counts) {
     const Column *output = table_column(traces, "output_tokens");
     double tokens = 0;
     for (size_t i = 0; i < counts->traces; i++) {
-        tokens += fmax(0, fmin(counts->rounds[i] + counts->accepted[i], column_number(output, i) - 1));
+        tokens +=
+            fmax(0, fmin(counts->rounds[i] + counts->accepted[i], column_number(output, i) - 1));
     }
     return tokens;
 }

@@ -55,12 +55,14 @@ static void put_load(const Steps *decode, json_t *summary) {
     put_count(summary, "decode_steps", (double)decode->count);
     put_figure(summary, "mean_batch", mean(decode, "requests"));
     put_count(summary, "max_batch", quantile(decode, "requests", 1));
-    put_figure(summary, "mean_context", total(decode, "context_tokens") / total(decode, "requests"));
+    put_figure(summary, "mean_context",
+               total(decode, "context_tokens") / total(decode, "requests"));
     for (size_t i = 0; i < COUNT_OF(row_kinds); i++) {
         put_count(summary, row_kinds[i], total(decode, row_kinds[i]));
     }
     put_figure(summary, "wasted_row_share",
-               (total(decode, "padding_rows") + total(decode, "filler_rows")) / total(decode, "rows"));
+               (total(decode, "padding_rows") + total(decode, "filler_rows")) /
+                   total(decode, "rows"));
     double experts = mean(decode, "experts_touched");
     if (experts > 0) put_figure(summary, "experts_touched", experts);
 }
@@ -87,7 +89,8 @@ static void put_rates(const Steps *decode, const Steps *prefill, json_t *summary
     double prefill_s = total(prefill, "total_us") / MICROSECONDS_PER_SECOND;
     double tokens = total(decode, "tokens");
     put_figure(summary, "decode_tokens_per_s", tokens / decode_s);
-    put_figure(summary, "tokens_per_s", (tokens + total(prefill, "tokens")) / (decode_s + prefill_s));
+    put_figure(summary, "tokens_per_s",
+               (tokens + total(prefill, "tokens")) / (decode_s + prefill_s));
     put_figure(summary, "prefill_tokens_per_s",
                (total(prefill, "decode_rows") + total(prefill, "prefill_rows")) / prefill_s);
 }

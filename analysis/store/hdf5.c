@@ -41,10 +41,47 @@ hid_t hdf5_create(const char *path) {
     return create_with(path, access_properties());
 }
 
-hid_t hdf5_create_in_memory(void) {
+static herr_t keep_image(void *bytes, H5FD_file_image_op_t operation, void *image) {
+    if (operation == H5FD_FILE_IMAGE_OP_FILE_CLOSE) {
+        ((FileImage *)image)->bytes = bytes;
+    } else {
+        free(bytes);
+    }
+    return 0;
+}
+
+static void *resize_image(void *bytes, size_t size, H5FD_file_image_op_t operation, void *image) {
+    (void)operation, (void)image;
+    return realloc(bytes, size);
+}
+
+static void *share_image(void *image) {
+    return image;
+}
+
+static herr_t release_nothing(void *image) {
+    (void)image;
+    return 0;
+}
+
+// The bytes are caught as the file closes, because H5Fget_file_image in HDF5 1.10 gives a
+// superblock with a wrong checksum.
+hid_t hdf5_create_image(FileImage *image) {
     hid_t access = access_properties();
     H5Pset_fapl_core(access, MEMORY_FILE_INCREMENT, false);
+    H5Pset_file_image_callbacks(access,
+                                &(H5FD_file_image_callbacks_t){.image_realloc = resize_image,
+                                                               .image_free = keep_image,
+                                                               .udata_copy = share_image,
+                                                               .udata_free = release_nothing,
+                                                               .udata = image});
     return create_with("specsim run in memory", access);
+}
+
+bool hdf5_close_image(hid_t file, FileImage *image) {
+    ssize_t size = H5Fflush(file, H5F_SCOPE_GLOBAL) >= 0 ? H5Fget_file_image(file, NULL, 0) : -1;
+    image->size = size > 0 ? (size_t)size : 0;
+    return hdf5_close(file) && image->size > 0 && image->bytes;
 }
 
 hid_t hdf5_create_group(hid_t parent, const char *name) {
@@ -116,8 +153,8 @@ bool hdf5_write_attributes(hid_t parent, const char *group_name, const json_t *m
 bool hdf5_read_integer(hid_t object, const char *name, int64_t *value) {
     hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
     hid_t space = H5Aget_space(attribute);
-    bool ok =
-        H5Sget_simple_extent_npoints(space) == 1 && H5Aread(attribute, H5T_NATIVE_INT64, value) >= 0;
+    bool ok = H5Sget_simple_extent_npoints(space) == 1 &&
+              H5Aread(attribute, H5T_NATIVE_INT64, value) >= 0;
     hdf5_close(space);
     hdf5_close(attribute);
     return ok;

@@ -8,10 +8,18 @@
 
 hid_t hdf5_open(const char *path);
 hid_t hdf5_create(const char *path);
-hid_t hdf5_create_in_memory(void);
 hid_t hdf5_create_group(hid_t parent, const char *name);
 // Closes an object of any kind, and takes a failed one. False if it failed or could not be flushed.
 bool hdf5_close(hid_t object);
+
+// A file in memory. Closing it leaves `size` bytes in `bytes`, which the caller frees.
+typedef struct {
+    char *bytes;
+    size_t size;
+} FileImage;
+
+hid_t hdf5_create_image(FileImage *image);
+bool hdf5_close_image(hid_t file, FileImage *image);
 
 bool hdf5_write_attribute(hid_t object, const char *name, const json_t *value);
 // One attribute for each member that is a number, text or a list of numbers.

@@ -24,6 +24,28 @@ bool store_has(const char *folder, const char *id) {
     return found;
 }
 
+static bool check_format(const char *path, Error *err) {
+    hid_t file;
+    Error cause;
+    FileState state = store_file_open(path, &file, &cause);
+    hdf5_close(file);
+    if (state == FILE_TOO_NEW) *err = cause;
+    return state != FILE_TOO_NEW;
+}
+
+bool store_check_format(const char *folder, Error *err) {
+    Error no_runs;
+    json_t *paths = run_file_paths(folder, &no_runs);
+    char *merged = path_join(folder, MERGED_FILE);
+    bool ok = check_format(merged, err);
+    for (size_t i = 0; ok && i < json_array_size(paths); i++) {
+        ok = check_format(json_string_value(json_array_get(paths, i)), err);
+    }
+    free(merged);
+    json_decref(paths);
+    return ok;
+}
+
 static void note_damage(RunList *runs, const Error *damage) {
     if (!runs->damaged) runs->damaged = json_array();
     json_array_append_new(runs->damaged, json_string_nocheck(damage->message));

@@ -33,7 +33,8 @@ static json_t *make_header(const Record *record) {
                      summarise(record));
 }
 
-// The attributes are for people and h5py. One JSON text repeats them, being ten times faster to read.
+// The attributes are for people and h5py. One JSON text repeats them, being ten times faster to
+// read.
 static bool write_header(hid_t file, const Record *record) {
     json_t *header = make_header(record);
     char *text = json_dumps(header, JSON_COMPACT);
@@ -57,22 +58,31 @@ static bool write_tables(hid_t file, const Record *record) {
     return hdf5_close(tables) && ok;
 }
 
+static void format_seal(char seal[SEAL_BYTES], Digest digest) {
+    memset(seal, 0, SEAL_BYTES);
+    snprintf(seal, SEAL_BYTES, SEAL_PREFIX "%s\n", digest.hex);
+}
+
+static bool write_sealed(const char *path, const FileImage *image, Error *err) {
+    char *bytes = try_allocate(SEAL_BYTES + image->size, 1, err);
+    if (!bytes) return false;
+    format_seal(bytes, digest_of(image->bytes, image->size));
+    memcpy(bytes + SEAL_BYTES, image->bytes, image->size);
+    bool ok = file_write(path, bytes, SEAL_BYTES + image->size, err);
+    free(bytes);
+    return ok;
+}
+
 // The file is built in memory, so that a full disk is an ordinary error and never HDF5's.
 bool run_file_write(const char *path, const Record *record, Error *err) {
-    hid_t file = hdf5_create_in_memory();
-    bool built = write_format_version(file) && write_header(file, record) &&
-                 write_tables(file, record) && H5Fflush(file, H5F_SCOPE_GLOBAL) >= 0;
-    ssize_t size = built ? H5Fget_file_image(file, NULL, 0) : -1;
-    char *bytes = size > 0 ? try_allocate(SEAL_BYTES + (size_t)size, 1, err) : NULL;
-    built = bytes && H5Fget_file_image(file, bytes + SEAL_BYTES, (size_t)size) == size;
-    hdf5_close(file);
-    if (built) {
-        snprintf(bytes, SEAL_BYTES, SEAL_PREFIX "%s\n",
-                 digest_of(bytes + SEAL_BYTES, (size_t)size).hex);
-    }
-    bool ok = built ? file_write(path, bytes, SEAL_BYTES + (size_t)size, err)
-                    : error_run(err, "cannot write %s: HDF5 could not lay out the run", path);
-    free(bytes);
+    FileImage image = {0};
+    hid_t file = hdf5_create_image(&image);
+    bool built =
+        write_format_version(file) && write_header(file, record) && write_tables(file, record);
+    bool ok = hdf5_close_image(file, &image) && built
+                  ? write_sealed(path, &image, err)
+                  : error_run(err, "cannot write %s: HDF5 could not lay out the run", path);
+    free(image.bytes);
     return ok;
 }
 
@@ -91,7 +101,8 @@ FileState store_file_open(const char *path, hid_t *file, Error *err) {
         return FILE_DAMAGED;
     }
     if (!hdf5_read_integer(*file, "format_version", &version) || version < 1) {
-        error_set(err, ERROR_INPUT, "%s: damaged, or not specsim's: it has no format version", path);
+        error_set(err, ERROR_INPUT, "%s: damaged, or not specsim's: it has no format version",
+                  path);
         return refuse(file, FILE_DAMAGED);
     }
     if (version <= STORE_FORMAT) return FILE_WHOLE;
@@ -103,11 +114,11 @@ FileState store_file_open(const char *path, hid_t *file, Error *err) {
 }
 
 static bool rest_matches_seal(FILE *file, const char *seal) {
-    char block[1 << 16], expected[SEAL_BYTES] = {0};
+    char block[1 << 16], expected[SEAL_BYTES];
     Hasher *hasher = hasher_new();
     size_t got;
     while ((got = fread(block, 1, sizeof block, file)) > 0) hasher_add(hasher, block, got);
-    snprintf(expected, sizeof expected, SEAL_PREFIX "%s\n", hasher_finish(hasher).hex);
+    format_seal(expected, hasher_finish(hasher));
     return memcmp(seal, expected, SEAL_BYTES) == 0;
 }
 

@@ -18,6 +18,9 @@ FileState store_file_open(const char *path, hid_t *file, Error *err);
 // Also checks every byte of a run's file against the checksum that it starts with.
 FileState store_file_open_checked(const char *path, hid_t *file, Error *err);
 
+// Refuses a store in which any file is of a newer format.
+bool store_check_format(const char *folder, Error *err);
+
 // `group` is "/" in a run's own file.
 bool run_read_header(hid_t file, const char *path, const char *group, Run *run, Error *err);
 

@@ -1,0 +1,32 @@
+// Runs with no model behind them, whose true acceptance and times are known.
+#pragma once
+
+#include "analysis/results.h"
+#include "tests/support/scratch.h"
+
+// A decode step takes PLAIN_STEP_US, plus US_PER_DRAFT for each draft token, all times `slowdown`.
+enum { PLAIN_STEP_US = 1000, US_PER_DRAFT = 100, PREFILL_US = 5000, MADE_UP_PROMPT = 10 };
+
+// A zero takes the default in brackets. Requests run one at a time.
+typedef struct {
+    int draft_length;
+    double rate;          // the chance that a draft matches if those before it did [0.7]
+    int traces, tokens;   // [64], and output tokens of each [60]
+    uint64_t seed;        // runs with one seed share their luck, as replays share their text
+    const char *padding;  // [padded]
+    const char *settings; // more of them, or other values, as a JSON object
+    const char *facts;    // as a JSON object
+    const char *category; // of the odd traces [prose]; the even ones are "code"
+    const char *build, *device, *traces_hash, *model_hash;
+    int repeat;
+    double slowdown; // [1]
+    bool untimed;    // as a scan
+} MadeUpRun;
+
+void made_up_record(MadeUpRun run, Record *record);
+// Creates the store if need be, and returns the run's id, valid to the end of the test.
+const char *store_made_up(const char *folder, MadeUpRun run);
+#define STORE_RUN(folder, ...) store_made_up(folder, (MadeUpRun){__VA_ARGS__})
+
+// Loaded and finished.
+Results load_results(const char *store);
