@@ -43,7 +43,7 @@ class Router(nn.Module):
         return weights * self.config.routed_scaling_factor / (weights.sum(-1, keepdim=True) + 1e-20)
 
     def choose(self, scores: Tensor) -> Tensor:
-        groups = scores.unflatten(-1, (self.config.n_group, -1))
+        groups = torch.unflatten(scores, -1, (self.config.n_group, -1))
         open_groups = largest((groups * largest(groups, 2)).sum(-1), self.config.topk_group)
         candidates = (groups * open_groups[..., None]).flatten(-2)
         return largest(candidates, self.config.num_experts_per_tok)
@@ -76,7 +76,7 @@ class Moe(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         gate, up = (functional.linear(x, self.joined(name, 0)) for name in ("gate_proj", "up_proj"))
-        inner = (functional.silu(gate) * up).unflatten(-1, (len(self.experts), -1))
+        inner = torch.unflatten(functional.silu(gate) * up, -1, (len(self.experts), -1))
         inner = inner * self.gate(x).to(inner.dtype)[..., None]
         shared: Tensor = self.shared_experts(x)
         return shared + functional.linear(inner.flatten(-2), self.joined("down_proj", 1))

@@ -24,8 +24,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, rotation: Tensor, steps: list[KeyValue]) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), rotation, steps)
-        x = x + self.mlp(self.post_attention_layernorm(x))
-        return x
+        update: Tensor = self.mlp(self.post_attention_layernorm(x))
+        return x + update
 
 
 class MtpLayer(Layer):
@@ -40,8 +40,8 @@ class MtpLayer(Layer):
         self, embedded: Tensor, state: Tensor, rotation: Tensor, steps: list[KeyValue]
     ) -> Tensor:
         x = self.eh_proj(torch.cat([self.enorm(embedded), self.hnorm(state)], -1)).float()
-        state = self.shared_head["norm"](self(x, rotation, steps))
-        return state
+        next_state: Tensor = self.shared_head["norm"](self(x, rotation, steps))
+        return next_state
 
 
 class Trunk(nn.Module):
@@ -60,8 +60,8 @@ class Trunk(nn.Module):
         x: Tensor = self.embed_tokens(tokens)
         for layer in list(self.layers)[:-1]:
             x = layer(x, self.rotation[: tokens.shape[1]], [])
-        x = self.norm(x)
-        return x
+        states: Tensor = self.norm(x)
+        return states
 
     def unroll(self, tokens: Tensor, draft_steps: int) -> Iterator[Tensor]:
         """The target's states, then each draft step's. Row i of item j predicts token i + j + 1."""

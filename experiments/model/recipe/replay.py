@@ -11,14 +11,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
-from transformers import DeepseekV3ForCausalLM
+from transformers import DeepseekV3Config, DeepseekV3ForCausalLM
 
 
 class Model:
     """The checkpoint in fp32. transformers has no MTP layer, but loads it as one more layer."""
 
     def __init__(self, folder: Path) -> None:
-        config: Any = DeepseekV3ForCausalLM.config_class.from_pretrained(folder)
+        config: Any = DeepseekV3Config.from_pretrained(folder)
         self.mtp_index: int = config.num_hidden_layers
         self.config = deepcopy(config)
         self.config.num_hidden_layers += 1
@@ -72,16 +72,16 @@ class Request:
     def layer(self, index: int, x: Tensor, start: int, extra_slots: int = 0) -> Tensor:
         weights = self.model.trunk.layers[index]
         x = x + self.attend(index, weights.input_layernorm(x), start, extra_slots)
-        x = x + weights.mlp(weights.post_attention_layernorm(x)[None])[0]
-        return x
+        update: Tensor = weights.mlp(weights.post_attention_layernorm(x)[None])[0]
+        return x + update
 
     def target(self, tokens: list[int], start: int) -> Tensor:
         """The states after the final norm of rows at positions `start` and up."""
         x: Tensor = self.model.trunk.embed_tokens(torch.tensor(tokens))
         for index in range(self.model.mtp_index):
             x = self.layer(index, x, start)
-        x = self.model.trunk.norm(x)
-        return x
+        states: Tensor = self.model.trunk.norm(x)
+        return states
 
     def drafter(
         self, tokens: list[int], states: Tensor, start: int, extra_slots: int = 0
