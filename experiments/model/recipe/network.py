@@ -24,8 +24,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, rotation: Tensor, steps: list[KeyValue]) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), rotation, steps)
-        update: Tensor = self.mlp(self.post_attention_layernorm(x))
-        return x + update
+        output: Tensor = x + self.mlp(self.post_attention_layernorm(x))
+        return output
 
 
 class MtpLayer(Layer):
