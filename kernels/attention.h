@@ -69,6 +69,7 @@ typedef struct {
     Rows rows;
     MlaShape shape;
     float scale;
+    DecodeKernel kernel;
 } AttendExpandedArgs;
 
 // Attention over the keys and values that cache_heads wrote, for the spans of both paths.
@@ -79,4 +80,5 @@ typedef struct {
     Rows rows;
     MlaShape shape;
     float scale;
+    DecodeKernel kernel;
 } AttendHeadsArgs;

@@ -66,7 +66,7 @@ typedef enum { SCORE_SOFTMAX, SCORE_SIGMOID } RouterScore;
 typedef enum { GROUP_BY_BEST, GROUP_BY_BEST_TWO } GroupScore; // BEST_TWO adds them
 
 // Scores come from fp32 logits. The bias, if any, is added for choosing only. Experts outside the
-// `top_groups` best groups choose with 0. Ties go to the lower index. The chosen experts weigh
+// `top_groups` best groups are not chosen. Ties go to the lower index. The chosen experts weigh
 // score * scale, or with `normalize`, score / (their sum + 1e-20) * scale.
 typedef struct {
     int experts, top_k; // no experts: a dense layer

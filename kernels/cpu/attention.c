@@ -246,8 +246,8 @@ static void attend_by_head(CpuDevice *device, const AttendHeadsArgs *args, const
 }
 
 void cpu_attend_expanded(CpuDevice *device, const AttendExpandedArgs *args) {
-    AttendHeadsArgs heads = {args->query, args->output, args->cache,
-                             args->rows,  args->shape,  args->scale};
+    AttendHeadsArgs heads = {args->query, args->output, args->cache, args->rows,
+                             args->shape, args->scale,  args->kernel};
     attend_by_head(device, &heads, &args->kv_b);
 }
 

@@ -2,6 +2,8 @@
 
 #include "kernels/cpu/vector.h"
 
+#include <float.h>
+
 // Marks the largest value as taken. Distinct calls give distinct indexes, even among NaN.
 static int take_best(float *values, int count) {
     int best = 0;
@@ -29,8 +31,8 @@ static void keep_best_groups(float *merits, const Routing *routing, float *group
     }
     for (int i = 0; i < routing->top_groups; i++) take_best(group_scores, routing->groups);
     for (int group = 0; group < routing->groups; group++) {
-        if (group_scores[group] != -INFINITY)
-            memset(merits + group * size, 0, size * sizeof(float));
+        if (group_scores[group] == -INFINITY) continue; // taken
+        for (int i = 0; i < size; i++) merits[group * size + i] = -FLT_MAX;
     }
 }
 

@@ -46,7 +46,12 @@ static Weights random_weights(Rig *rig, const Layer *layer, DType type) {
     if (experts == 0) return weights;
     weights.experts = random_mlp(rig, type, experts, layer->hidden, layer->expert_width);
     weights.router = rig_weight(rig, layer->bias ? DTYPE_FP32 : rig->type, experts, layer->hidden);
-    if (layer->bias) weights.bias = rig_random(rig, DTYPE_FP32, 1, experts, 0.1);
+    if (layer->bias) {
+        // Below every score, so that masking a group with 0 would favour it.
+        weights.bias = rig_random(rig, DTYPE_FP32, 1, experts, 0.1);
+        for (int i = 0; i < experts; i++) weights.bias.values[i] -= 1;
+        array_store(rig, &weights.bias);
+    }
     if (layer->tied) {
         memset(weights.router.array.values, 0, sizeof(double) * experts * layer->hidden);
         array_store(rig, &weights.router.array);
@@ -81,7 +86,8 @@ static void drop_worse_groups(double *merits, const Routing *routing) {
         if (rank_of(merits + i - i % size, size, i % size) < counted) groups[i / size] += merits[i];
     }
     for (int i = 0; i < routing->experts; i++) {
-        if (rank_of(groups, routing->groups, i / size) >= routing->top_groups) merits[i] = 0;
+        if (rank_of(groups, routing->groups, i / size) >= routing->top_groups)
+            merits[i] = -INFINITY;
     }
 }
 
