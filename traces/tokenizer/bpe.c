@@ -8,7 +8,6 @@ void bpe_prepare(Bpe *bpe, size_t merge_count, int32_t unknown) {
     }
     for (bpe->merge_slots = 2; bpe->merge_slots < 2 * merge_count;) bpe->merge_slots *= 2;
     bpe->merges = NEW(Merge, bpe->merge_slots);
-    bpe->reached = NEW(bool, bpe->vocabulary.size + 1);
 }
 
 // The pair's slot, or the free one where it would go.
@@ -95,21 +94,17 @@ static void merge_word(Bpe *bpe, Bytes word, IntList *ids) {
 }
 
 void bpe_encode(Bpe *bpe, Bytes word, IntList *ids) {
-    int32_t whole = vocabulary_find(&bpe->vocabulary, word);
-    if (whole != NO_TOKEN && (bpe->ignore_merges || bpe->reached[whole])) {
+    int32_t whole = bpe->ignore_merges ? vocabulary_find(&bpe->vocabulary, word) : NO_TOKEN;
+    if (whole == NO_TOKEN) {
+        merge_word(bpe, word, ids);
+    } else {
         int_list_add(ids, whole);
-        return;
     }
-    size_t first = ids->count;
-    merge_word(bpe, word, ids);
-    if (whole == NO_TOKEN) return;
-    bpe->reached[whole] = ids->count == first + 1 && ids->items[first] == whole;
 }
 
 void bpe_free(Bpe *bpe) {
     vocabulary_free(&bpe->vocabulary);
     free(bpe->merges);
-    free(bpe->reached);
     free(bpe->symbols);
     free(bpe->queue);
     *bpe = (Bpe){0};

@@ -21,7 +21,6 @@ typedef struct {
     Merge *merges;            // a hash table
     size_t merge_slots;
     bool ignore_merges; // a word that is a token is taken whole
-    bool *reached;      // for each token: merging its bytes was seen to lead to it
 
     Symbol *symbols; // scratch
     uint64_t *queue; // a heap of rank and position

@@ -1,5 +1,9 @@
 #include "traces/tokenizer/splitter.h"
 
+#include "base/hash.h"
+
+#include <string.h>
+
 // The pattern that ByteLevel has built in, which is GPT-2's.
 #define BYTE_LEVEL_WORDS                                                                           \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
@@ -86,9 +90,37 @@ typedef struct {
 
 static bool cut_piece(Cut cut, Bytes piece, Error *err);
 
+enum { MEMO_COUNT = 1 << 15, MEMO_BYTES = 21, MEMO_IDS = 10 }; // one cache line each
+
+typedef struct Memo {
+    uint8_t step, length, id_count;
+    char piece[MEMO_BYTES];
+    int32_t ids[MEMO_IDS];
+} Memo;
+
+// Words repeat, and one that was met skips the remaining patterns as well as BPE.
+static bool cut_or_recall(Cut cut, Bytes piece, Error *err) {
+    if (piece.length > MEMO_BYTES) return cut_piece(cut, piece, err);
+    Memo *memo =
+        &cut.splitter->memos[(hash_bytes(piece.data, piece.length) + cut.step) % MEMO_COUNT];
+    if (memo->step == cut.step && memo->length == piece.length &&
+        memcmp(memo->piece, piece.data, piece.length) == 0) {
+        for (int i = 0; i < memo->id_count; i++) int_list_add(cut.ids, memo->ids[i]);
+        return true;
+    }
+    size_t first = cut.ids->count;
+    if (!cut_piece(cut, piece, err)) return false;
+    size_t count = cut.ids->count - first;
+    if (count > MEMO_IDS) return true;
+    *memo = (Memo){.step = cut.step, .length = piece.length, .id_count = count};
+    memcpy(memo->piece, piece.data, piece.length);
+    for (size_t i = 0; i < count; i++) memo->ids[i] = cut.ids->items[first + i];
+    return true;
+}
+
 static bool pass_on(Cut *cut, Error *err) {
     Cut next = {.splitter = cut->splitter, .step = cut->step + 1, .bpe = cut->bpe, .ids = cut->ids};
-    return cut->pending.length == 0 || cut_piece(next, cut->pending, err);
+    return cut->pending.length == 0 || cut_or_recall(next, cut->pending, err);
 }
 
 static bool joins(SplitBehavior behavior, bool after_match, bool is_match) {
@@ -136,6 +168,7 @@ static bool cut_piece(Cut cut, Bytes piece, Error *err) {
 }
 
 bool splitter_encode(Splitter *splitter, Bytes text, Bpe *bpe, IntList *ids, Error *err) {
+    if (!splitter->memos) splitter->memos = NEW(Memo, MEMO_COUNT);
     Cut cut = {.splitter = splitter, .bpe = bpe, .ids = ids};
     return text.length == 0 || cut_piece(cut, text, err);
 }
@@ -143,5 +176,6 @@ bool splitter_encode(Splitter *splitter, Bytes text, Bpe *bpe, IntList *ids, Err
 void splitter_free(Splitter *splitter) {
     for (size_t i = 0; i < splitter->count; i++) pattern_free(splitter->steps[i].pattern);
     text_free(&splitter->spaced);
-    splitter->count = 0;
+    free(splitter->memos);
+    *splitter = (Splitter){0};
 }

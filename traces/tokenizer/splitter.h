@@ -23,8 +23,9 @@ typedef struct {
 typedef struct {
     SplitStep steps[MAX_TOKENIZER_STEPS];
     size_t count;
-    bool byte_level; // the last step is ByteLevel
-    Text spaced;     // scratch
+    bool byte_level;    // the last step is ByteLevel
+    struct Memo *memos; // the ids of short pieces met lately
+    Text spaced;        // scratch
 } Splitter;
 
 // Appends the steps of `definition`, which may be NULL.
