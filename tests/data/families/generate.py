@@ -1,0 +1,193 @@
+"""Writes a tiny random checkpoint of each model family, with its log-probabilities.
+
+transformers saves each checkpoint, loads it again in fp32 and scores two random traces.
+Usage: python generate.py (needs torch and transformers 5).
+"""
+
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForCausalLM
+
+HERE = Path(__file__).parent
+FP8_BLOCK = 128
+FP8_MAX = 448.0
+TRACE_LENGTHS = ((1, 9), (7, 33))  # prompt, output
+
+COMMON: dict[str, Any] = {
+    "vocab_size": 48,
+    "hidden_size": 24,
+    "num_hidden_layers": 2,
+    "max_position_embeddings": 256,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "q_lora_rank": 16,
+    "kv_lora_rank": 16,
+    "qk_nope_head_dim": 8,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 8,
+    "first_k_dense_replace": 1,
+    "intermediate_size": 32,
+    "moe_intermediate_size": 8,
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "n_group": 1,
+    "topk_group": 1,
+}
+GROUPED = {"n_group": 4, "topk_group": 2}
+SPARSE = {"index_topk": 40, "index_head_dim": 16, "index_n_heads": 2}
+
+
+def yarn(**parameters: float) -> dict[str, Any]:
+    base = {"rope_type": "yarn", "rope_theta": 10000.0, "original_max_position_embeddings": 64}
+    return {"rope_parameters": base | {"factor": 4.0} | parameters}
+
+
+@dataclass
+class Family:
+    model_type: str
+    config: dict[str, Any]
+    dtype: torch.dtype = torch.bfloat16
+    save: dict[str, Any] = field(default_factory=dict)
+    fp8: bool = False
+    published_type: str | None = None  # the model_type of a release that brings its own code
+
+
+FAMILIES = {
+    "deepseek-v2": Family(
+        "deepseek_v2",
+        GROUPED
+        | yarn(mscale=1.0, mscale_all_dim=0.5)
+        | {"topk_method": "group_limited_greedy", "routed_scaling_factor": 4.0},
+        dtype=torch.float32,
+    ),
+    "deepseek-v2-lite": Family(
+        "deepseek_v2",
+        yarn(mscale=0.707, mscale_all_dim=0.707) | {"q_lora_rank": None},
+        dtype=torch.float16,
+        save={"max_shard_size": "12KB"},
+    ),
+    "deepseek-v3": Family(
+        "deepseek_v3",
+        GROUPED | yarn(mscale=1.0, mscale_all_dim=1.0) | {"hidden_size": 144, "kv_lora_rank": 136},
+        fp8=True,
+    ),
+    "deepseek-v3.2": Family("deepseek_v32", GROUPED | SPARSE | yarn()),
+    "kimi-k2": Family(
+        "deepseek_v3",
+        yarn(beta_fast=1.0, beta_slow=1.0, mscale=1.0, mscale_all_dim=1.0, rope_theta=50000.0)
+        | {"routed_scaling_factor": 2.827},
+        published_type="kimi_k2",
+    ),
+    "moonlight": Family(
+        "deepseek_v3", {"q_lora_rank": None, "n_shared_experts": 2, "rms_norm_eps": 1e-5}
+    ),
+    "glm-4.7-flash": Family("glm4_moe_lite", {"qk_nope_head_dim": 24, "v_head_dim": 32}),
+    "glm-5": Family("glm_moe_dsa", SPARSE),
+    # Options that no release uses.
+    "other-options": Family(
+        "deepseek_v3",
+        {
+            "rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 2.0},
+            "rope_interleave": False,
+            "norm_topk_prob": False,
+            "tie_word_embeddings": True,
+            "first_k_dense_replace": 0,
+        },
+        save={"save_original_format": False},
+    ),
+}
+
+
+def randomize(model: torch.nn.Module) -> None:
+    """Gives every weight a visible effect, which the usual small initial values would not have."""
+    for name, tensor in model.state_dict().items():
+        if name.endswith("e_score_correction_bias"):
+            tensor.uniform_(-1.0, -0.5)  # negative sums show how the losing groups are masked
+        elif tensor.dim() == 1:
+            tensor.uniform_(0.5, 1.5)
+        elif name.endswith("q_a_proj.weight"):
+            tensor.normal_(std=0.003 * tensor.shape[-1] ** -0.5)  # so that its norm's epsilon shows
+        else:
+            tensor.normal_(std=1.5 * tensor.shape[-1] ** -0.5)
+
+
+def quantize(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Returns the FP8 codes, their block scales, and the weight that the two stand for."""
+    rows, columns = weight.shape
+    scales = torch.stack(
+        [
+            torch.stack([block.abs().max() for block in band.split(FP8_BLOCK, dim=1)])
+            for band in weight.split(FP8_BLOCK)
+        ]
+    )
+    scales = scales / FP8_MAX * torch.empty_like(scales).uniform_(1, 4)
+    spread = scales.repeat_interleave(FP8_BLOCK, 0).repeat_interleave(FP8_BLOCK, 1)[:rows, :columns]
+    codes = (weight / spread).to(torch.float8_e4m3fn)
+    return codes, scales, codes.float() * spread
+
+
+def split_into_fp8(folder: Path) -> dict[str, torch.Tensor]:
+    """Leaves the dequantised weights in the folder, and returns the FP8 checkpoint's tensors."""
+    plain = load_file(folder / "model.safetensors")
+    quantized = dict(plain)
+    for name in sorted(name for name in plain if "_proj" in name):
+        quantized[name], quantized[name + "_scale_inv"], plain[name] = quantize(plain[name].float())
+    save_file(plain, folder / "model.safetensors", metadata={"format": "pt"})
+    return quantized
+
+
+def write_expected(folder: Path) -> None:
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    )
+    lines = []
+    for prompt, output in TRACE_LENGTHS:
+        tokens = torch.randint(COMMON["vocab_size"], (prompt + output,))
+        logprobs = model(tokens[None]).logits[0, prompt - 1 : -1].log_softmax(-1)
+        trace = {
+            "id": f"{prompt}+{output}",
+            "prompt_token_ids": tokens[:prompt].tolist(),
+            "output_token_ids": tokens[prompt:].tolist(),
+            "logprobs": [round(x, 6) for x in logprobs[range(output), tokens[prompt:]].tolist()],
+        }
+        lines.append(json.dumps(trace) + "\n")
+    (folder / "expected.jsonl").write_text("".join(lines))
+
+
+def change_config(folder: Path, **changes: object) -> None:
+    config = json.loads((folder / "config.json").read_text()) | changes
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
+def write_family(folder: Path, family: Family) -> None:
+    torch.manual_seed(0)
+    shutil.rmtree(folder, ignore_errors=True)
+    config = AutoConfig.for_model(family.model_type, **(COMMON | family.config))
+    model = AutoModelForCausalLM.from_config(config)
+    randomize(model)
+    model.to(family.dtype).save_pretrained(folder, **family.save)
+    (folder / "generation_config.json").unlink()
+    quantized = split_into_fp8(folder) if family.fp8 else None
+    write_expected(folder)
+    if quantized:
+        save_file(quantized, folder / "model.safetensors", metadata={"format": "pt"})
+        method = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [FP8_BLOCK] * 2}
+        change_config(folder, quantization_config=method)
+    if family.published_type:
+        change_config(folder, model_type=family.published_type)
+
+
+def main() -> None:
+    with torch.no_grad():
+        for name, family in FAMILIES.items():
+            write_family(HERE / name, family)
+
+
+if __name__ == "__main__":
+    main()
