@@ -1,0 +1,221 @@
+// States each attention operation as a Problem, and picks its kernels.
+#include "kernels/cuda/attention/plan.cuh"
+#include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/ops.cuh"
+
+#include <algorithm>
+
+namespace {
+
+// Contexts are expanded one window at a time, as in vLLM, so that memory does not grow with them.
+constexpr size_t WINDOW_BYTES = (size_t)256 << 20;
+constexpr int GATHER_WARPS = 8;
+
+void *advanced(const CudaDevice *device, void *data, int elements) {
+    return data ? (char *)data + elements * dtype_size(device->info.dtype) : nullptr;
+}
+
+Problem latent_problem(const AttendLatentArgs &args) {
+    int heads = args.shape.heads, latent = args.shape.latent, width = latent + args.shape.rope;
+    Problem problem = {};
+    problem.query = {(void *)args.query, (int64_t)heads * width, width};
+    problem.output = {args.output, (int64_t)heads * latent, latent};
+    problem.lse = args.lse;
+    problem.front = problem.back = problem.values = {args.cache.entries, args.cache.width, 0};
+    problem.front_width = problem.key_width = width;
+    problem.value_width = latent;
+    problem.key_heads = 1;
+    problem.group = heads;
+    problem.cache = args.cache;
+    problem.rows = args.rows;
+    problem.path = PATH_DECODE;
+    problem.scale = args.scale;
+    return problem;
+}
+
+// All but where the keys and values lie.
+template <typename Args> Problem problem_by_head(const Args &args, int path) {
+    Problem problem = {};
+    problem.query = args.query;
+    problem.output = args.output;
+    problem.front_width = problem.key_width = args.shape.nope + args.shape.rope;
+    problem.value_width = args.shape.value;
+    problem.key_heads = args.shape.heads;
+    problem.group = 1;
+    problem.cache = args.cache;
+    problem.rows = args.rows;
+    problem.path = path;
+    problem.scale = args.scale;
+    return problem;
+}
+
+struct Kernels {
+    bool tensor_cores, portable;
+    Tiling tiling;
+};
+
+Kernels choose_kernels(const CudaDevice *device, const Problem &problem, DecodeKernel wanted) {
+    if (wanted == DECODE_KERNEL_GENERAL || !tensor_cores_take(device, problem)) {
+        return {false, false, general_tiling(device)};
+    }
+    bool portable = wanted == DECODE_KERNEL_AMPERE || device->info.compute_capability != 90;
+    return {true, portable, tensor_core_tiling(device, portable)};
+}
+
+void run_plan(CudaDevice *device, const Problem &problem, const Plan &plan, Kernels kernels) {
+    if (kernels.tensor_cores) {
+        run_tensor_cores(device, problem, plan, kernels.portable);
+    } else {
+        run_general(device, problem, plan);
+    }
+    merge_partials(device, problem, plan);
+}
+
+bool scratch_holds(CudaDevice *device, size_t bytes) {
+    size_t reserved = device->scratch[SCRATCH_ATTENTION].bytes;
+    if (bytes <= reserved) return true;
+    device_fail(device, "%s needs %zu bytes of scratch memory, but %zu were reserved",
+                device->operation, bytes, reserved);
+    return false;
+}
+
+void attend(CudaDevice *device, const Problem &problem, DecodeKernel wanted) {
+    if (problem.longest_span() == 0 || problem.rows.span_count == 0) return;
+    Kernels kernels = choose_kernels(device, problem, wanted);
+    Carver carver = {device->scratch[SCRATCH_ATTENTION].data};
+    Plan plan = carve_plan(carver, problem, kernels.tiling);
+    if (!scratch_holds(device, carver.used)) return;
+    make_plan(device, problem, plan, kernels.tiling);
+    run_plan(device, problem, plan, kernels);
+}
+
+// A warp copies the cache entry that belongs in one place of the window.
+template <typename Word>
+__global__ void gather_kernel(const __grid_constant__ Problem problem, const int64_t *starts,
+                              Word *gathered, int words) {
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    int place = blockIdx.x * GATHER_WARPS + threadIdx.x / WARP;
+    int span = 0, end = problem.rows.span_count;
+    int64_t position = problem.window.start + place;
+    if (place >= problem.window.length || position >= starts[end]) return;
+    while (end - span > 1) {
+        int middle = (span + end) / 2;
+        (starts[middle] <= position ? span : end) = middle;
+    }
+    int64_t slot =
+        cache_slot(&problem.cache, problem.rows.spans[span].seat, position - starts[span]);
+    const Word *from = (const Word *)problem.cache.entries + slot * words;
+#pragma unroll 4
+    for (int i = threadIdx.x % WARP; i < words; i += WARP) {
+        gathered[(int64_t)place * words + i] = from[i];
+    }
+}
+
+void gather(CudaDevice *device, const Problem &problem, const Plan &plan, void *gathered) {
+    int bytes = (int)(problem.cache.width * dtype_size(device->info.dtype));
+    LaunchShape shape = {(unsigned)divide_up(problem.window.length, GATHER_WARPS),
+                         GATHER_WARPS * WARP};
+    auto copy_as = [&](auto word) {
+        using Word = decltype(word);
+        launch(device, "gather_context", gather_kernel<Word>, shape, problem, plan.starts,
+               (Word *)gathered, bytes / (int)sizeof(Word));
+    };
+    vector_aligned(problem.cache.entries, bytes) ? copy_as(uint4{}) : copy_as(uint16_t{});
+}
+
+struct Expansion {
+    int window_length;
+    float *lse;
+    void *gathered, *expanded; // [window_length, latent + rope] and [.., heads, (nope | value)]
+};
+
+Expansion carve_expansion(Carver &carver, const CudaDevice *device, MlaShape shape, int rows,
+                          int64_t contexts) {
+    size_t size = dtype_size(device->info.dtype), entry = size * (shape.latent + shape.rope);
+    size_t expanded = size * shape.heads * (shape.nope + shape.value);
+    constexpr int step = 256; // whole tiles of the product
+    int64_t fitting = max((size_t)1, WINDOW_BYTES / max(entry + expanded, size) / step) * step;
+    Expansion expansion = {(int)min(fitting, contexts), nullptr, nullptr, nullptr};
+    expansion.lse = carver.take<float>((size_t)rows * shape.heads);
+    expansion.gathered = carver.take<char>(expansion.window_length * entry);
+    expansion.expanded = carver.take<char>(expansion.window_length * expanded);
+    return expansion;
+}
+
+// The most that any pass within the limits needs for a plan.
+size_t plan_bytes(const Problem &problem, Tiling tiling) {
+    Carver carver;
+    carve_plan(carver, problem, tiling);
+    return carver.used;
+}
+
+} // namespace
+
+size_t attention_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
+    if (limits->shape.heads == 0) return 0;
+    AttendLatentArgs latent = {};
+    latent.shape = limits->shape;
+    latent.rows.count = latent.rows.prefill_query_length = limits->rows;
+    latent.rows.decode_query_length = max(limits->rows, MAX_QUERY_LENGTH);
+    latent.rows.span_count = limits->spans;
+    latent.rows.max_context = 2 * limits->context; // a pass may round its bound up
+    AttendHeadsArgs heads = {};
+    heads.shape = latent.shape;
+    heads.rows = latent.rows;
+    Problem by_head = problem_by_head(heads, ANY_PATH);
+
+    Carver carver;
+    carve_expansion(carver, device, limits->shape, limits->rows,
+                    (int64_t)limits->spans * latent.rows.max_context);
+    return carver.used + std::max({plan_bytes(latent_problem(latent), general_tiling(device)),
+                                   plan_bytes(by_head, general_tiling(device)),
+                                   plan_bytes(by_head, tensor_core_tiling(device, true))});
+}
+
+void attend_latent_general(CudaDevice *device, const AttendLatentArgs *args) {
+    attend(device, latent_problem(*args), DECODE_KERNEL_GENERAL);
+}
+
+void cuda_attend_heads(CudaDevice *device, const AttendHeadsArgs *args) {
+    Problem problem = problem_by_head(*args, ANY_PATH);
+    problem.front = {args->cache.entries, args->cache.width,
+                     problem.key_width + problem.value_width};
+    problem.back = problem.values = problem.front;
+    problem.values.data = advanced(device, args->cache.entries, problem.key_width);
+    attend(device, problem, args->kernel);
+}
+
+void cuda_attend_expanded(CudaDevice *device, const AttendExpandedArgs *args) {
+    const MlaShape &shape = args->shape;
+    const Rows &rows = args->rows;
+    int64_t contexts =
+        min((int64_t)rows.prefill_context, (int64_t)rows.span_count * rows.max_context);
+    if (rows.prefill_query_length == 0 || contexts == 0) return;
+    Carver carver = {device->scratch[SCRATCH_ATTENTION].data};
+    Expansion expansion = carve_expansion(carver, device, shape, rows.count, contexts);
+
+    Problem problem = problem_by_head(*args, PATH_PREFILL);
+    int per_head = shape.nope + shape.value, expanded_width = shape.heads * per_head;
+    problem.lse = expansion.lse;
+    problem.front_width = shape.nope;
+    problem.front = {expansion.expanded, expanded_width, per_head};
+    problem.back = {advanced(device, expansion.gathered, shape.latent), args->cache.width, 0};
+    problem.values = {advanced(device, expansion.expanded, shape.nope), expanded_width, per_head};
+    Kernels kernels = choose_kernels(device, problem, args->kernel);
+    Plan plan = carve_plan(carver, problem, kernels.tiling);
+    if (!scratch_holds(device, carver.used)) return;
+
+    for (int64_t start = 0; start < contexts; start += expansion.window_length) {
+        problem.window = {start, (int)min((int64_t)expansion.window_length, contexts - start)};
+        make_plan(device, problem, plan, kernels.tiling);
+        gather(device, problem, plan, expansion.gathered);
+        blas_multiply(device, {{expansion.gathered, args->cache.width},
+                               {args->kv_b.data, shape.latent},
+                               {expansion.expanded, expanded_width},
+                               problem.window.length,
+                               expanded_width,
+                               shape.latent});
+        run_plan(device, problem, plan, kernels);
+    }
+}

@@ -1,0 +1,25 @@
+// Cuts a problem into pieces of about equal work, on the device, where the lengths are known.
+#pragma once
+
+#include "kernels/cuda/attention/problem.cuh"
+
+// How a kernel family wants its work.
+struct Tiling {
+    int blocks;       // narrow blocks to aim for, over all key heads
+    int wide_queries; // per piece of a span of more than MOST_NARROW_SPAN queries; 0: all are
+                      // narrow
+};
+
+constexpr int MOST_NARROW_SPAN = 3 * NARROW_QUERIES;
+
+Plan carve_plan(Carver &carver, const Problem &problem, Tiling tiling);
+void make_plan(CudaDevice *device, const Problem &problem, const Plan &plan, Tiling tiling);
+void merge_partials(CudaDevice *device, const Problem &problem, const Plan &plan);
+
+// The kernel families. Each runs the pieces of a plan that was made with its tiling.
+Tiling general_tiling(const CudaDevice *device);
+void run_general(CudaDevice *device, const Problem &problem, const Plan &plan);
+
+bool tensor_cores_take(const CudaDevice *device, const Problem &problem);
+Tiling tensor_core_tiling(const CudaDevice *device, bool portable);
+void run_tensor_cores(CudaDevice *device, const Problem &problem, const Plan &plan, bool portable);

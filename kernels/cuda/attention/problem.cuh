@@ -1,0 +1,110 @@
+// One description of attention for all paths, and the pieces of work that it is cut into.
+//
+// A call runs a plan, then a kernel with one block per piece and key head, then a merge of the
+// pieces that split a context.
+#pragma once
+
+#include "kernels/cuda/common.cuh"
+
+constexpr int ANY_PATH = -1;
+constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
+constexpr float NO_PEAK = -1e30f; // finite, so that a query that has seen no key yet makes no NaN
+
+// The spans' contexts, laid end to end, from `start` on.
+struct Window {
+    int64_t start;
+    int length;
+};
+
+// A "query" is a row and one of the `group` heads that share their keys: row * group + head.
+struct Problem {
+    HeadView query, output;
+    float *lse; // optional [rows, heads]; needed with a window
+    // By slot and key head. A key is `front_width` values of `front`, then the rest from `back`.
+    HeadView front, back, values;
+    int front_width, key_width, value_width;
+    int key_heads, group;
+    PagedCache cache; // gives the slots, unless there is a window
+    Window window;    // if it has a length: slots are places in it, and other keys are left out
+    Rows rows;
+    int path; // of the spans that are served, or ANY_PATH
+    float scale;
+
+    __host__ __device__ int heads() const {
+        return key_heads * group;
+    }
+    int longest_span() const {
+        return max_int(path == PATH_DECODE ? 0 : rows.prefill_query_length,
+                       path == PATH_PREFILL ? 0 : rows.decode_query_length);
+    }
+    template <typename T> __device__ T *at(HeadView view, int query, int key_head) const {
+        return head_of<T>(view, query / group, key_head * group + query % group);
+    }
+    __device__ float &lse_at(int query, int key_head) const {
+        return lse[(int64_t)(query / group) * heads() + key_head * group + query % group];
+    }
+};
+
+constexpr int NO_PARTIAL = -1;
+
+// Consecutive queries of one span, over some of its keys.
+struct alignas(VECTOR_BYTES) Piece {
+    int first_query, queries;
+    int first_key, end_key;
+    int origin;  // the seat, or with a window, the place of key 0
+    int partial; // where its result goes if the context is split, else NO_PARTIAL
+    int resumes; // it starts from the output and lse that an earlier window left
+};
+
+__device__ __forceinline__ int slot_of(const Problem &problem, const Piece &piece, int key) {
+    return problem.window.length ? piece.origin + key
+                                 : cache_slot(&problem.cache, piece.origin, key);
+}
+
+// The end of the keys that one of the piece's queries takes; past the last query, as the last.
+__device__ __forceinline__ int end_key_of(const Problem &problem, const Piece &piece, int query) {
+    int row = (piece.first_query + min(query, piece.queries - 1)) / problem.group;
+    return min(piece.end_key, problem.rows.visible[row]);
+}
+
+// Queries whose result is spread over `splits` consecutive partials.
+struct alignas(VECTOR_BYTES) Merge {
+    int first_query, queries;
+    int first_partial, splits;
+};
+
+// A list that the plan fills. The host knows only a bound of its length.
+template <typename T> struct List {
+    T *items;
+    int *count;
+    int bound;
+};
+
+constexpr int NARROW_QUERIES = 16; // in a piece that may split its context
+
+struct Plan {
+    List<Piece> narrow, wide;
+    List<Merge> merges;
+    int64_t *starts; // [spans + 1] of each span's context, when all are laid end to end
+    // By partial, key head and query: normalised outputs, and log2 of their softmax's sum.
+    float *partial_outputs, *partial_masses;
+    int partial_queries;
+
+    __device__ int64_t partial_index(const Problem &problem, int partial, int key_head,
+                                     int query) const {
+        return ((int64_t)partial * problem.key_heads + key_head) * partial_queries + query;
+    }
+};
+
+// Notes a query's softmax, and returns what its sums must be multiplied by. Peaks are in log2.
+__device__ __forceinline__ float finish_softmax(const Problem &problem, const Plan &plan,
+                                                const Piece &piece, int key_head, int query,
+                                                float peak, float mass, bool writes) {
+    float log_mass = peak + log2f(mass);
+    if (writes && piece.partial != NO_PARTIAL) {
+        plan.partial_masses[plan.partial_index(problem, piece.partial, key_head, query)] = log_mass;
+    } else if (writes && problem.lse) {
+        problem.lse_at(piece.first_query + query, key_head) = log_mass * LN_2;
+    }
+    return mass == 0 ? 0 : 1 / mass;
+}
