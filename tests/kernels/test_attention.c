@@ -226,38 +226,73 @@ static void reference_head(ByHead *work, const Span *span, int head) {
     free(context);
 }
 
-static void expect_by_head(Rig *rig, ByHead *work) {
-    const Rows *rows = &work->batch.host_rows;
-    for (const Span *span = rows->spans; span < rows->spans + rows->span_count; span++) {
-        if (span->row_count == 0 || (work->kv_b && span->path != PATH_PREFILL)) continue;
-        for (int head = 0; head < work->args.shape.heads; head++) reference_head(work, span, head);
+static void run_by_head(Rig *rig, const ByHead *work, DecodeKernel kernel) {
+    AttendHeadsArgs args = work->args;
+    args.kernel = kernel;
+    if (!work->kv_b) {
+        op_attend_heads(rig->device, &args);
+        return;
     }
-    expect_array(rig, &work->output, tolerance_for(rig, work->test), "%s", work->test->name);
+    op_attend_expanded(rig->device, &(AttendExpandedArgs){.query = args.query,
+                                                          .output = args.output,
+                                                          .kv_b = work->kv_b->weight,
+                                                          .cache = args.cache,
+                                                          .rows = args.rows,
+                                                          .shape = args.shape,
+                                                          .scale = args.scale,
+                                                          .kernel = kernel});
+}
+
+static void check_by_head(Rig *rig, const Case *test, const TestWeight *kv_b) {
+    ByHead work = by_head_inputs(rig, test, kv_b);
+    const Rows *rows = &work.batch.host_rows;
+    for (const Span *span = rows->spans; span < rows->spans + rows->span_count; span++) {
+        if (span->row_count == 0 || (kv_b && span->path != PATH_PREFILL)) continue;
+        for (int head = 0; head < test->shape.heads; head++) reference_head(&work, span, head);
+    }
+    DecodeKernel last = rig->type == DTYPE_BF16 ? DECODE_KERNEL_GENERAL : DECODE_KERNEL_AUTO;
+    for (DecodeKernel kernel = DECODE_KERNEL_AUTO; kernel <= last; kernel++) {
+        Array output = rig_poisoned(rig, rig->type, work.output.rows, work.output.width);
+        output.values = work.output.values;
+        work.args.output.data = output.data;
+        run_by_head(rig, &work, kernel);
+        expect_array(rig, &output, tolerance_for(rig, test), "%s, kernel %d", test->name, kernel);
+    }
+}
+
+static void check_expanded(Rig *rig, const Case *test) {
+    MlaShape shape = test->shape;
+    TestWeight kv_b = rig_weight(rig, rig->gpu ? rig->type : DTYPE_BF16,
+                                 shape.heads * (shape.nope + shape.value), shape.latent);
+    check_by_head(rig, test, &kv_b);
 }
 
 TestOnEveryDevice(attention, expanded_matches_float64) {
-    for (const Case *test = cases; test < cases + COUNT_OF(cases); test++) {
-        MlaShape shape = test->shape;
-        TestWeight kv_b = rig_weight(rig, rig->gpu ? rig->type : DTYPE_BF16,
-                                     shape.heads * (shape.nope + shape.value), shape.latent);
-        ByHead work = by_head_inputs(rig, test, &kv_b);
-        op_attend_expanded(rig->device, &(AttendExpandedArgs){.query = work.args.query,
-                                                              .output = work.args.output,
-                                                              .kv_b = kv_b.weight,
-                                                              .cache = work.args.cache,
-                                                              .rows = work.args.rows,
-                                                              .shape = shape,
-                                                              .scale = work.args.scale});
-        expect_by_head(rig, &work);
-    }
+    for (size_t i = 0; i < COUNT_OF(cases); i++) check_expanded(rig, &cases[i]);
+}
+
+// With this many heads a GPU expands 3,840 tokens at a time in bf16, and 1,792 in fp32.
+static void expand_in_windows(Rig *rig) {
+    const Request requests[] = {{2, 4000, PATH_PREFILL, false},
+                                {1, 3540, PATH_PREFILL, false},
+                                {50, 160, PATH_PREFILL, false}};
+    const Request short_across[] = {
+        {1, 3000, PATH_PREFILL, false}, {3, 9, PATH_DECODE, false}, {3, 841, PATH_PREFILL, false}};
+    MlaShape shape = {.heads = 128, .latent = 8, .rope = 8, .nope = 128, .value = 128};
+    check_expanded(rig, &(Case){"three windows", shape, 64, REQUESTS(requests), 2});
+    check_expanded(rig, &(Case){"two windows", shape, 64, REQUESTS(short_across), 2});
+}
+
+Test(attention, contexts_cross_the_windows_of_expansion_fp32_gpu) {
+    rig_run(expand_in_windows, DEVICE_CUDA, DTYPE_FP32);
+}
+
+Test(attention, contexts_cross_the_windows_of_expansion_bf16_gpu) {
+    rig_run(expand_in_windows, DEVICE_CUDA, DTYPE_BF16);
 }
 
 TestOnEveryDevice(attention, heads_match_float64) {
-    for (const Case *test = cases; test < cases + COUNT_OF(cases); test++) {
-        ByHead work = by_head_inputs(rig, test, NULL);
-        op_attend_heads(rig->device, &work.args);
-        expect_by_head(rig, &work);
-    }
+    for (size_t i = 0; i < COUNT_OF(cases); i++) check_by_head(rig, &cases[i], NULL);
 }
 
 TestOnEveryDevice(attention, a_graph_follows_lengths_that_change_on_the_device) {

@@ -143,7 +143,6 @@ Expansion carve_expansion(Carver &carver, const CudaDevice *device, MlaShape sha
     return expansion;
 }
 
-// The most that any pass within the limits needs for a plan.
 size_t plan_bytes(const Problem &problem, Tiling tiling) {
     Carver carver;
     carve_plan(carver, problem, tiling);
@@ -156,10 +155,11 @@ size_t attention_scratch_bytes(const CudaDevice *device, const DeviceLimits *lim
     if (limits->shape.heads == 0) return 0;
     AttendLatentArgs latent = {};
     latent.shape = limits->shape;
-    latent.rows.count = latent.rows.prefill_query_length = limits->rows;
-    latent.rows.decode_query_length = max(limits->rows, MAX_QUERY_LENGTH);
+    latent.rows.count = limits->rows;
     latent.rows.span_count = limits->spans;
-    latent.rows.max_context = 2 * limits->context; // a pass may round its bound up
+    // A pass may round these bounds up.
+    latent.rows.decode_query_length = max(2 * limits->rows, MAX_QUERY_LENGTH);
+    latent.rows.max_context = 2 * limits->context;
     AttendHeadsArgs heads = {};
     heads.shape = latent.shape;
     heads.rows = latent.rows;
