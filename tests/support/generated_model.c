@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 json_t *small_config(const char *changes) {
     json_t *config = json_loads(
@@ -55,6 +56,7 @@ typedef struct {
     ModelConfig config;
     json_t *header, *weight_map;
     FILE *data;
+    size_t shard_bytes;
     int shards;
     bool failed;
 } Writer;
@@ -80,6 +82,9 @@ static void finish_shard(Writer *writer) {
         put(writer, file, block, got);
     }
     if (file && fclose(file) != 0) writer->failed = true;
+    off_t size = (off_t)(sizeof length + length + writer->shard_bytes);
+    if (writer->how->hollow && truncate(path, size) != 0) writer->failed = true;
+    writer->shard_bytes = 0;
     fclose(writer->data);
     writer->data = NULL;
     const char *tensor;
@@ -101,10 +106,10 @@ typedef struct {
 static void start_tensor(Writer *writer, const char *name, DType type, Shape shape) {
     static const char *const type_names[] = {"F32", "BF16", "F16", "F8_E4M3"};
     size_t limit = writer->how->shard_bytes;
-    if (limit && writer->data && (size_t)ftell(writer->data) >= limit) finish_shard(writer);
+    if (limit && writer->shard_bytes >= limit) finish_shard(writer);
     if (!writer->data) writer->data = tmpfile();
     json_t *sizes = json_array();
-    json_int_t begin = writer->data ? ftell(writer->data) : 0, bytes = (json_int_t)dtype_size(type);
+    json_int_t begin = (json_int_t)writer->shard_bytes, bytes = (json_int_t)dtype_size(type);
     int axes[] = {shape.experts, shape.rows, shape.columns};
     for (size_t i = 0; i < COUNT_OF(axes); i++) {
         if (axes[i]) json_array_append_new(sizes, json_integer(axes[i]));
@@ -114,6 +119,7 @@ static void start_tensor(Writer *writer, const char *name, DType type, Shape sha
     json_object_set_new(writer->header, full,
                         json_pack("{sssos[II]}", "dtype", type_names[type], "shape", sizes,
                                   "data_offsets", begin, begin + bytes));
+    writer->shard_bytes += bytes;
     free(full);
 }
 
@@ -155,6 +161,7 @@ static void write_stack(Writer *writer, const char *name, Shape shape, char *con
     bool projects = strstr(name, "_proj") && !strstr(name, "eh_proj");
     DType type = writer->how->type == DTYPE_FP8 && !projects ? DTYPE_BF16 : writer->how->type;
     start_tensor(writer, name, type, shape);
+    if (writer->how->hollow) count = 0;
     for (int i = 0; i < count; i++) put_values(writer, sources[i], type, rows, shape.columns);
     char *scales = string_format("%s_scale_inv", name);
     if (type == DTYPE_FP8 && !omitted(writer, scales)) {

@@ -10,6 +10,7 @@ typedef struct {
     size_t shard_bytes; // a shard ends at the first tensor past this size; 0: one file, no index
     bool fused_experts; // one tensor for all experts, as transformers holds them
     bool mtp_tables;    // the MTP layer has its own embedding and head
+    bool hollow;        // all values are zeros that take no disk space
     const char *prefix; // before every name; may be NULL
     const char *omit;   // tensors whose names contain this are left out; may be NULL
 } GeneratedModel;
