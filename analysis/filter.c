@@ -209,12 +209,24 @@ json_t *results_rows(const Results *results) {
     return rows;
 }
 
-bool results_filter(Results *results, const Filter *filter, Error *err) {
-    if (filter->count == 0) return true;
+Results results_matching(const Results *results, const Filter *filter) {
+    Results view = {0};
+    for (size_t i = 0; i < results->count; i++) {
+        if (filter_accepts(filter, results->items[i].row)) view_add(&view, &results->items[i]);
+    }
+    return view;
+}
+
+bool results_check_filter(const Results *results, const Filter *filter, Error *err) {
     json_t *rows = results_rows(results);
     bool known = filter_check_keys(filter, rows, err);
     json_decref(rows);
-    if (!known) return false;
+    return known;
+}
+
+bool results_filter(Results *results, const Filter *filter, Error *err) {
+    if (filter->count == 0) return true;
+    if (!results_check_filter(results, filter, err)) return false;
     size_t before = results->count;
     results->count = 0;
     for (size_t i = 0; i < before; i++) {

@@ -23,5 +23,8 @@ void filter_free(Filter *filter);
 bool field_check_name(const char *name, const json_t *rows, Error *err);
 // The rows as an array, for the caller to release.
 json_t *results_rows(const Results *results);
+// A view of the results that the filter accepts.
+Results results_matching(const Results *results, const Filter *filter);
+bool results_check_filter(const Results *results, const Filter *filter, Error *err);
 // Keeps the results that the filter accepts. It is an error if that leaves none.
 bool results_filter(Results *results, const Filter *filter, Error *err);

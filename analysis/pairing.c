@@ -52,7 +52,9 @@ void pairing_require(Pairing *pairing, const char *field) {
                        ? codes[i - left]
                        : field_code(&pairing->right->items[i - left], field);
     }
-    if (codes_vary(codes, count)) pairing->keys++;
+    if (!codes_vary(codes, count)) return;
+    pairing->keys++;
+    json_array_append_new(pairing->names, json_string(field));
 }
 
 static json_t *setting_names(const Results *results) {
@@ -64,7 +66,7 @@ static json_t *setting_names(const Results *results) {
 }
 
 Pairing pairing_new(const Results *left, const Results *right, const char *const *ignored) {
-    Pairing pairing = {.left = left, .right = right};
+    Pairing pairing = {.left = left, .right = right, .names = json_array()};
     json_t *names = setting_names(left), *unused;
     json_object_set_new(names, "kind", json_null());
     for (size_t i = 0; ignored && ignored[i]; i++) {
@@ -77,17 +79,33 @@ Pairing pairing_new(const Results *left, const Results *right, const char *const
     return pairing;
 }
 
+static bool key_differs(const Pairing *pairing, size_t key, size_t left, size_t right) {
+    const uint64_t *codes = pairing->codes + key * codes_per_key(pairing);
+    uint64_t a = codes[left], b = codes[pairing->left->count + right];
+    return a != b && a != LIKE_ANY && b != LIKE_ANY;
+}
+
 bool pairing_holds(const Pairing *pairing, size_t left, size_t right) {
     for (size_t key = 0; key < pairing->keys; key++) {
-        const uint64_t *codes = pairing->codes + key * codes_per_key(pairing);
-        uint64_t a = codes[left], b = codes[pairing->left->count + right];
-        if (a != b && a != LIKE_ANY && b != LIKE_ANY) return false;
+        if (key_differs(pairing, key, left, right)) return false;
     }
     return true;
 }
 
+size_t pairing_distance(const Pairing *pairing, size_t left, size_t right, Text *names) {
+    size_t distance = 0;
+    for (size_t key = 0; key < pairing->keys; key++) {
+        if (!key_differs(pairing, key, left, right)) continue;
+        const char *name = json_string_value(json_array_get(pairing->names, key));
+        if (names) text_printf(names, "%s%s", distance ? ", " : "", name);
+        distance++;
+    }
+    return distance;
+}
+
 void pairing_free(Pairing *pairing) {
     free(pairing->codes);
+    json_decref(pairing->names);
     *pairing = (Pairing){0};
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     const Results *left, *right; // may be the same
     uint64_t *codes;             // [keys][left, then right]: each value's hash; 0 is like any
     size_t keys, capacity;
+    json_t *names; // of the keys
 } Pairing;
 
 // Over the kind of run and every setting but the `ignored` ones (which may be NULL).
@@ -19,6 +20,8 @@ Pairing pairing_new(const Results *left, const Results *right, const char *const
 // Also demands the same value of a field of the rows, such as "device_name".
 void pairing_require(Pairing *pairing, const char *field);
 bool pairing_holds(const Pairing *pairing, size_t left, size_t right);
+// How many keys differ. Their names are appended to `names`, unless that is NULL.
+size_t pairing_distance(const Pairing *pairing, size_t left, size_t right, Text *names);
 void pairing_free(Pairing *pairing);
 
 // The row fields that tell the results apart, as the keys of an object that the caller releases:

@@ -144,11 +144,8 @@ void report_estimate(Sheet *sheet, const char *heading, Estimate estimate, int d
 }
 
 static void put_shown(Sheet *sheet, const Shown *shown, const json_t *row) {
-    Estimate estimate = get_estimate(row, shown->figure);
-    double bound_scale = shown->with_interval ? shown->scale : NAN;
-    estimate = (Estimate){.value = estimate.value * shown->scale,
-                          .low = estimate.low * bound_scale,
-                          .high = estimate.high * bound_scale};
+    Estimate estimate = estimate_scaled(get_estimate(row, shown->figure), shown->scale);
+    if (!shown->with_interval) estimate.low = estimate.high = NAN;
     report_estimate(sheet, shown->heading, estimate, shown->decimals,
                     shown->suffix ? shown->suffix : "");
 }
@@ -187,10 +184,6 @@ static void write_section(const Section *section, const json_t *rows, const json
     free(visible);
 }
 
-static bool is_for_programs(Format format) {
-    return format == FORMAT_JSON || format == FORMAT_CSV;
-}
-
 static void write_legend(const json_t *rows, Format format, Text *out) {
     if (any_has(rows, "num_drafts", -1)) {
         note_write(out, format,
@@ -207,7 +200,7 @@ static void write_legend(const json_t *rows, Format format, Text *out) {
 // `split` is a field that the rows have beyond those of the results, or NULL.
 static void write_rows(const Results *results, const json_t *rows, const char *split, Format format,
                        Text *out) {
-    if (is_for_programs(format)) {
+    if (format_is_for_programs(format)) {
         objects_write(rows, format, out);
         return;
     }
@@ -294,8 +287,8 @@ bool report_kernels(const Results *results, Format format, Text *out, Error *err
     if (ok && json_array_size(rows) == 0) {
         ok = error_input(err, "no run has kernel times; they need a replay with time_kernels = on");
     }
-    if (ok && is_for_programs(format)) objects_write(rows, format, out);
-    if (ok && !is_for_programs(format)) write_kernel_sheet(results, rows, format, out);
+    if (ok && format_is_for_programs(format)) objects_write(rows, format, out);
+    if (ok && !format_is_for_programs(format)) write_kernel_sheet(results, rows, format, out);
     json_decref(rows);
     return ok;
 }

@@ -82,6 +82,16 @@ static void make_row(Result *result) {
     if (result->repeats > 1) fold_repeats(result);
 }
 
+void view_add(Results *view, const Result *result) {
+    view->items = grow(view->items, &view->capacity, view->count + 1, sizeof(Result));
+    view->items[view->count++] = *result;
+}
+
+void view_free(Results *view) {
+    free(view->items);
+    *view = (Results){0};
+}
+
 // Takes the first of the repeats for its own.
 static void add_point(Results *results, Run *const *repeats, size_t count, const json_t *settings) {
     Result result = {.run = *repeats[0], .repeats = count, .figures = json_array()};
@@ -91,8 +101,7 @@ static void add_point(Results *results, Run *const *repeats, size_t count, const
     *repeats[0] = (Run){0};
     result.settings = settings ? json_deep_copy(settings) : json_incref(result.run.settings);
     make_row(&result);
-    results->items = grow(results->items, &results->capacity, results->count + 1, sizeof(Result));
-    results->items[results->count++] = result;
+    view_add(results, &result);
 }
 
 bool results_add(Results *results, const char *folder, const char *const *ids, size_t id_count,

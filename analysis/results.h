@@ -36,6 +36,10 @@ void results_finish(Results *results);
 void results_free(Results *results);
 void result_free(Result *result);
 
+// A view lists results that others own. Release it with view_free, never results_free.
+void view_add(Results *view, const Result *result);
+void view_free(Results *view);
+
 // The relative change of a timed figure, with an interval where both have repeats.
 Change result_timed_change(const Result *baseline, const Result *candidate, const char *figure);
 // Whether both have the same text under `key` in their rows.

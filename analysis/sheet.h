@@ -7,6 +7,10 @@
 typedef enum { FORMAT_TEXT, FORMAT_JSON, FORMAT_CSV, FORMAT_MARKDOWN, FORMAT_LATEX } Format;
 typedef enum { ALIGN_LEFT, ALIGN_RIGHT } Alignment;
 
+static inline bool format_is_for_programs(Format format) {
+    return format == FORMAT_JSON || format == FORMAT_CSV;
+}
+
 typedef struct SheetColumn SheetColumn;
 
 // A zeroed value is empty. Columns come into being as cells are put in them.

@@ -12,6 +12,10 @@ typedef struct {
     double value, low, high;
 } Estimate;
 
+static inline Estimate estimate_scaled(Estimate estimate, double factor) {
+    return (Estimate){estimate.value * factor, estimate.low * factor, estimate.high * factor};
+}
+
 // The pooled ratio sum(numerators) / sum(denominators), with one entry per trace.
 typedef struct {
     const double *numerators, *denominators;

@@ -1,0 +1,70 @@
+#include "sim/cli/stores.h"
+
+#include "analysis/report.h"
+#include "sim/cli/output.h"
+
+bool flag_format(const Arguments *arguments, Format *format, Error *err) {
+    static const char *const names[] = {[FORMAT_JSON] = "json",
+                                        [FORMAT_CSV] = "csv",
+                                        [FORMAT_MARKDOWN] = "markdown",
+                                        [FORMAT_LATEX] = "latex"};
+    *format = FORMAT_TEXT;
+    for (size_t i = FORMAT_JSON; i < COUNT_OF(names); i++) {
+        if (!flag_given(arguments, names[i])) continue;
+        if (*format != FORMAT_TEXT)
+            return error_input(err, "give --%s or --%s, not both", names[*format], names[i]);
+        *format = (Format)i;
+    }
+    return true;
+}
+
+bool flag_filter(const Arguments *arguments, const char *name, Filter *filter, Error *err) {
+    Words conditions = flag_words(arguments, name);
+    for (size_t i = 0; i < conditions.count; i++) {
+        if (!filter_add(filter, conditions.items[i], err)) return error_prefix(err, "--%s", name);
+    }
+    return true;
+}
+
+BuildChoice flag_builds(const Arguments *arguments) {
+    const char *name = flag_text(arguments, "build", NULL);
+    return string_equals(name, "all") ? (BuildChoice){.all_builds = true}
+                                      : (BuildChoice){.build = name};
+}
+
+bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err) {
+    for (size_t i = 0; i < stores.count; i++) {
+        size_t before = results->count;
+        if (!results_load(results, stores.items[i], builds, err)) return false;
+        for (size_t j = 0; j < json_array_size(results->damaged); j++) {
+            print_message("warning: left out %s",
+                          json_string_value(json_array_get(results->damaged, j)));
+        }
+        json_array_clear(results->damaged);
+        if (results->count > before) continue;
+        if (!builds.build)
+            return error_input(err, "%s: holds no run that can be read", stores.items[i]);
+        return error_input(err, "%s: holds no run of build '%s'; --build all lists the builds",
+                           stores.items[i], builds.build);
+    }
+    results_finish(results);
+    return true;
+}
+
+bool load_operands(const Arguments *arguments, Results *results, Error *err) {
+    Filter where = {0};
+    bool ok = flag_filter(arguments, "where", &where, err) &&
+              load_stores(arguments->operands, flag_builds(arguments), results, err) &&
+              (results_filter(results, &where, err) || error_prefix(err, "--where"));
+    filter_free(&where);
+    return ok;
+}
+
+void print_with_warnings(const Text *out, Format format, const Results *results) {
+    print_text(out);
+    if (!format_is_for_programs(format)) return;
+    Text warnings = {0};
+    report_warnings(results, &warnings);
+    print_messages(&warnings);
+    text_free(&warnings);
+}

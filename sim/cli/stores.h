@@ -1,0 +1,39 @@
+// The flags and the loading that commands on stored results share.
+#pragma once
+
+#include "analysis/filter.h"
+#include "analysis/sheet.h"
+#include "sim/cli/command.h"
+
+#define JSON_FLAG                                                                                  \
+    { .name = "json", .help = "one JSON object per line" }
+#define CSV_FLAG                                                                                   \
+    { .name = "csv", .help = "CSV, with a heading line" }
+#define MARKDOWN_FLAG                                                                              \
+    { .name = "markdown", .help = "Markdown tables, with provenance" }
+#define LATEX_FLAG                                                                                 \
+    { .name = "latex", .help = "LaTeX tables (booktabs), with provenance" }
+#define WHERE_FLAG                                                                                 \
+    {                                                                                              \
+        .name = "where", .value = "CONDITION", .repeatable = true,                                 \
+        .help = "only the runs that meet it: padding=padded,unpadded or 'draft_length>=3'"         \
+    }
+#define BUILD_FLAG                                                                                 \
+    {                                                                                              \
+        .name = "build", .value = "NAME",                                                          \
+        .help = "the runs of builds whose name starts so, or 'all'; by default, the newest"        \
+    }
+
+// From the four flags above; more than one is an error.
+bool flag_format(const Arguments *arguments, Format *format, Error *err);
+// Adds the conditions of a repeatable flag.
+bool flag_filter(const Arguments *arguments, const char *name, Filter *filter, Error *err);
+BuildChoice flag_builds(const Arguments *arguments);
+
+// Loads and finishes the stores' results, and names damaged files on standard error. A store with
+// no run is an error.
+bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err);
+// The same for the operands, with --build and --where.
+bool load_operands(const Arguments *arguments, Results *results, Error *err);
+// Prints `out`. JSON and CSV have no room for warnings, so those go to standard error.
+void print_with_warnings(const Text *out, Format format, const Results *results);
