@@ -12,11 +12,13 @@ void int_list_add(IntList *list, int32_t value);
 void int_list_append(IntList *list, const int32_t *values, size_t count);
 void int_list_free(IntList *list);
 
-// NULL where the member is absent or null, or `object` is none.
+// NULL where the member is absent or null, or `object` or `key` is NULL.
 json_t *field(const json_t *object, const char *key);
 // The first of `keys`, which end with NULL, that `object` has; else NULL.
 const char *field_among(const json_t *object, const char *const *keys);
 #define FIELD_AMONG(object, ...) field_among(object, (const char *const[]){__VA_ARGS__, NULL})
+// The value of that member, or NULL.
+#define FIRST_FIELD(object, ...) field(object, FIELD_AMONG(object, __VA_ARGS__))
 
 // These leave `value` alone where the member is absent. 7.0 passes for 7, as pandas writes it.
 bool field_int(const json_t *object, const char *key, int low, int high, int *value, Error *err);
