@@ -87,7 +87,7 @@ bool trace_from_json(Trace *trace, const json_t *record, Error *err) {
     trace->category = string_copy("");
     bool lengths_only = json_is_true(field(record, "lengths_only"));
     return (lengths_only ? read_lengths : read_tokens)(trace, record, err) &&
-           field_name(record, "id", &trace->id, err) && (trace->id != NULL || missing("id", err)) &&
+           field_name(record, "id", &trace->id, err) &&
            field_name(record, "category", &trace->category, err) &&
            trace_read_sampling(trace, record, err) &&
            field_real(record, "arrival_s", 0, MAX_ARRIVAL_SECONDS, &trace->arrival_s, err) &&

@@ -14,6 +14,7 @@ bool trace_set_lengths(Trace *trace, size_t prompt_length, size_t output_length,
 // Reads temperature, top_p and top_k, as trace files and requests to an engine spell them.
 bool trace_read_sampling(Trace *trace, const json_t *record, Error *err);
 
+// The id stays NULL where the record has none.
 // The caller frees `trace` either way, and adds the place to an error.
 bool trace_from_json(Trace *trace, const json_t *record, Error *err);
 // Appends the trace's line, with its line end. Equal traces give equal lines.

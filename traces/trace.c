@@ -48,6 +48,7 @@ static bool passes(const Trace *trace, const Selection *selection) {
 }
 
 static bool note_trace(Selection *selection, const Trace *trace, Error *err) {
+    if (!trace->id) return error_input(err, "id is missing (`specsim import` adds ids)");
     int64_t first_line = json_int_or(selection->first_lines, trace->id, 0);
     if (first_line) {
         return error_input(err, "the id \"%.200s\" was already used on line %lld", trace->id,

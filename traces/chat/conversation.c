@@ -103,6 +103,11 @@ bool message_read(Message *message, const json_t *definition, size_t position, E
            field_name(definition, "tool_call_id", &message->call_id, err);
 }
 
+bool message_is_empty(const Message *message) {
+    return message->content.length == 0 && message->reasoning.length == 0 &&
+           message->call_count == 0;
+}
+
 void message_free(Message *message) {
     for (size_t i = 0; i < message->call_count; i++) {
         free(message->calls[i].id);
@@ -166,11 +171,14 @@ const json_t *record_messages(const json_t *record) {
     return NULL;
 }
 
+static bool check_count(size_t count, Error *err) {
+    return count <= MAX_MESSAGES ||
+           error_input(err, "more messages than the limit of %d", MAX_MESSAGES);
+}
+
 bool conversation_read(Conversation *conversation, const json_t *record, Error *err) {
     const json_t *list = record_messages(record), *system = field(record, "system");
-    if (json_array_size(list) > MAX_MESSAGES) {
-        return error_input(err, "more messages than the limit of %d", MAX_MESSAGES);
-    }
+    if (!check_count(json_array_size(list), err)) return false;
     if (json_string_length(system) > 0) {
         append_string(&conversation_add(conversation, ROLE_SYSTEM)->content, system);
     }
@@ -194,6 +202,13 @@ Message *conversation_add(Conversation *conversation, Role role) {
     Message *message = &conversation->messages[conversation->count++];
     *message = (Message){.role = role};
     return message;
+}
+
+bool conversation_say(Conversation *conversation, Role role, const json_t *text, Error *err) {
+    if (!json_is_string(text)) return error_input(err, "a turn is missing, or is not text");
+    if (!check_count(conversation->count + 1, err)) return false;
+    append_string(&conversation_add(conversation, role)->content, text);
+    return true;
 }
 
 void conversation_free(Conversation *conversation) {

@@ -35,10 +35,13 @@ const json_t *record_messages(const json_t *record);
 bool conversation_read(Conversation *conversation, const json_t *record, Error *err);
 // Appends an empty message. Earlier messages may move.
 Message *conversation_add(Conversation *conversation, Role role);
+// Appends a turn of a benchmark, which must be a JSON string.
+bool conversation_say(Conversation *conversation, Role role, const json_t *text, Error *err);
 void conversation_free(Conversation *conversation);
 
 // Fills in all but the role. `position` numbers the tool calls that have no id.
 bool message_read(Message *message, const json_t *definition, size_t position, Error *err);
+bool message_is_empty(const Message *message);
 void message_free(Message *message);
 
 // As Python's json.dumps(ensure_ascii=False) writes it, or with no spaces if `compact`.

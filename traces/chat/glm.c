@@ -1,6 +1,6 @@
 // GLM-4.7 and GLM-4.7-Flash.
 #include "traces/chat/format.h"
-#include "traces/tokenizer/unicode.h"
+#include "traces/io/unicode.h"
 
 static void append_tools(const json_t *tools, Text *out) {
     text_append(out, "<|system|>\n# Tools\n\n"

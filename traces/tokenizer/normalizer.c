@@ -2,7 +2,7 @@
 
 #include "traces/io/fields.h"
 #include "traces/io/reader.h"
-#include "traces/tokenizer/unicode.h"
+#include "traces/io/unicode.h"
 
 #include <utf8proc.h>
 

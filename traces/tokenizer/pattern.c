@@ -1,6 +1,6 @@
 #include "traces/tokenizer/pattern.h"
 
-#include "traces/tokenizer/unicode.h"
+#include "traces/io/unicode.h"
 
 #include <oniguruma.h>
 #include <string.h>

@@ -1,5 +1,5 @@
+#include "traces/io/unicode.h"
 #include "traces/tokenizer/parts.h"
-#include "traces/tokenizer/unicode.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 // Reads Hugging Face's tokenizer.json.
+#include "traces/io/unicode.h"
 #include "traces/tokenizer/parts.h"
-#include "traces/tokenizer/unicode.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "traces/tokenizer/unicode.h"
+#include "traces/io/unicode.h"
 
 #include <utf8proc.h>
 

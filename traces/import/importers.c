@@ -1,0 +1,33 @@
+#include "traces/import/importer.h"
+
+// The first that recognises a record takes it.
+static const Importer *const importers[] = {
+    &trace_importer,        &question_importer,   &answer_importer, &batch_request_importer,
+    &batch_result_importer, &exchange_importer,   &openai_importer, &vllm_importer,
+    &sglang_importer,       &completion_importer, &chat_importer,   &azure_importer,
+    &burstgpt_importer,     &mooncake_importer,
+};
+
+const Importer *importer_for(const json_t *record) {
+    for (size_t i = 0; i < COUNT_OF(importers); i++) {
+        if (importers[i]->recognises(record)) return importers[i];
+    }
+    return NULL;
+}
+
+void import_list_formats(Text *out) {
+    for (size_t i = 0; i < COUNT_OF(importers); i++) {
+        text_printf(out, "  %-15s %s\n", importers[i]->name, importers[i]->summary);
+    }
+}
+
+bool import_response(Import *import, const Exchange *exchange, Error *err) {
+    static const Importer *const engines[] = {&openai_importer, &vllm_importer, &sglang_importer};
+    for (size_t i = 0; i < COUNT_OF(engines); i++) {
+        if (!engines[i]->recognises(exchange->response)) continue;
+        return engines[i]->convert(import, exchange, err);
+    }
+    return error_input(err, FIELD_AMONG(exchange->response, "error", "message")
+                                ? "the request failed"
+                                : "the response is not a completion");
+}
