@@ -4,6 +4,8 @@
 #include "analysis/results.h"
 #include "tests/support/scratch.h"
 
+#include <math.h>
+
 // A decode step takes PLAIN_STEP_US, plus US_PER_DRAFT for each draft token, all times `slowdown`.
 enum { PLAIN_STEP_US = 1000, US_PER_DRAFT = 100, PREFILL_US = 5000, MADE_UP_PROMPT = 10 };
 
@@ -30,3 +32,10 @@ const char *store_made_up(const char *folder, MadeUpRun run);
 
 // Loaded and finished.
 Results load_results(const char *store);
+
+// Fails on NaN, and so on a figure that is absent.
+#define assert_close(got, want, tolerance)                                                         \
+    cr_assert(fabs((got) - (want)) <= (tolerance), "%s is %.9g, not %.9g", #got, (double)(got),    \
+              (double)(want))
+#define assert_figure(row, name, want, tolerance)                                                  \
+    assert_close(json_real_or(row, name, NAN), want, tolerance)

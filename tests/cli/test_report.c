@@ -1,0 +1,99 @@
+#include "base/text.h"
+#include "tests/support/made_up_runs.h"
+#include "tests/support/program.h"
+
+#include <unistd.h>
+
+TestSuite(report, .timeout = 120);
+
+#define AWKWARD_NAME "=`a`_%<b>|\"c\",\x1b[2J\\"
+
+static const char *small_store(void) {
+    const char *store = scratch_path("store");
+    STORE_RUN(store, .draft_length = 0);
+    STORE_RUN(store, .draft_length = 2, .rate = 1, .tokens = 61, .category = AWKWARD_NAME);
+    STORE_RUN(store, .draft_length = 3, .padding = "unpadded",
+              .settings = "{\"acceptance\": \"scripted\"}");
+    return store;
+}
+
+Test(report, the_table_shows_what_varies_and_what_the_labels_mean) {
+    Outcome outcome = run_specsim("report", small_store());
+    assert_status(outcome, 0);
+    assert_contains(outcome.out, "draft_length  padding   acceptance  labels");
+    assert_contains(outcome.out, "3.000 [3.000, 3.000]  100 100\n");
+    assert_contains(outcome.out, "scripted: acceptance follows a script");
+    assert_contains(outcome.out, "Made-up card");
+    cr_assert_null(strstr(outcome.out, "batch_size"));
+}
+
+Test(report, where_filters_after_the_speedup_is_known) {
+    Outcome outcome = run_specsim("report", small_store(), "--json", "--where", "draft_length>0",
+                                  "--where", "padding=padded");
+    assert_status(outcome, 0);
+    json_t *rows = parse_json_lines(outcome.out);
+    cr_assert_eq(json_array_size(rows), 1);
+    assert_figure(json_array_get(rows, 0), "speedup", 2.5, 1e-9);
+    json_decref(rows);
+}
+
+Test(report, categories_add_up_to_their_run) {
+    const char *store = small_store();
+    json_t *whole = parse_json_lines(run_specsim("report", store, "--json").out);
+    json_t *parts =
+        parse_json_lines(run_specsim("report", store, "--json", "--by", "category").out);
+    cr_assert_eq(json_array_size(parts), 6);
+    const json_t *code = json_array_get(parts, 4), *prose = json_array_get(parts, 5);
+    assert_figure(json_array_get(whole, 2), "num_accepted_tokens",
+                  json_real_or(code, "num_accepted_tokens", NAN) +
+                      json_real_or(prose, "num_accepted_tokens", NAN),
+                  0);
+    cr_assert_null(json_object_get(code, "round_us"));
+    cr_assert_str_eq(json_text_or(json_array_get(parts, 3), "category", ""), AWKWARD_NAME);
+    json_decref(whole);
+    json_decref(parts);
+}
+
+Test(report, a_users_name_stays_text_in_every_format) {
+    const char *store = small_store();
+    assert_contains(run_specsim("report", store, "--by", "category").out,
+                    "=`a`_%<b>|\"c\",\\x1b[2J\\");
+    assert_contains(run_specsim("report", store, "--by", "category", "--csv").out,
+                    ",\"'=`a`_%<b>|\"\"c\"\",\x1b[2J\\\",");
+    assert_contains(run_specsim("report", store, "--by", "category", "--markdown").out,
+                    "| =\\`a\\`\\_%\\<b\\>\\|\"c\",\\\\x1b\\[2J\\\\ |");
+    const char *latex = run_specsim("report", store, "--by", "category", "--latex").out;
+    assert_contains(
+        latex,
+        "=\\textasciigrave{}a\\textasciigrave{}\\_\\%\\textless{}b\\textgreater{}\\textbar{}");
+    assert_contains(latex, "\\toprule\ndraft\\_length &");
+    assert_contains(latex, "traces traces.jsonl (bbbb)");
+}
+
+Test(report, a_damaged_run_is_named_and_the_others_are_printed) {
+    const char *store = small_store();
+    const char *id = STORE_RUN(store, .draft_length = 9);
+    cr_assert_eq(truncate(keep_until_exit(string_format("%s/runs/%s.h5", store, id)), 5000), 0);
+    Outcome outcome = run_specsim("report", store, "--json");
+    assert_status(outcome, 0);
+    assert_contains(outcome.err, id);
+    json_t *rows = parse_json_lines(outcome.out);
+    cr_assert_eq(json_array_size(rows), 3);
+    json_decref(rows);
+}
+
+Test(report, refuses_what_it_cannot_do) {
+    const char *store = small_store();
+    static const char *const cases[][3] = {{"--where", "paddin=padded", "did you mean 'padding'"},
+                                           {"--where", "draft_length=7", "none of the 3 runs"},
+                                           {"--by", "colour", "category or kernel"},
+                                           {"--by", "kernel", "no run has kernel times"},
+                                           {"--build", "third", "no run of build"},
+                                           {"--json", "--csv", "not both"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Outcome outcome = run_specsim("report", store, cases[i][0], cases[i][1]);
+        assert_status(outcome, 2);
+        assert_contains(outcome.err, cases[i][2]);
+        cr_assert_str_empty(outcome.out);
+    }
+}
