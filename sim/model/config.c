@@ -125,7 +125,9 @@ static void read_experts(const ConfigReader *reader, const Family *family, Model
     enum { GREEDY, GROUP_LIMITED, BIASED };
     static const char *const methods[] = {"greedy", "group_limited_greedy", "noaux_tc", NULL};
     static const char *const scores[] = {"softmax", "sigmoid", NULL};
-    int method = config_choice(reader, "topk_method", methods);
+    // Copies of DeepSeek-V2's own code have this spelling.
+    bool misspelt = string_equals(config_text_or(reader, "topk_method", NULL), "gready");
+    int method = misspelt ? GREEDY : config_choice(reader, "topk_method", methods);
     int experts = config_int(reader, "n_routed_experts", 1, MAX_ROUTED_EXPERTS);
     Routing *routing = &config->routing;
     *routing = (Routing){.experts = experts, .groups = 1, .top_groups = 1};

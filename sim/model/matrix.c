@@ -142,13 +142,14 @@ static bool read_row_scales(const Slice *slice, int first_row, int rows, float *
     return true;
 }
 
-// Uploads the first `kept` bytes of each row, by way of `spare` unless that is all of them.
+// Uploads the first `kept` bytes of each row, by way of `spare`, which whole rows do not need.
 static void upload_cut(Device *device, const void *to, const void *from, int rows, size_t row_bytes,
                        size_t kept, void *spare) {
-    for (int row = 0; kept < row_bytes && row < rows; row++) {
+    bool cuts = spare && kept < row_bytes;
+    for (int row = 0; cuts && row < rows; row++) {
         memcpy((char *)spare + row * kept, (const char *)from + row * row_bytes, kept);
     }
-    device_upload(device, (void *)to, kept < row_bytes ? spare : from, rows * kept);
+    device_upload(device, (void *)to, cuts ? spare : from, rows * kept);
 }
 
 // Host memory for one window's rows.
@@ -163,6 +164,7 @@ static void upload_rows(Device *device, const Weight *from, const Weight *to,
     if (from->type == to->type) {
         upload_cut(device, to->data, from->data, from->rows, weight_row_bytes(from), row_bytes,
                    work->packed);
+        if (!from->scales) return;
         upload_cut(device, to->scales, from->scales, from->rows,
                    weight_row_scales(from) * sizeof(float), weight_row_scales(to) * sizeof(float),
                    work->packed);
@@ -181,10 +183,10 @@ bool slice_upload(const Slice *slice, Device *device, const Weight *to, Error *e
     const StoredTensor *tensor = slice->tensor;
     int step = min_int(max_int(WINDOW_ELEMENTS / slice->columns, 1), slice->rows);
     size_t elements = (size_t)step * slice->columns;
-    bool converts = tensor->type != to->type, repacks = converts || to->columns < slice->columns;
+    bool repacks = tensor->type != to->type || to->columns != slice->columns;
     Workspace work = {
         .scales = slice->scales ? NEW(float, step *divide_up(slice->columns, FP8_BLOCK)) : NULL,
-        .floats = converts ? NEW(float, elements) : NULL,
+        .floats = tensor->type != to->type ? NEW(float, elements) : NULL,
         .packed = repacks ? NEW(float, elements) : NULL,
     };
     bool ok = true;
