@@ -1,5 +1,5 @@
-#include "kernels/cpu/blas.h"
 #include "kernels/cpu/query_block.h"
+#include "kernels/cpu/small_product.h"
 #include "kernels/cpu/vector.h"
 
 // Queries per task. On the decode path they are (row, head) pairs, which share their keys; on the
@@ -104,9 +104,9 @@ static void attend_latent_block(const void *task_context, int index, void *works
     Buffers buffers = carve_buffers(&args->shape, workspace);
     QueryBlock block = query_block_start(&buffers.rest, lanes, width, latent);
     size_t first_query = (size_t)span->first_row * heads + skipped;
+    View queries = {(float *)args->query + first_query * width, width};
+    query_block_set(&block, 0, queries, width, args->scale);
     for (int lane = 0; lane < lanes; lane++) {
-        const float *query = (const float *)args->query + (first_query + lane) * width;
-        query_block_set(&block, lane, 0, query, width, args->scale);
         block.visible[lane] = args->rows.visible[(first_query + lane) / heads];
     }
     Context context = {&args->cache, span->seat, block.visible[lanes - 1], .columns = width,
@@ -174,23 +174,24 @@ typedef struct {
 
 static void transpose_kv_b(const Buffers *buffers, const ByHead *work, int head) {
     int outputs = work->args.shape.nope + work->args.shape.value;
-    for (int output = 0; output < outputs; output++) {
-        weight_rows_to_floats(buffers->gathered, work->kv_b, head * outputs + output, 1);
-        for (int i = 0; i < work->args.shape.latent; i++) {
-            buffers->kv_b[i * outputs + output] = buffers->gathered[i];
-        }
+    int latent = work->args.shape.latent;
+    for (int first = 0; first < outputs; first += KEY_TILE) {
+        int count = min_int(KEY_TILE, outputs - first);
+        weight_rows_to_floats(buffers->gathered, work->kv_b, head * outputs + first, count);
+        transpose((View){buffers->kv_b + first, outputs},
+                  (Matrix){buffers->gathered, latent, false}, count, latent, 1);
     }
 }
 
 // The rope part goes first, so that one product can write both the rest of the key and the value.
 static void expand_tile(KeyTile *tile, const Buffers *buffers, const MlaShape *shape) {
     int width = head_width(shape), outputs = shape->nope + shape->value;
-    blas_multiply(&(Gemm){.left = {tile->keys, tile->stride, false},
-                          .right = {buffers->kv_b, outputs, false},
-                          .output = {buffers->expanded + shape->rope, width},
-                          .rows = tile->count,
-                          .columns = outputs,
-                          .depth = shape->latent});
+    small_multiply(&(Gemm){.left = {tile->keys, tile->stride, false},
+                           .right = {buffers->kv_b, outputs, false},
+                           .output = {buffers->expanded + shape->rope, width},
+                           .rows = tile->count,
+                           .columns = outputs,
+                           .depth = shape->latent});
     for (int i = 0; i < tile->count; i++) {
         memcpy(buffers->expanded + i * width, tile->keys + i * tile->stride + shape->latent,
                shape->rope * sizeof(float));
@@ -212,12 +213,11 @@ static void attend_head_block(const void *task_context, int index, void *workspa
     Buffers buffers = carve_buffers(shape, workspace);
     int nope = shape->nope, rope = shape->rope;
     QueryBlock block = query_block_start(&buffers.rest, lanes, nope + rope, shape->value);
-    for (int lane = 0; lane < lanes; lane++) {
-        const float *query = head_of(args->query, first_row + lane, head);
-        query_block_set(&block, lane, work->kv_b ? rope : 0, query, nope, args->scale);
-        query_block_set(&block, lane, work->kv_b ? 0 : nope, query + nope, rope, args->scale);
-        block.visible[lane] = args->rows.visible[first_row + lane];
-    }
+    float *query = head_of(args->query, first_row, head);
+    int64_t stride = args->query.row_stride;
+    query_block_set(&block, work->kv_b ? rope : 0, (View){query, stride}, nope, args->scale);
+    query_block_set(&block, work->kv_b ? 0 : nope, (View){query + nope, stride}, rope, args->scale);
+    memcpy(block.visible, args->rows.visible + first_row, lanes * sizeof *block.visible);
     Context context = {&args->cache,
                        span->seat,
                        block.visible[lanes - 1],

@@ -1,6 +1,6 @@
 #include "kernels/cpu/query_block.h"
 
-#include "kernels/cpu/blas.h"
+#include "kernels/cpu/small_product.h"
 #include "kernels/cpu/vector.h"
 
 #include <float.h>
@@ -23,10 +23,9 @@ QueryBlock query_block_start(Carver *carver, int lanes, int key_width, int value
     return block;
 }
 
-void query_block_set(QueryBlock *block, int lane, int first_column, const float *query, int count,
-                     float scale) {
-    float *to = block->queries + first_column * block->lanes + lane;
-    for (int i = 0; i < count; i++) to[i * block->lanes] = query[i] * scale;
+void query_block_set(QueryBlock *block, int first_column, View queries, int columns, float scale) {
+    View to = {block->queries + first_column * block->lanes, block->lanes};
+    transpose(to, (Matrix){queries.data, queries.stride, false}, block->lanes, columns, scale);
 }
 
 // Turns the scores of the lanes from `from` on into weights, and updates their peak and mass.
@@ -63,24 +62,24 @@ void query_block_attend(QueryBlock *block, const KeyTile *tile) {
     while (from + LANE_GROUP < lanes && block->visible[from + LANE_GROUP - 1] <= tile->first) {
         from += LANE_GROUP;
     }
-    blas_multiply(&(Gemm){.left = {tile->keys, tile->stride, false},
-                          .right = {block->queries + from, lanes, false},
-                          .output = {block->scores + from, lanes},
-                          .rows = tile->count,
-                          .columns = lanes - from,
-                          .depth = block->key_width});
+    small_multiply(&(Gemm){.left = {tile->keys, tile->stride, false},
+                           .right = {block->queries + from, lanes, false},
+                           .output = {block->scores + from, lanes},
+                           .rows = tile->count,
+                           .columns = lanes - from,
+                           .depth = block->key_width});
     weigh_scores(block, tile, from);
     for (int lane = from; tile->first > 0 && lane < lanes; lane++) {
         float *sums = block->sums + lane * width;
         if (block->correction[lane] != 1) vector_scale(sums, sums, block->correction[lane], width);
     }
-    blas_multiply(&(Gemm){.left = {block->scores + from, lanes, true},
-                          .right = {tile->values, tile->stride, false},
-                          .output = {block->sums + from * width, width},
-                          .rows = lanes - from,
-                          .columns = width,
-                          .depth = tile->count,
-                          .accumulate = tile->first > 0});
+    small_multiply(&(Gemm){.left = {block->scores + from, lanes, true},
+                           .right = {tile->values, tile->stride, false},
+                           .output = {block->sums + from * width, width},
+                           .rows = lanes - from,
+                           .columns = width,
+                           .depth = tile->count,
+                           .accumulate = tile->first > 0});
 }
 
 float query_block_finish(const QueryBlock *block, int lane, float *output) {

@@ -24,10 +24,10 @@ typedef struct {
     int first, count;
 } KeyTile;
 
-// The caller then sets each lane's query and `visible`.
+// The caller then sets the queries and `visible`.
 QueryBlock query_block_start(Carver *carver, int lanes, int key_width, int value_width);
-void query_block_set(QueryBlock *block, int lane, int first_column, const float *query, int count,
-                     float scale);
+// `queries` has a row for each lane.
+void query_block_set(QueryBlock *block, int first_column, View queries, int columns, float scale);
 void query_block_attend(QueryBlock *block, const KeyTile *tile);
 // Writes a lane's output, and returns its log-sum-exp.
 float query_block_finish(const QueryBlock *block, int lane, float *output);

@@ -51,6 +51,7 @@ template <typename Shape> struct WarpProducts {
     }
 
     static __device__ __forceinline__ void publish_copies() {}
+    template <typename Registers> static __device__ __forceinline__ void pin(Registers &) {}
     template <int PENDING, typename Registers>
     static __device__ __forceinline__ void wait_for(Registers &) {}
 };

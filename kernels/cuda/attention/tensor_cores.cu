@@ -136,14 +136,13 @@ template <typename Shape, typename Products> struct Pipeline {
         loader.copy_queries(queries);
 #pragma unroll
         for (int index = 0; index < Shape::STAGES - 1; index++) {
-            loader.advance();
             loader.copy_stage(stage_at(index));
+            loader.advance();
         }
     }
 
     template <bool SCORES, bool VALUES, bool MASKS> __device__ __forceinline__ void step() {
         uint32_t keys = stage_at(stage), vacant = stage_at(stage ? stage - 1 : Shape::STAGES - 1);
-        loader.advance();
         wait_for_copies<Shape::STAGES - 2>();
         Products::publish_copies();
         __syncthreads();
@@ -154,6 +153,8 @@ template <typename Shape, typename Products> struct Pipeline {
         if (SCORES) {
             Products::template wait_for<VALUES>(own.scores);
             own.template weigh<MASKS>(first_key, scale);
+            Products::pin(own.scores);
+            loader.advance(); // its branches keep the assembler from moving the next wait up
         }
         if (VALUES) Products::template wait_for<0>(own.sums);
         if (SCORES) own.adopt_weights();

@@ -44,7 +44,9 @@ template <typename Shape> class Loader {
     }
 
     __device__ __forceinline__ const bf16 *start_of(HeadView view, int slot) const {
-        return head_of<bf16>(view, max(slot, 0), key_head) + column;
+        // One 32-bit multiplication. Nothing is read for NO_SLOT.
+        const char *first = (const char *)(head_of<bf16>(view, 0, key_head) + column);
+        return (const bf16 *)(first + (int64_t)slot * (int)(view.row_stride * sizeof(bf16)));
     }
 
   public:
@@ -54,6 +56,7 @@ template <typename Shape> class Loader {
         int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
         own_key = piece.first_key + lane / ROWS_PER_WARP % PASSES * ROWS_PER_PASS +
                   warp * ROWS_PER_WARP + lane % ROWS_PER_WARP;
+        advance();
         advance();
     }
 
@@ -77,7 +80,8 @@ template <typename Shape> class Loader {
         own_key += Shape::KEYS;
     }
 
-    // Call advance first. It has no branch, which would make warpgroup products wait.
+    // Call advance between two of these. It has no branch, which would make warpgroup products
+    // wait.
     __device__ __forceinline__ void copy_stage(uint32_t stage) const {
         constexpr int band_bytes = Shape::KEYS * BAND_ROW_BYTES;
 #pragma unroll
