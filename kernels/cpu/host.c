@@ -4,20 +4,21 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { LINE_BYTES = 1024 };
 
-// Copies what follows `key` and its separators, on the first line that starts with it.
+// Copies what follows `key` and its separators, on the first line that holds it.
 static bool read_field(const char *path, const char *key, char *value, size_t size) {
     FILE *file = fopen(path, "r");
     if (!file) return false;
     char line[LINE_BYTES];
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file)) found = string_starts_with(line, key);
+    const char *rest = NULL;
+    while (!rest && fgets(line, sizeof line, file)) rest = strstr(line, key);
     fclose(file);
-    if (!found) return false;
-    const char *rest = line + strlen(key);
+    if (!rest) return false;
+    rest += strlen(key);
     rest += strspn(rest, " \t:");
     snprintf(value, size, "%.*s", (int)strcspn(rest, "\n"), rest);
     return true;
@@ -30,28 +31,49 @@ static bool read_number(const char *path, const char *key, size_t *number) {
     return end != text;
 }
 
-static bool read_group_number(const char *group, const char *name, const char *key,
-                              size_t *number) {
-    char *path = string_format("/sys/fs/cgroup%s/%s", group, name);
-    bool ok = read_number(path, key, number);
-    free(path);
-    return ok;
+static size_t within(size_t bytes, size_t limit, size_t used) {
+    size_t left = limit > used ? limit - used : 0;
+    return left < bytes ? left : bytes;
 }
 
-// A limit may be set on any ancestor. Cached files count as free, as the kernel can drop them.
-static size_t within_group_limits(size_t bytes) {
+// Where each version of control groups keeps its numbers. Cached files are not counted as used, as
+// the kernel can drop them.
+typedef struct {
+    const char *controller, *root, *limit_file, *used_key;
+} GroupLayout;
+
+static const GroupLayout group_layouts[] = {
+    {"::", "/sys/fs/cgroup", "memory.max", "anon "},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "},
+};
+
+// A limit may be set on any ancestor.
+static size_t within_group_limits(size_t bytes, const GroupLayout *layout) {
     char group[LINE_BYTES];
-    if (!read_field("/proc/self/cgroup", "0::", group, sizeof group)) return bytes;
+    if (!read_field("/proc/self/cgroup", layout->controller, group, sizeof group)) return bytes;
     for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
         *end = '\0';
+        char *limit_path = string_format("%s%s/%s", layout->root, group, layout->limit_file);
+        char *used_path = string_format("%s%s/memory.stat", layout->root, group);
         size_t limit, used;
-        if (read_group_number(group, "memory.max", "", &limit) &&
-            read_group_number(group, "memory.stat", "anon ", &used)) {
-            size_t left = limit > used ? limit - used : 0;
-            if (left < bytes) bytes = left;
+        if (read_number(limit_path, "", &limit) &&
+            read_number(used_path, layout->used_key, &used)) {
+            bytes = within(bytes, limit, used);
         }
+        free(limit_path);
+        free(used_path);
     }
     return bytes;
+}
+
+static size_t within_process_limit(size_t bytes, int resource, const char *used_key) {
+    struct rlimit limit;
+    size_t kibibytes;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
+        !read_number("/proc/self/status", used_key, &kibibytes)) {
+        return bytes;
+    }
+    return within(bytes, limit.rlim_cur, kibibytes * 1024);
 }
 
 static size_t pages_as_bytes(int name) {
@@ -61,7 +83,11 @@ static size_t pages_as_bytes(int name) {
 size_t host_free_bytes(void) {
     size_t kibibytes;
     bool known = read_number("/proc/meminfo", "MemAvailable", &kibibytes);
-    return within_group_limits(known ? kibibytes * 1024 : pages_as_bytes(_SC_AVPHYS_PAGES));
+    size_t bytes = known ? kibibytes * 1024 : pages_as_bytes(_SC_AVPHYS_PAGES);
+    for (size_t i = 0; i < COUNT_OF(group_layouts); i++)
+        bytes = within_group_limits(bytes, &group_layouts[i]);
+    bytes = within_process_limit(bytes, RLIMIT_AS, "VmSize");
+    return within_process_limit(bytes, RLIMIT_DATA, "VmData");
 }
 
 void host_describe(DeviceInfo *info) {

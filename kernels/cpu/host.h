@@ -5,5 +5,5 @@
 
 // Fills in the name, the memory and the last-level cache.
 void host_describe(DeviceInfo *info);
-// Within the limit of the process's control group, as in a container or a batch job.
+// Within the limits of the process and of its control group, as in a container or a batch job.
 size_t host_free_bytes(void);

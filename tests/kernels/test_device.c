@@ -1,6 +1,7 @@
 #include "tests/support/paged.h"
 
 #include <omp.h>
+#include <sys/resource.h>
 
 TestSuite(device, .timeout = 60);
 
@@ -100,6 +101,19 @@ Test(device, the_cpu_refuses_what_would_break_on_a_gpu) {
     args.rows.max_context = 8;
     op_attend_latent(rig.device, &args);
     expect_failure(&rig, "a span of 4 rows that sees 9 entries exceeds the bounds");
+    rig_close(&rig);
+}
+
+Test(device, free_memory_honours_the_limits_of_the_process) {
+    const size_t cap = 64 << 20;
+    Rig rig = rig_open(DEVICE_CPU, DTYPE_FP32);
+    struct rlimit before;
+    cr_assert_eq(getrlimit(RLIMIT_DATA, &before), 0);
+    cr_assert_eq(setrlimit(RLIMIT_DATA, &(struct rlimit){cap, before.rlim_max}), 0);
+    size_t capped = device_free_bytes(rig.device);
+    setrlimit(RLIMIT_DATA, &before);
+    cr_assert_lt(capped, cap);
+    cr_assert_gt(device_free_bytes(rig.device), cap);
     rig_close(&rig);
 }
 
