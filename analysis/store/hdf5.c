@@ -30,15 +30,18 @@ hid_t hdf5_open(const char *path) {
     return file;
 }
 
-static hid_t create_with(const char *path, hid_t access) {
+static hid_t create_with(const char *path, hid_t access, size_t user_block) {
+    hid_t creation = H5Pcreate(H5P_FILE_CREATE);
+    H5Pset_userblock(creation, user_block);
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
-    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, creation, access);
+    hdf5_close(creation);
     hdf5_close(access);
     return file;
 }
 
-hid_t hdf5_create(const char *path) {
-    return create_with(path, access_properties());
+hid_t hdf5_create(const char *path, size_t user_block) {
+    return create_with(path, access_properties(), user_block);
 }
 
 static herr_t keep_image(void *bytes, H5FD_file_image_op_t operation, void *image) {
@@ -75,7 +78,7 @@ hid_t hdf5_create_image(FileImage *image) {
                                                                .udata_copy = share_image,
                                                                .udata_free = release_nothing,
                                                                .udata = image});
-    return create_with("specsim run in memory", access);
+    return create_with("specsim run in memory", access, 0);
 }
 
 bool hdf5_close_image(hid_t file, FileImage *image) {

@@ -7,7 +7,7 @@
 #include <hdf5.h>
 
 hid_t hdf5_open(const char *path);
-hid_t hdf5_create(const char *path);
+hid_t hdf5_create(const char *path, size_t user_block); // its size in bytes
 hid_t hdf5_create_group(hid_t parent, const char *name);
 // Closes an object of any kind, and takes a failed one. False if it failed or could not be flushed.
 bool hdf5_close(hid_t object);

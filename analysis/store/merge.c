@@ -1,8 +1,8 @@
 // results.h5: a copy of every whole run, replaced in one step.
 #include "analysis/store/run_file.h"
 
+#include "analysis/store/seal.h"
 #include "base/file.h"
-#include "base/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -35,7 +35,7 @@ static bool merge_is_current(const char *merged, Digest listing) {
     bool current = string_equals(stored, listing.hex);
     free(stored);
     hdf5_close(file);
-    return current;
+    return current && seal_is_intact(merged);
 }
 
 // A damaged run is left out: listing the store names it.
@@ -52,13 +52,13 @@ static bool copy_run(const char *path, hid_t runs) {
 
 // Leaves things open on failure, so only a process that is about to end may call it.
 static bool fill_merge(const char *path, const json_t *paths, Digest listing) {
-    hid_t file = hdf5_create(path), runs = hdf5_create_group(file, MERGED_GROUP);
+    hid_t file = hdf5_create(path, SEAL_BYTES), runs = hdf5_create_group(file, MERGED_GROUP);
     bool ok = runs >= 0 && write_format_version(file) &&
               hdf5_write_text(file, "merged_from", listing.hex);
     for (size_t i = 0; ok && i < json_array_size(paths); i++) {
         ok = copy_run(json_string_value(json_array_get(paths, i)), runs);
     }
-    return ok && hdf5_close(runs) && hdf5_close(file);
+    return ok && hdf5_close(runs) && hdf5_close(file) && seal_write(path);
 }
 
 static void fail_quietly(int signal_number) {

@@ -1,8 +1,8 @@
 #include "analysis/store/run_file.h"
 
+#include "analysis/store/seal.h"
 #include "analysis/summary.h"
 #include "base/file.h"
-#include "base/hash.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,11 +10,6 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-
-// A run's file starts with an HDF5 user block, which readers skip. It holds the hash of the rest.
-enum { SEAL_BYTES = 512 };
-#define SEAL_PREFIX "specsim run, xxh3-128 "
-#define HDF5_SIGNATURE "\x89HDF"
 
 bool write_format_version(hid_t file) {
     json_t *version = json_integer(STORE_FORMAT);
@@ -58,15 +53,10 @@ static bool write_tables(hid_t file, const Record *record) {
     return hdf5_close(tables) && ok;
 }
 
-static void format_seal(char seal[SEAL_BYTES], Digest digest) {
-    memset(seal, 0, SEAL_BYTES);
-    snprintf(seal, SEAL_BYTES, SEAL_PREFIX "%s\n", digest.hex);
-}
-
 static bool write_sealed(const char *path, const FileImage *image, Error *err) {
     char *bytes = try_allocate(SEAL_BYTES + image->size, 1, err);
     if (!bytes) return false;
-    format_seal(bytes, digest_of(image->bytes, image->size));
+    seal_format(bytes, digest_of(image->bytes, image->size));
     memcpy(bytes + SEAL_BYTES, image->bytes, image->size);
     bool ok = file_write(path, bytes, SEAL_BYTES + image->size, err);
     free(bytes);
@@ -111,26 +101,6 @@ FileState store_file_open(const char *path, hid_t *file, Error *err) {
               "use a newer specsim",
               path, (long long)version, STORE_FORMAT);
     return refuse(file, FILE_TOO_NEW);
-}
-
-static bool rest_matches_seal(FILE *file, const char *seal) {
-    char block[1 << 16], expected[SEAL_BYTES];
-    Hasher *hasher = hasher_new();
-    size_t got;
-    while ((got = fread(block, 1, sizeof block, file)) > 0) hasher_add(hasher, block, got);
-    format_seal(expected, hasher_finish(hasher));
-    return memcmp(seal, expected, SEAL_BYTES) == 0;
-}
-
-// A file with no user block (results.h5, or a run after h5repack) has only HDF5's own checksums.
-static bool seal_is_intact(const char *path) {
-    FILE *file = fopen(path, "rbe");
-    if (!file) return false;
-    char seal[SEAL_BYTES + 1] = {0};
-    bool intact = fread(seal, 1, SEAL_BYTES, file) > 0 &&
-                  (string_starts_with(seal, HDF5_SIGNATURE) || rest_matches_seal(file, seal));
-    fclose(file);
-    return intact;
 }
 
 FileState store_file_open_checked(const char *path, hid_t *file, Error *err) {
@@ -181,7 +151,8 @@ static bool read_tables(hid_t group, Record *record) {
 bool run_read(const Run *run, Record *record, Error *err) {
     *record = (Record){0};
     hid_t file;
-    if (store_file_open_checked(run->file, &file, err) != FILE_WHOLE) return false;
+    // Listing the run checked its file, which may be a large merge.
+    if (store_file_open(run->file, &file, err) != FILE_WHOLE) return false;
     *record = (Record){.identity = json_deep_copy(run->identity),
                        .settings = json_deep_copy(run->settings),
                        .provenance = json_deep_copy(run->provenance),

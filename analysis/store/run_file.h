@@ -15,7 +15,7 @@ bool write_format_version(hid_t file);
 
 // Checks the format version only. `*file` is open if the result is FILE_WHOLE.
 FileState store_file_open(const char *path, hid_t *file, Error *err);
-// Also checks every byte of a run's file against the checksum that it starts with.
+// Also checks every byte of the file against the checksum that it starts with.
 FileState store_file_open_checked(const char *path, hid_t *file, Error *err);
 
 // Refuses a store in which any file is of a newer format.

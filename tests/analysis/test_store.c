@@ -12,6 +12,11 @@
 
 TestSuite(store, .timeout = 120);
 
+// HDF5 leaks a little when it refuses a damaged file.
+const char *__lsan_default_suppressions(void) { // NOLINT(bugprone-reserved-identifier)
+    return "leak:libhdf5";
+}
+
 static const char *inside(const char *folder, const char *name) {
     return keep_until_exit(path_join(folder, name));
 }
@@ -114,7 +119,7 @@ Test(store, names_a_file_with_any_byte_changed_or_cut_and_keeps_the_others) {
 Test(store, refuses_a_newer_format_by_version) {
     const char *store = scratch_path("store");
     STORE_RUN(store, .traces = 2);
-    hid_t file = hdf5_create(file_of(store, "future"));
+    hid_t file = hdf5_create(file_of(store, "future"), 0);
     json_t *version = json_integer(STORE_FORMAT + 1);
     cr_assert(hdf5_write_attribute(file, "format_version", version) && hdf5_close(file));
     json_decref(version);
@@ -150,7 +155,12 @@ Test(store, rebuilds_the_merge_only_when_it_is_stale_or_damaged) {
     cr_assert(store_merge(store, &err) && stat(merged, &first) == 0);
     cr_assert(store_merge(store, &err) && stat(merged, &second) == 0);
     cr_assert_eq(first.st_ino, second.st_ino);
-    cr_assert_eq(truncate(merged, first.st_size / 2), 0);
+    FILE *file = fopen(merged, "r+b");
+    cr_assert(file && fseek(file, first.st_size / 2, SEEK_SET) == 0 && fputs("damage", file) >= 0);
+    fclose(file);
+    RunList runs = {0};
+    cr_assert_not(store_list(merged, &runs, &err));
+    assert_contains(err.message, "results.h5: damaged");
     assert_ok(store_merge(store, &err), err);
     assert_holds(merged, 1, 0);
 }
