@@ -11,7 +11,7 @@ BUILD ?= $(if $(filter 1,$(SANITIZE)),build/sanitize,build)
 LAUNCHER ?= $(shell command -v ccache)
 CFLAGS ?= -O2 -g
 
-PACKAGES := hdf5 inih jansson oniguruma libutf8proc openblas libxxhash zlib
+PACKAGES := hdf5 jansson oniguruma libutf8proc openblas libxxhash zlib
 system_headers = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(1)))
 C_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fopenmp \
           $(call system_headers,$(PACKAGES) gsl)

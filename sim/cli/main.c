@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static Status run_command(const char *name, Words words, Error *err) {
+static Status call_command(const char *name, Words words, Error *err) {
     const Command *command = command_find(name, err);
     if (!command) return STATUS_BAD_INPUT;
     Arguments arguments = {0};
@@ -40,7 +40,7 @@ static Status dispatch(int argc, const char **argv, Error *err) {
         return STATUS_OK;
     }
     bool wants_help = string_equals(argv[1], "--help") || string_equals(argv[1], "-h");
-    return run_command(wants_help ? "help" : argv[1], (Words){argv + 2, (size_t)argc - 2}, err);
+    return call_command(wants_help ? "help" : argv[1], (Words){argv + 2, (size_t)argc - 2}, err);
 }
 
 int main(int argc, char **argv) {

@@ -45,19 +45,31 @@ void print_json_line(const json_t *value) {
     putchar('\n');
 }
 
-void print_message(const char *format, ...) {
+__attribute__((nonnull(3))) static void print_printable(FILE *stream, const char *prefix,
+                                                        const char *format, va_list arguments) {
     char *message = NULL;
-    va_list arguments;
-    va_start(arguments, format);
     if (vasprintf(&message, format, arguments) < 0) message = NULL;
-    va_end(arguments);
     Text line = {0};
     append_printable(&line, message ? message : format);
     clear_bar();
-    fflush(stdout); // keeps the order where both go to one file
-    fprintf(stderr, "specsim: %s\n", text_string(&line));
+    fprintf(stream, "%s%s\n", prefix, text_string(&line));
     text_free(&line);
     free(message);
+}
+
+void print_line(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_printable(stdout, "", format, arguments);
+    va_end(arguments);
+}
+
+void print_message(const char *format, ...) {
+    fflush(stdout); // keeps the order where both go to one file
+    va_list arguments;
+    va_start(arguments, format);
+    print_printable(stderr, "specsim: ", format, arguments);
+    va_end(arguments);
 }
 
 void print_messages(const Text *lines) {

@@ -1,5 +1,6 @@
 #include "sim/experiment/words.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -30,6 +31,15 @@ bool parse_real(const char *word, double min, double max, double *value, Error *
     }
     *value = number == 0 ? 0 : number; // -0 is 0
     return true;
+}
+
+static int plain_letter(char c) {
+    return c == '-' || c == ' ' ? '_' : tolower((unsigned char)c);
+}
+
+bool word_is(const char *word, const char *name) {
+    for (; *word && plain_letter(*word) == plain_letter(*name); word++) name++;
+    return !*word && !*name;
 }
 
 void nearest_offer(Nearest *nearest, const char *name) {

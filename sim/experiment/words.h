@@ -7,6 +7,9 @@
 bool parse_int(const char *word, int64_t min, int64_t max, int64_t *value, Error *err);
 bool parse_real(const char *word, double min, double max, double *value, Error *err);
 
+// Whatever the letter case, and with '-' or a space for '_'.
+bool word_is(const char *word, const char *name);
+
 // Finds what a misspelt word meant: `Nearest nearest = {.word = word}`, then offer each name.
 typedef struct {
     const char *word, *best;

@@ -1,0 +1,160 @@
+#include "sim/cli/experiment.h"
+
+#include "analysis/report.h"
+#include "sim/cli/output.h"
+#include "sim/experiment/runner.h"
+
+#include <signal.h>
+
+const Flag experiment_flags[] = {
+    SET_FLAG,
+    {.name = "json", .help = "print one JSON object per point of the sweep"},
+    {.name = "dry-run", .help = "list the runs and their memory, and write nothing"},
+    {.name = "shard",
+     .value = "I/N",
+     .help = "do one of N shares of the sweep, counted from 0 or from 1; found by itself under "
+             "mpirun, srun and Slurm job arrays"},
+};
+
+static const int stop_signals[] = {SIGINT, SIGTERM};
+static volatile sig_atomic_t stop_signal;
+
+static void note_signal(int number) {
+    stop_signal = number;
+}
+
+// The first signal stops the sweep cleanly; a second ends the process, which is safe too.
+static void handle_stop_signals(void (*handler)(int)) {
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
+        struct sigaction before;
+        sigaction(stop_signals[i], NULL, &before);
+        if (before.sa_handler != SIG_IGN) sigaction(stop_signals[i], &action, NULL);
+    }
+}
+
+static bool show_progress(double done, const char *label) {
+    progress_show(done, label);
+    return !stop_signal;
+}
+
+static void show_failure(const char *message) {
+    print_message("run failed: %s", message);
+}
+
+// One message for each reason.
+static void show_skipped(const Plan *plan) {
+    json_t *counts = json_object();
+    for (size_t i = 0; i < plan->count; i++) {
+        const char *reason = plan->points[i].point.skipped;
+        if (reason) json_put_int(counts, reason, json_int_or(counts, reason, 0) + 1);
+    }
+    for (size_t i = 0; i < plan->count; i++) {
+        const Point *point = &plan->points[i].point;
+        long count = point->skipped ? (long)json_int_or(counts, point->skipped, 0) : 0;
+        if (!count) continue;
+        json_object_del(counts, point->skipped);
+        Text label = {0};
+        sweep_append_label(plan->sweep, point->settings, &label);
+        if (count > 1) text_printf(&label, " and %ld more", count - 1);
+        print_message("skipped %s: %s", text_string(&label), point->skipped);
+        text_free(&label);
+    }
+    json_decref(counts);
+}
+
+static void show_tally(const Plan *plan, Tally tally) {
+    Text line = {0};
+    Shard shard = plan->shard;
+    if (shard.count > 1) text_printf(&line, "shard %d/%d: ", shard.index, shard.count);
+    text_printf(&line, "%zu run%s computed, %zu stored earlier", tally.computed,
+                tally.computed == 1 ? "" : "s", tally.found);
+    if (tally.failed) text_printf(&line, ", %zu failed", tally.failed);
+    const json_t *stores = sweep_axis(plan->sweep, "output")->values;
+    if (json_array_size(stores) == 1) {
+        text_printf(&line, "; store: %s", json_string_value(json_array_get(stores, 0)));
+    }
+    print_message("%s", text_string(&line));
+    text_free(&line);
+}
+
+static void show_results(const Results *results, bool json) {
+    if (!results->count) return;
+    Text out = {0}, warnings = {0};
+    report_results(results, json ? FORMAT_JSON : FORMAT_TEXT, &out);
+    print_text(&out);
+    if (json) report_warnings(results, &warnings);
+    print_messages(&warnings);
+    text_free(&warnings);
+    text_free(&out);
+}
+
+static Status judge(const Expectations *expectations, const Results *results, bool json,
+                    Error *err) {
+    if (!expectations->count) return STATUS_OK;
+    Text verdicts = {0};
+    size_t failed = 0;
+    text_append(&verdicts, "\n");
+    bool ok = expectations_evaluate(expectations, results, &verdicts, &failed, err);
+    (json ? print_messages : print_text)(&verdicts);
+    text_free(&verdicts);
+    return ok && failed ? STATUS_FINDING : status_of(ok, err);
+}
+
+// Shards print their own JSON rows, so that together they print each once. The table and the
+// verdicts need the whole sweep, so they fall to the shard that completes it.
+static Status conclude(const Plan *plan, Tally tally, bool json, Error *err) {
+    bool sharded = plan->shard.count > 1;
+    Results all = {0}, own = {0};
+    size_t missing = 0, own_missing = 0;
+    bool ok = runner_results(plan, false, &all, &missing, err) &&
+              (!sharded || !json || runner_results(plan, true, &own, &own_missing, err));
+    Status status = status_of(ok, err);
+    bool completes = !missing && (tally.computed || plan->shard.index == 0);
+    if (ok && sharded && json) {
+        show_results(&own, json);
+    } else if (ok && (!sharded || completes)) {
+        show_results(&all, json);
+    }
+    if (ok && completes) status = judge(&plan->sweep->expectations, &all, json, err);
+    if (ok && sharded && missing) {
+        print_message("%zu points of the sweep are not stored yet", missing);
+    }
+    results_free(&all);
+    results_free(&own);
+    return tally.failed ? STATUS_FAILED : status;
+}
+
+static Status execute(Plan *plan, bool json, Error *err) {
+    if (plan->shard.index == 0) show_skipped(plan);
+    if (!plan_check(plan, err)) return status_of(false, err);
+    Tally tally;
+    handle_stop_signals(note_signal);
+    bool ok = runner_run(plan, &(Listener){show_progress, show_failure}, &tally, err);
+    handle_stop_signals(SIG_DFL);
+    progress_end();
+    if (ok || tally.computed) show_tally(plan, tally);
+    if (!ok) return status_of(false, err);
+    if (!stop_signal) return conclude(plan, tally, json, err);
+    print_message("interrupted; the same command goes on from here");
+    raise(stop_signal); // so that a calling shell stops too
+    return STATUS_FAILED;
+}
+
+Status run_experiment(const Arguments *arguments, const Study *study, Workbench *bench,
+                      Error *err) {
+    Sweep sweep = {0};
+    Plan plan = {0};
+    bool json = flag_given(arguments, "json");
+    bench->notify = print_message;
+    bool ok =
+        shard_find(&bench->shard, flag_text(arguments, "shard", NULL), err) &&
+        sweep_from_arguments(&sweep, study->table, arguments->operands.items[0], arguments, err) &&
+        plan_make(&plan, &sweep, study, bench->shard, err);
+    Status status = status_of(ok, err);
+    if (ok) status = (flag_given(arguments, "dry-run") ? list_plan : execute)(&plan, json, err);
+    plan_free(&plan);
+    sweep_free(&sweep);
+    workbench_close(bench);
+    return status;
+}

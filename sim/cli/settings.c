@@ -1,0 +1,43 @@
+#include "sim/cli/experiment.h"
+#include "sim/cli/help.h"
+#include "sim/cli/output.h"
+
+bool sweep_apply_arguments(Sweep *sweep, const Arguments *arguments, Error *err) {
+    static const char *const inputs[] = {"model", "traces"};
+    for (size_t i = 0; i < COUNT_OF(inputs); i++) {
+        const char *path = flag_text(arguments, inputs[i], NULL);
+        if (path && !sweep_put(sweep, inputs[i], path, err)) return false;
+    }
+    Words assignments = flag_words(arguments, "set");
+    for (size_t i = 0; i < assignments.count; i++) {
+        if (!sweep_set(sweep, assignments.items[i], err)) return error_prefix(err, "--set");
+    }
+    return true;
+}
+
+bool sweep_from_arguments(Sweep *sweep, const SettingTable *table, const char *ini_path,
+                          const Arguments *arguments, Error *err) {
+    sweep_init(sweep, table);
+    if (ini_path) sweep_name_ini(sweep, ini_path);
+    return sweep_apply_arguments(sweep, arguments, err) &&
+           (!ini_path || sweep_read(sweep, ini_path, err));
+}
+
+void help_settings(const SettingTable *table, Text *out) {
+    text_append(out, "settings [default; limits]:\n");
+    for (size_t i = 0; i < table->count; i++) {
+        Text description = {0};
+        setting_describe(&table->rows[i], &description);
+        help_entry(out, table->rows[i].name, text_string(&description));
+        text_free(&description);
+    }
+}
+
+static bool show_progress(void *label, double done) {
+    progress_show(done, label);
+    return true;
+}
+
+Progress progress_bar(const char *label) {
+    return (Progress){show_progress, (void *)label};
+}

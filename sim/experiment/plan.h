@@ -1,0 +1,50 @@
+// A sweep's points, resolved and keyed, and the work that is left for this process.
+#pragma once
+
+#include "sim/experiment/shard.h"
+#include "sim/experiment/study.h"
+#include "sim/experiment/sweep.h"
+
+typedef struct {
+    Point point;
+    Digest pairing_key;
+    const char *output;
+    int repeats;
+    size_t group;      // its index in Plan.groups; meaningless for a skipped point
+    size_t twin;       // the first point with the same runs, which does them; often itself
+    int needed;        // the repeats that it does, for itself and its twins
+    bool *pending;     // [needed] this process has yet to compute the repeat
+    MemoryPlan memory; // of a point with work left
+} PlannedPoint;
+
+// The distinct points of one family. Shards take whole groups.
+typedef struct {
+    size_t *members;
+    size_t count, capacity;
+} Group;
+
+typedef struct {
+    const Sweep *sweep;
+    const Study *study;
+    Shard shard;
+    PlannedPoint *points; // in the sweep's order
+    size_t count;
+    Group *groups; // in the order of work
+    size_t group_count, group_capacity;
+    int most_repeats;
+} Plan;
+
+// Writes nothing. Fails if every point is skipped.
+bool plan_make(Plan *plan, const Sweep *sweep, const Study *study, Shard shard, Error *err);
+void plan_free(Plan *plan); // safe on a zeroed plan
+
+bool plan_owns(const Plan *plan, const PlannedPoint *point); // false for a skipped point
+size_t planned_pending_runs(const PlannedPoint *point);
+Digest planned_run_id(const PlannedPoint *point, int repeat);
+// Fills point->memory, or refuses the point.
+bool plan_check_point(const Plan *plan, PlannedPoint *point, Error *err);
+bool plan_check_expectations(const Plan *plan, Error *err);
+// Checks the expectations, and every point with work left.
+bool plan_check(Plan *plan, Error *err);
+// Puts the ini and the point's values before the message.
+bool plan_place_error(const Plan *plan, const Point *point, Error *err);

@@ -1,0 +1,127 @@
+#include "sim/experiment/run_study.h"
+
+#include "base/file.h"
+
+#include <math.h>
+
+// Where all traces agree on their own sampling, that number is the setting's resolved value.
+static void resolve_sampling(const Job *job, json_t *settings) {
+    const TraceSet *traces = job->traces;
+    double temperature = NAN, top_p = NAN;
+    int top_k = 0;
+    bool one_temperature = true, one_top_p = true, one_top_k = true;
+    for (size_t i = 0; i < traces->count; i++) {
+        const Trace *trace = &traces->items[i];
+        double own_temperature = isnan(trace->temperature) ? 0 : trace->temperature;
+        double own_top_p = isnan(trace->top_p) ? 1 : trace->top_p;
+        if (i == 0) temperature = own_temperature, top_p = own_top_p, top_k = trace->top_k;
+        one_temperature &= own_temperature == temperature;
+        one_top_p &= own_top_p == top_p;
+        one_top_k &= trace->top_k == top_k;
+    }
+    if (one_temperature && isnan(job->engine.temperature)) {
+        json_put_real(settings, "temperature", temperature);
+    }
+    if (one_top_p && isnan(job->engine.top_p)) json_put_real(settings, "top_p", top_p);
+    if (one_top_k && job->engine.top_k < 0) json_put_int(settings, "top_k", top_k);
+}
+
+static void note_contents(Point *point, const char *setting, Digest digest) {
+    char *name = string_format("%s_hash", setting);
+    json_put_text(point->contents, setting, digest.hex);
+    json_put_text(point->provenance, name, digest.hex);
+    free(name);
+}
+
+static bool resolve_contents(Workbench *bench, const Job *job, Point *point, Error *err) {
+    if (!model_slot_digest(&bench->target, err)) return false;
+    note_contents(point, "model", bench->target.digest);
+    note_contents(point, "traces", bench->traces_digest);
+    if (job->draft_model) {
+        if (!model_slot_digest(&bench->draft, err)) return false;
+        note_contents(point, "draft_model", bench->draft.digest);
+    }
+    if (job->spec.drafts && job->spec.drafter == DRAFTER_RECORDED && job->spec.draft_length) {
+        Digest digest;
+        if (!digest_of_file(job->spec.drafts, &digest, err)) return false;
+        note_contents(point, "drafts", digest);
+    }
+    // The states follow from model and traces, so only their use matters.
+    if (job->engine.states) json_put_text(point->contents, "states", "used");
+    return true;
+}
+
+// Scans that differ only in draft length.
+static Digest scan_family(const Point *point) {
+    Point any_length = *point;
+    any_length.settings = json_copy(point->settings);
+    json_put_int(any_length.settings, "draft_length", MAX_DRAFT_LENGTH);
+    Digest family = point_pairing_key(&run_settings, &any_length);
+    json_decref(any_length.settings);
+    return family;
+}
+
+static bool resolve(void *context, Point *point, Error *err) {
+    static const char *const kinds[] = {
+        [MODE_REPLAY] = "replay", [MODE_SCAN] = "scan", [MODE_LIVE] = "live"};
+    Workbench *bench = context;
+    Settings settings;
+    settings_fill(&run_settings, point->settings, &settings);
+    if (!settings.model || !settings.traces) {
+        return error_input(err, "the setting %s is missing",
+                           settings.model ? "traces = FILE" : "model = FOLDER");
+    }
+    point->kind = kinds[settings.engine.mode];
+    point->skipped = job_conflict(&settings.loading, &settings.engine, &settings.spec);
+    if (!point->skipped) point->skipped = workbench_choose_device(bench, point->settings);
+    if (point->skipped) return true;
+
+    Job job;
+    if (!workbench_open(bench, point->settings, &job, err)) return false;
+    if (!resolve_contents(bench, &job, point, err)) return false;
+    provenance_add_device(point->provenance, device_info(bench->device));
+    resolve_sampling(&job, point->settings);
+    if (job.engine.mode == MODE_SCAN) {
+        point->family = scan_family(point);
+        point->must_run = job.engine.states && !folder_exists(job.engine.states);
+    }
+    return true;
+}
+
+static bool check(void *context, const Point *point, MemoryPlan *memory, Error *err) {
+    Job job;
+    return workbench_open(context, point->settings, &job, err) && job_check(&job, memory, err);
+}
+
+static int draft_length_of(const Point *point) {
+    return (int)json_int_or(point->settings, "draft_length", 0);
+}
+
+static bool compute(void *context, const Batch *batch, Error *err) {
+    Workbench *bench = context;
+    const Point *longest = batch->points[0];
+    for (size_t i = 1; i < batch->count; i++) {
+        if (draft_length_of(batch->points[i]) > draft_length_of(longest))
+            longest = batch->points[i];
+    }
+    Job job;
+    if (!workbench_open(bench, longest->settings, &job, err)) return false;
+    job.progress = batch->progress;
+    Scan *scan = NULL;
+    bool ok = job.engine.mode != MODE_SCAN || scan_run(&job, &scan, err);
+    for (size_t i = 0; ok && i < batch->count; i++) {
+        Record record;
+        record_init(&record);
+        if (scan) scan_count(scan, draft_length_of(batch->points[i]), &record);
+        ok = (scan || engine_run(&job, &record, err)) &&
+             batch->deliver(batch->context, i, &record, err);
+        record_free(&record);
+    }
+    scan_free(scan);
+    if (!ok) workbench_release_device(bench);
+    return ok;
+}
+
+Study run_study(Workbench *bench) {
+    return (Study){&run_settings, bench, resolve, check, compute};
+}

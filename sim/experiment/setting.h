@@ -1,0 +1,64 @@
+// A setting is one row of a table. Parsing, --help, stored attributes and keys come from the rows.
+// A value is kept as JSON, a number or canonical text, and a point is an object of values by name.
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+
+// With the C type of the field.
+typedef enum {
+    SETTING_INT,     // int
+    SETTING_SEED,    // uint64_t
+    SETTING_REAL,    // double
+    SETTING_SWITCH,  // bool; "on" or "off"
+    SETTING_CHOICE,  // an enum, the index of the choice
+    SETTING_CHOICES, // uint32_t, a bit for each choice; names joined by '+'
+    SETTING_RATES,   // Rates
+    SETTING_TEXT,    // const char *
+    SETTING_INPUT,   // const char *, the absolute path of something that must exist
+    SETTING_OUTPUT,  // const char *, an absolute path, taken from the working directory
+} SettingType;
+
+// A setting that affects neither is no part of a run's keys.
+enum { AFFECTS_COUNTS = 1, AFFECTS_TIME = 2, AFFECTS_BOTH = AFFECTS_COUNTS | AFFECTS_TIME };
+
+typedef struct {
+    const char *text;                  // for --help: "drafter = ngram"
+    bool (*holds)(const void *fields); // given the table's struct
+} Condition;
+
+typedef struct {
+    const char *name;
+    SettingType type;
+    size_t offset;
+    const char *default_text; // goes through the same parser and limits as a user's value
+    const char *unset_word;   // optional: a word for "no value", which is -1, NAN, NULL or empty
+    double min, max;
+    const char *(*choice)(int index); // NULL after the last
+    // Optional, for an input: finds it, as model_locate does.
+    char *(*locate)(const char *name, const char *base_folder, Error *err);
+    const Condition *applies; // NULL: always
+    unsigned affects;
+    bool costly; // a change reloads something, so a sweep changes it as seldom as it can
+    const char *help;
+} Setting;
+
+typedef struct {
+    const Setting *rows;
+    size_t count;
+    size_t struct_size;
+} SettingTable;
+
+// NULL, and a suggestion in `err`, for an unknown name.
+const Setting *setting_find(const SettingTable *table, const char *name, Error *err);
+// A new value, or NULL. A relative input is taken from `base_folder`.
+json_t *setting_parse(const Setting *setting, const char *word, const char *base_folder,
+                      Error *err);
+json_t *setting_default(const Setting *setting);
+// The word that parses to this value.
+void value_append(Text *out, const json_t *value);
+// What the setting takes, when it applies and its default, as one sentence.
+void setting_describe(const Setting *setting, Text *out);
+
+// Fills the table's struct from a point that has every setting. Strings stay the point's.
+void settings_fill(const SettingTable *table, const json_t *point, void *fields);
