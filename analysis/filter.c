@@ -2,7 +2,7 @@
 
 #include "analysis/metrics.h"
 #include "analysis/sheet.h"
-#include "sim/experiment/words.h"
+#include "base/words.h"
 
 #include <ctype.h>
 #include <math.h>

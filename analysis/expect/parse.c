@@ -1,7 +1,7 @@
 #include "analysis/expect/expectation.h"
 
 #include "base/file.h"
-#include "sim/experiment/words.h"
+#include "base/words.h"
 
 #include <ctype.h>
 #include <math.h>

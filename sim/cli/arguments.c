@@ -1,5 +1,5 @@
+#include "base/words.h"
 #include "sim/cli/command.h"
-#include "sim/experiment/words.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "analysis/compare.h"
+#include "base/words.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
-#include "sim/experiment/words.h"
 
 #include <string.h>
 

@@ -27,28 +27,31 @@ static void print_json(const TraceSet *traces, const float *logprobs) {
     }
 }
 
-static void print_row(const char *name, size_t tokens, double sum) {
-    if (!tokens) {
-        print_line("%8d  %12s  %10s  %s", 0, "-", "-", name);
-        return;
-    }
+static void add_row(Sheet *sheet, const char *name, size_t tokens, double sum) {
+    sheet_add_row(sheet);
+    sheet_put(sheet, "trace", ALIGN_LEFT, "%s", name);
+    sheet_put(sheet, "tokens", ALIGN_RIGHT, "%zu", tokens);
+    if (!tokens) return;
     double mean = sum / (double)tokens;
-    print_line("%8zu  %12.4f  %10.3f  %s", tokens, mean, exp(-mean), name);
+    sheet_put(sheet, "mean logprob", ALIGN_RIGHT, "%.4f", mean);
+    sheet_put(sheet, "perplexity", ALIGN_RIGHT, "%.3f", exp(-mean));
 }
 
 static void print_table(const TraceSet *traces, const float *logprobs) {
     size_t all_tokens = 0;
     double all_sum = 0;
-    print_line("%8s  %12s  %10s  %s", "tokens", "mean logprob", "perplexity", "trace");
+    Sheet sheet = {0};
     for (size_t i = 0; i < traces->count; i++) {
         size_t tokens = (size_t)output_length(&traces->items[i]);
         double sum = 0;
         for (size_t j = 0; j < tokens; j++) sum += logprobs[all_tokens + j];
-        print_row(traces->items[i].id, tokens, sum);
+        add_row(&sheet, traces->items[i].id, tokens, sum);
         all_tokens += tokens;
         all_sum += sum;
     }
-    print_row("(all traces)", all_tokens, all_sum);
+    add_row(&sheet, "(all traces)", all_tokens, all_sum);
+    print_sheet(&sheet);
+    sheet_free(&sheet);
 }
 
 static Status score(const Arguments *arguments, Error *err) {

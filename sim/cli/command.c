@@ -1,6 +1,6 @@
 #include "sim/cli/command.h"
 
-#include "sim/experiment/words.h"
+#include "base/words.h"
 
 #define COMMAND(name) extern const Command name##_command;
 #include "sim/cli/commands.def"

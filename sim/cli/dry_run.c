@@ -29,22 +29,26 @@ static void print_json_row(const PlannedPoint *point, const char *state, const c
     json_decref(row);
 }
 
-static void print_text_row(const Plan *plan, const PlannedPoint *point, const char *state,
-                           const char *reason) {
+static void add_sheet_row(Sheet *sheet, const Plan *plan, const PlannedPoint *point,
+                          const char *state, const char *reason) {
+    static const char *const headings[] = {"weights", "working", "cache", "total"};
     MemoryPlan memory = point->memory;
     size_t sizes[] = {memory.weights, memory.working, memory.cache, memory_total(memory)};
-    Text line = {0};
-    text_printf(&line, "%5zu  %-9s", (size_t)(point - plan->points) + 1, state);
+    Text label = {0};
+    sweep_append_label(plan->sweep, point->point.settings, &label);
+    sheet_add_row(sheet);
+    sheet_put(sheet, "point", ALIGN_RIGHT, "%zu", (size_t)(point - plan->points) + 1);
+    sheet_put(sheet, "settings", ALIGN_LEFT, "%s", text_string(&label));
+    sheet_put(sheet, "state", ALIGN_LEFT, "%s", state);
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         ShortText size = byte_size((double)sizes[i]);
-        text_printf(&line, "%10s", memory_total(memory) ? size.text : "-");
+        sheet_put(sheet, headings[i], ALIGN_RIGHT, "%s", memory_total(memory) ? size.text : "");
     }
-    text_append(&line, "  ");
-    sweep_append_label(plan->sweep, point->point.settings, &line);
-    if (reason) text_printf(&line, "  (%s)", reason);
-    if (string_equals(state, "shared")) text_printf(&line, "  (the run of %zu)", point->twin + 1);
-    print_line("%s", text_string(&line));
-    text_free(&line);
+    if (reason) sheet_put(sheet, "note", ALIGN_LEFT, "%s", reason);
+    if (string_equals(state, "shared")) {
+        sheet_put(sheet, "note", ALIGN_LEFT, "the same run as point %zu", point->twin + 1);
+    }
+    text_free(&label);
 }
 
 Status list_plan(Plan *plan, bool json, Error *err) {
@@ -59,10 +63,7 @@ Status list_plan(Plan *plan, bool json, Error *err) {
         refusals[index] = string_copy(refusal.message);
         refused++;
     }
-    if (!json) {
-        print_line("point  %-9s%10s%10s%10s%10s  settings", "state", "weights", "working", "cache",
-                   "total");
-    }
+    Sheet sheet = {0};
     for (size_t i = 0; i < plan->count; i++) {
         const PlannedPoint *point = &plan->points[i];
         const char *state = state_of(plan, point, refusals[i]);
@@ -70,10 +71,12 @@ Status list_plan(Plan *plan, bool json, Error *err) {
         if (json) {
             print_json_row(point, state, reason);
         } else {
-            print_text_row(plan, point, state, reason);
+            add_sheet_row(&sheet, plan, point, state, reason);
         }
         free(refusals[i]);
     }
+    if (!json) print_sheet(&sheet);
+    sheet_free(&sheet);
     free(refusals);
     if (refused) return status_of(error_input(err, "%zu points cannot run", refused), err);
     if (!plan_check_expectations(plan, err)) return status_of(false, err);

@@ -1,5 +1,6 @@
 #include "sim/cli/output.h"
 
+#include "analysis/escape.h"
 #include "base/clock.h"
 
 #include <stdarg.h>
@@ -22,21 +23,28 @@ static void clear_bar(void) {
     bar.on_screen = false;
 }
 
-static void append_printable(Text *out, const char *string) {
-    for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
-        bool c1_control = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
-        if (c1_control || *at == 0x7f || (*at < ' ' && *at != '\n')) {
-            at += c1_control;
-            text_printf(out, "\\x%02x", *at);
-        } else {
-            text_append_bytes(out, (const char *)at, 1);
-        }
+// Keeps the newlines.
+static void append_printable(Text *out, const char *lines) {
+    while (*lines) {
+        int length = (int)strcspn(lines, "\n");
+        char *line = string_format("%.*s", length, lines);
+        escape_for_terminal(out, line);
+        free(line);
+        lines += length;
+        if (*lines) text_append_bytes(out, lines++, 1);
     }
 }
 
 void print_text(const Text *text) {
     clear_bar();
     fwrite(text_string(text), 1, text->length, stdout);
+}
+
+void print_sheet(const Sheet *sheet) {
+    Text text = {0};
+    sheet_write(sheet, FORMAT_TEXT, &text);
+    print_text(&text);
+    text_free(&text);
 }
 
 void print_json_line(const json_t *value) {
@@ -113,7 +121,7 @@ void progress_show(double done, const char *label) {
     text_printf(&line, "%3.0f%%", 100 * done);
     append_time_left(&line, now - bar.start_s, done);
     text_append(&line, "  ");
-    append_printable(&line, label);
+    escape_for_terminal(&line, label);
     if (bar.terminal) {
         draw_bar(done, text_string(&line));
     } else {

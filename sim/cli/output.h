@@ -1,13 +1,13 @@
 // Results go to standard output, messages to standard error.
 #pragma once
 
-#include "base/json.h"
-#include "base/text.h"
+#include "analysis/sheet.h"
 
 // A failed write is reported when the command ends.
 void print_text(const Text *text);
 // Adds the newline, and shows control characters as escapes.
 void print_line(const char *format, ...) PRINTF_LIKE(1);
+void print_sheet(const Sheet *sheet);
 void print_json_line(const json_t *value);
 
 // "specsim: MESSAGE" and a newline. Control characters are shown as escapes, so a name from a

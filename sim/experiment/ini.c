@@ -2,53 +2,34 @@
 // no quotes, so a reader in front of it would have to do all that this file does.
 #include "sim/experiment/ini.h"
 
-#include "base/file.h"
+#include "traces/io/stream.h"
 
 #include <ctype.h>
-#include <iconv.h>
 #include <string.h>
 
 static const char spaces[] = " \t\n";
 
-static bool convert_from_utf16(Text *text) {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter == -1) return false;
-    size_t in_left = text->length, capacity = 2 * in_left + 1, out_left = capacity - 1;
-    char *converted = NEW(char, capacity), *in = text->data, *out = converted;
-    bool ok = iconv(converter, &in, &in_left, &out, &out_left) != (size_t)-1;
-    iconv_close(converter);
-    text_free(text);
-    *text = (Text){.data = converted, .length = (size_t)(out - converted), .capacity = capacity};
-    return ok;
-}
-
-// Drops byte order marks, and makes line ends and no-break spaces plain.
-static void append_plain(Text *text, const char *raw) {
-    text_append(text, "");
-    for (const char *at = raw; *at; at++) {
-        if (string_starts_with(at, "\xEF\xBB\xBF")) {
-            at += 2;
-        } else if (string_starts_with(at, "\xC2\xA0")) {
-            text_append(text, " ");
-            at++;
-        } else if (*at != '\r') {
-            text_append_bytes(text, at, 1);
-        } else if (at[1] != '\n') {
-            text_append(text, "\n");
+bool ini_read_text(const char *path, Text *text, Error *err) {
+    Stream stream = {0};
+    bool ok = stream_open(&stream, path, err);
+    for (int byte; ok && (byte = stream_take(&stream)) != EOF;) {
+        if (byte == 0xC2 && stream_peek(&stream) == 0xA0) { // a no-break space, from a web page
+            stream_take(&stream);
+            byte = ' ';
+        }
+        text_append_bytes(text, &(char){(char)byte}, 1);
+        if (!byte) {
+            ok = error_input(err, "%s:%zu: not a text file", path, stream.line);
+        } else if (text->length > MAX_INI_BYTES) {
+            ok = error_input(err, "%s: larger than the limit of %s for an ini file", path,
+                             byte_size(MAX_INI_BYTES).text);
         }
     }
-}
-
-bool ini_read_text(const char *path, Text *text, Error *err) {
-    Text raw = {0};
-    bool ok = file_read(path, MAX_INI_BYTES, &raw, err);
-    bool utf16 = ok && (string_starts_with(raw.data, "\xFF\xFE") ||
-                        string_starts_with(raw.data, "\xFE\xFF"));
-    if (ok && ((utf16 && !convert_from_utf16(&raw)) || strlen(raw.data) != raw.length)) {
-        ok = error_input(err, "%s: not a text file; save it as UTF-8", path);
+    if (ok && stream.failure.kind != ERROR_NONE) {
+        *err = stream.failure;
+        ok = false;
     }
-    if (ok) append_plain(text, raw.data);
-    text_free(&raw);
+    stream_close(&stream);
     return ok;
 }
 

@@ -1,7 +1,7 @@
 #include "sim/experiment/setting.h"
 
 #include "base/file.h"
-#include "sim/experiment/words.h"
+#include "base/words.h"
 #include "sim/spec/options.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "sim/experiment/shard.h"
 
-#include "sim/experiment/words.h"
+#include "base/words.h"
 
 #include <string.h>
 

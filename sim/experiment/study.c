@@ -24,8 +24,8 @@ static void *point_fields(const SettingTable *table, const Point *point) {
     return fields;
 }
 
-static bool applies(const Setting *setting, const void *fields) {
-    return !setting->applies || setting->applies->holds(fields);
+static bool in_key(const Setting *setting, const void *fields) {
+    return setting->affects && (!setting->applies || setting->applies->holds(fields));
 }
 
 static int compare_lines(const void *a, const void *b) {
@@ -57,7 +57,7 @@ Digest point_pairing_key(const SettingTable *table, const Point *point) {
     size_t count = 0;
     for (size_t i = 0; i < table->count; i++) {
         const Setting *setting = &table->rows[i];
-        if (!setting->affects || !applies(setting, fields)) continue;
+        if (!in_key(setting, fields)) continue;
         char *line = key_line(setting, point);
         if (line) lines[count++] = line;
     }
@@ -85,8 +85,10 @@ char *point_unused_settings(const SettingTable *table, const Point *point) {
     void *fields = point_fields(table, point);
     Text names = {0};
     for (size_t i = 0; i < table->count; i++) {
-        if (applies(&table->rows[i], fields)) continue;
-        text_printf(&names, "%s%s", names.length ? " " : "", table->rows[i].name);
+        const Setting *setting = &table->rows[i];
+        // The device is no part of a pairing key, but it is used.
+        if (in_key(setting, fields) || string_equals(setting->name, "device")) continue;
+        text_printf(&names, "%s%s", names.length ? " " : "", setting->name);
     }
     free(fields);
     return text_take(&names);

@@ -45,7 +45,8 @@ void point_free(Point *point);
 Digest point_pairing_key(const SettingTable *table, const Point *point);
 // Adds the build, the device and the repeat to a pairing key.
 Digest point_run_id(const Point *point, Digest pairing_key, int repeat);
-// The names of the settings that do not apply, joined by spaces, for the caller to free.
+// The names of the settings that do not apply or affect nothing, joined by spaces, for the caller
+// to free.
 char *point_unused_settings(const SettingTable *table, const Point *point);
 
 void provenance_add_device(json_t *provenance, const DeviceInfo *device);

@@ -1,9 +1,9 @@
 #include "sim/experiment/sweep.h"
 
 #include "base/file.h"
+#include "base/words.h"
 #include "sim/experiment/ini.h"
 #include "sim/experiment/values.h"
-#include "sim/experiment/words.h"
 
 #include <string.h>
 

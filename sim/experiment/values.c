@@ -1,8 +1,8 @@
 #include "sim/experiment/values.h"
 
+#include "base/words.h"
 #include "sim/experiment/ini.h"
 #include "sim/experiment/sweep.h"
-#include "sim/experiment/words.h"
 
 #include <string.h>
 

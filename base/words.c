@@ -1,4 +1,4 @@
-#include "sim/experiment/words.h"
+#include "base/words.h"
 
 #include <ctype.h>
 #include <errno.h>
