@@ -16,16 +16,12 @@ static Results examples_of(const Advice *advice) {
 
 static Results sources_of(const Advice *advice) {
     Results view = {0};
-    json_t *seen = json_object();
+
     for (size_t i = 0; i <= advice->count; i++) {
         const Results *runs = i < advice->count ? &advice->scenarios[i].timed : &advice->acceptance;
-        for (size_t j = 0; j < runs->count; j++) {
-            const char *id = json_text_or(runs->items[j].row, "id", "");
-            if (!json_object_get(seen, id)) view_add(&view, &runs->items[j]);
-            json_put_bool(seen, id, true);
-        }
+        for (size_t j = 0; j < runs->count; j++) view_add(&view, &runs->items[j]);
     }
-    json_decref(seen);
+    view_drop_duplicates(&view);
     return view;
 }
 

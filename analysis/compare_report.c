@@ -153,18 +153,14 @@ static void write_table(Sheet *sheet, const char *title, Format format, Text *ou
 
 static void write_notes(const Comparisons *all, Format format, Text *out) {
     Results involved = {0};
-    json_t *seen = json_object();
     size_t across_devices = 0, with_counts = 0;
-    for (size_t i = 0; i < 2 * all->count; i++) {
-        const Result *result = i % 2 ? all->items[i / 2].candidate : all->items[i / 2].baseline;
-        const char *id = json_text_or(result->row, "id", "");
-        if (!json_object_get(seen, id)) view_add(&involved, result);
-        json_put_bool(seen, id, true);
-    }
     for (size_t i = 0; i < all->count; i++) {
+        view_add(&involved, all->items[i].baseline);
+        view_add(&involved, all->items[i].candidate);
         across_devices += !all->items[i].same_device;
         with_counts += all->items[i].verdict != VERDICT_NO_COUNTS;
     }
+    view_drop_duplicates(&involved);
     report_notes(&involved, format, out);
     if (across_devices) {
         note_write(out, format,
@@ -181,7 +177,7 @@ static void write_notes(const Comparisons *all, Format format, Text *out) {
             out, format, "%zu of %zu pairs show a significant drop beyond %g%% at the %g%% level.",
             all->regressions, with_counts, 100 * all->options.max_drop, 100 * all->options.alpha);
     }
-    json_decref(seen);
+
     view_free(&involved);
 }
 

@@ -63,21 +63,6 @@ static bool ignores_every_key(const Result *result, const Filter *filter) {
     return true;
 }
 
-// Points of a sweep can share a run, which is one baseline and not several.
-static Results distinct_runs_matching(const Results *results, const Filter *filter) {
-    Results view = {0};
-    json_t *seen = json_object();
-    for (size_t i = 0; i < results->count; i++) {
-        const Result *result = &results->items[i];
-        const char *id = json_text_or(result->row, "id", "");
-        if (!filter_accepts(filter, result->row) || json_object_get(seen, id)) continue;
-        json_put_bool(seen, id, true);
-        view_add(&view, result);
-    }
-    json_decref(seen);
-    return view;
-}
-
 bool pairs_within(const Results *results, const Filter *baseline, const Results *candidates,
                   const char *const *ignored, Pairs *pairs, Error *err) {
     size_t given = 0;
@@ -86,7 +71,8 @@ bool pairs_within(const Results *results, const Filter *baseline, const Results 
     for (size_t i = 0; i < given; i++) names[i] = ignored[i];
     for (size_t i = 0; i < baseline->count; i++) names[given + i] = filter_key(baseline, i);
 
-    Results baselines = distinct_runs_matching(results, baseline), others = {0};
+    Results baselines = results_matching(results, baseline), others = {0};
+    view_drop_duplicates(&baselines);
     for (size_t i = 0; i < candidates->count; i++) {
         const Result *candidate = &candidates->items[i];
         if (filter_accepts(baseline, candidate->row) || ignores_every_key(candidate, baseline))

@@ -87,6 +87,18 @@ void view_add(Results *view, const Result *result) {
     view->items[view->count++] = *result;
 }
 
+void view_drop_duplicates(Results *view) {
+    json_t *seen = json_object();
+    size_t before = view->count;
+    view->count = 0;
+    for (size_t i = 0; i < before; i++) {
+        const char *id = json_text_or(view->items[i].row, "id", "");
+        if (!json_object_get(seen, id)) view->items[view->count++] = view->items[i];
+        json_put_bool(seen, id, true);
+    }
+    json_decref(seen);
+}
+
 void view_free(Results *view) {
     free(view->items);
     *view = (Results){0};

@@ -38,6 +38,8 @@ void result_free(Result *result);
 
 // A view lists results that others own. Release it with view_free, never results_free.
 void view_add(Results *view, const Result *result);
+// Keeps the first of the results that share a run, as points of a sweep can.
+void view_drop_duplicates(Results *view);
 void view_free(Results *view);
 
 // The relative change of a timed figure, with an interval where both have repeats.

@@ -1,4 +1,4 @@
-#include "base/text.h"
+#include "base/file.h"
 #include "tests/support/made_up_runs.h"
 #include "tests/support/program.h"
 
@@ -96,4 +96,43 @@ Test(report, refuses_what_it_cannot_do) {
         assert_contains(outcome.err, cases[i][2]);
         cr_assert_str_empty(outcome.out);
     }
+}
+
+static const char *python_with_h5py(void) {
+    const char *candidates[] = {"python3", "/usr/bin/python3"};
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        const char *const probe[] = {candidates[i], "-c", "import h5py, pandas", NULL};
+        if (run_program(probe).status == 0) return candidates[i];
+    }
+    return NULL;
+}
+
+Test(report, the_manuals_python_example_prints_the_same_figures) {
+    const char *python = python_with_h5py();
+    if (!python) cr_skip_test("no Python with h5py and pandas");
+    const char *store = small_store();
+    Text manual = {0};
+    Error err = {0};
+    assert_ok(store_merge(store, &err) && file_read("docs/store.md", 1 << 20, &manual, &err), err);
+    const char *code = strstr(manual.data, "import sys");
+    const char *script =
+        scratch_write_bytes("example.py", code, (size_t)(strstr(code, "```") - code));
+    text_free(&manual);
+    Outcome outcome = run_program((const char *const[]){
+        python, script, keep_until_exit(path_join(store, "results.h5")), NULL});
+    assert_status(outcome, 0);
+
+    json_t *rows = parse_json_lines(
+        run_specsim("report", store, "--json", "--by", "category", "--where", "draft_length>0")
+            .out);
+    cr_assert_eq(json_array_size(rows), 4);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        const char *line = keep_until_exit(
+            string_format("%d %s %s %.4f\n", (int)json_int_or(row, "draft_length", -1),
+                          json_text_or(row, "padding", ""), json_text_or(row, "category", ""),
+                          json_real_or(row, "acceptance_length", NAN)));
+        assert_contains(outcome.out, line);
+    }
+    json_decref(rows);
 }
