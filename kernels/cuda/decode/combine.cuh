@@ -1,0 +1,213 @@
+// Combines the partial results of split units. Every gang that had a part in a unit combines an
+// equal share of it, in a fixed order, so results do not depend on timing.
+#pragma once
+
+#include "kernels/cuda/decode/results.cuh"
+
+constexpr int COMBINE_THREADS = 256, COMBINE_SYNC = 1;
+
+// A split unit as one of its gangs sees it.
+struct Split {
+    int first_row, rows;
+    int first_gang, gangs; // no gangs: there is no such unit
+};
+
+// A gang shares at most two units: one that began before its stretch, and one that begins in it.
+__device__ __forceinline__ Split split_of(const Plan &plan, int gang, bool begins_here) {
+    Unit unit = read_plan(&plan.stretches[gang + begins_here].first);
+    bool shared = begins_here ? unit.first_gang == gang : unit.first_gang < gang;
+    if (!shared || unit.first_gang == unit.last_gang) return {};
+    return {unit.first_row, unit.rows, unit.first_gang, unit.last_gang - unit.first_gang + 1};
+}
+
+// Eight columns of a row, summed over some of its partial results.
+struct alignas(8) Blend {
+    RowTotal total = {NO_SCORE, 0};
+    float sums[8] = {};
+
+    __device__ __forceinline__ void move_reference(float reference) {
+        float factor = fast_exp2(total.reference - reference);
+        total = {reference, total.sum * factor};
+#pragma unroll
+        for (float &sum : sums) sum *= factor;
+    }
+
+    template <int N>
+    __device__ __forceinline__ void add(const uint4 (&values)[N], const float2 (&scales)[N]) {
+        float reference = total.reference;
+#pragma unroll
+        for (int i = 0; i < N; i++) reference = fmaxf(reference, scales[i].x);
+        move_reference(reference);
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            float weight = fast_exp2(scales[i].x - reference);
+            total.sum += weight;
+            weight *= scales[i].y;
+            uint32_t words[] = {values[i].x, values[i].y, values[i].z, values[i].w};
+#pragma unroll
+            for (int word = 0; word < 4; word++) {
+                float2 pair = __half22float2(reinterpret_cast<__half2 &>(words[word]));
+                sums[2 * word] += weight * pair.x;
+                sums[2 * word + 1] += weight * pair.y;
+            }
+        }
+    }
+
+    // With the lanes that are a multiple of `first_distance` away.
+    __device__ __forceinline__ void merge_lanes(int first_distance) {
+#pragma unroll 1
+        for (int distance = first_distance; distance < WARP; distance *= 2) {
+            Blend other;
+            other.total.reference = __shfl_xor_sync(ALL_LANES, total.reference, distance);
+            other.total.sum = __shfl_xor_sync(ALL_LANES, total.sum, distance);
+#pragma unroll
+            for (int i = 0; i < 8; i++) {
+                other.sums[i] = __shfl_xor_sync(ALL_LANES, sums[i], distance);
+            }
+            merge(other);
+        }
+    }
+
+    __device__ __forceinline__ void merge(const Blend &other) {
+        move_reference(fmaxf(total.reference, other.total.reference));
+        float weight = fast_exp2(other.total.reference - total.reference);
+        total.sum += weight * other.total.sum;
+#pragma unroll
+        for (int i = 0; i < 8; i++) sums[i] += weight * other.sums[i];
+    }
+
+    // `vector` counts from the first query row.
+    __device__ __forceinline__ void store(const DecodeCall &call, int64_t vector) const {
+        float factor = fast_reciprocal(total.sum);
+        auto word = [&](int i) {
+            return pack_bf16(sums[2 * i] * factor, sums[2 * i + 1] * factor);
+        };
+        ((uint4 *)call.output)[vector] = {word(0), word(1), word(2), word(3)};
+        if (call.lse && vector % ROW_VECTORS == 0) {
+            call.lse[vector / ROW_VECTORS] = total.log_weight() * LN_2;
+        }
+    }
+};
+
+// Vectors [begin, end) of a split unit. The cost is the latency of the loads, so a thread has many
+// in flight, and neighbouring lanes read neighbouring vectors.
+template <int SEGMENTS> struct Share {
+    const DecodeCall &call;
+    Split split;
+    unsigned begin, end;
+
+    // Adds DEPTH partial results, `step` gangs apart, to each of VECTORS blends.
+    template <int VECTORS, int DEPTH>
+    __device__ __forceinline__ void gather(Blend (&blends)[VECTORS], unsigned vector, int first,
+                                           int step) const {
+        constexpr int segment_vectors = ROW_VECTORS / SEGMENTS;
+        int row = first_partial_row(call.schedule, split.first_gang, split.first_gang + first);
+        unsigned at = row * ROW_VECTORS + vector, rows_apart = step * call.schedule.unit_rows();
+        const uint4 *from = call.plan.partials + at;
+        const float2 *scale = (const float2 *)call.plan.scales + at / segment_vectors;
+        uint4 values[VECTORS][DEPTH];
+        float2 scales[VECTORS][DEPTH];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++) {
+#pragma unroll
+            for (int v = 0; v < VECTORS; v++) {
+                int offset = v * COMBINE_THREADS;
+                bool exists = first + i * step < split.gangs && vector + offset < end;
+                values[v][i] = exists ? __ldcg(from + offset) : uint4{};
+                scales[v][i] =
+                    exists ? __ldcg(scale + offset / segment_vectors) : float2{-INFINITY, 0};
+            }
+            from += rows_apart * ROW_VECTORS;
+            scale += rows_apart * SEGMENTS;
+        }
+#pragma unroll
+        for (int v = 0; v < VECTORS; v++) blends[v].add(values[v], scales[v]);
+    }
+
+    __device__ __forceinline__ void store(const Blend &blend, unsigned vector) const {
+        if (vector < end) blend.store(call, (int64_t)split.first_row * ROW_VECTORS + vector);
+    }
+
+    // For at most DEPTH gangs: a thread takes whole vectors.
+    template <int VECTORS, int DEPTH> __device__ __forceinline__ void combine_shallow() const {
+#pragma unroll 1
+        for (unsigned vector = begin + threadIdx.x; vector < end;
+             vector += VECTORS * COMBINE_THREADS) {
+            Blend blends[VECTORS];
+            gather<VECTORS, DEPTH>(blends, vector, 0, 1);
+#pragma unroll
+            for (int v = 0; v < VECTORS; v++) store(blends[v], vector + v * COMBINE_THREADS);
+        }
+    }
+
+    // For at most a vector per thread: teams of `width` threads take every so many gangs.
+    __device__ __forceinline__ void combine_deep(Blend *exchange) const {
+        int width_log2 = 32 - __clz(end - begin - 1), width = 1 << width_log2;
+        int teams = COMBINE_THREADS >> width_log2, team = threadIdx.x >> width_log2;
+        unsigned vector = begin + (threadIdx.x & (width - 1));
+        Blend blend[1];
+        if (split.gangs <= 4 * teams) {
+            gather<1, 4>(blend, vector, team, teams);
+        } else if (split.gangs <= 8 * teams) {
+            gather<1, 8>(blend, vector, team, teams);
+        } else {
+#pragma unroll 1
+            for (int first = team; first < split.gangs; first += 16 * teams) {
+                gather<1, 16>(blend, vector, first, teams);
+            }
+        }
+        if (teams > 1) {
+            blend->merge_lanes(width);
+            exchange[threadIdx.x] = *blend;
+            sync_group<COMBINE_SYNC, COMBINE_THREADS>();
+            int apart = max(width, WARP);
+            for (int i = threadIdx.x + apart; team == 0 && i < COMBINE_THREADS; i += apart) {
+                blend->merge(exchange[i]);
+            }
+        }
+        if (team == 0) store(*blend, vector);
+        if (teams > 1) sync_group<COMBINE_SYNC, COMBINE_THREADS>();
+    }
+
+    __device__ __forceinline__ void combine(Blend *exchange) const {
+        if (end - begin <= COMBINE_THREADS) return combine_deep(exchange);
+        if (split.gangs <= 2) return combine_shallow<8, 2>();
+        if (split.gangs <= 4) return combine_shallow<4, 4>();
+        if (split.gangs <= 8) return combine_shallow<2, 8>();
+        static_assert(HOPPER_BLOCK_ROWS * ROW_VECTORS <= 16 * COMBINE_THREADS);
+        combine_shallow<1, 16>();
+    }
+};
+
+// This block's share of the rows that the same member of every gang wrote. For the first
+// COMBINE_THREADS threads, which need a Blend each in `exchange`.
+template <int SEGMENTS>
+__device__ __forceinline__ void combine_share(const DecodeCall &call, Split split, int gang,
+                                              int member, Blend *exchange) {
+    constexpr int line_vectors = 128 / VECTOR_BYTES;
+    const Schedule &schedule = call.schedule;
+#pragma unroll 1
+    for (int row = member * schedule.block_rows; row < split.rows; row += schedule.pass_rows()) {
+        unsigned lines = min(split.rows - row, schedule.block_rows) * (ROW_VECTORS / line_vectors);
+        unsigned share = (lines + split.gangs - 1) / split.gangs, rank = gang - split.first_gang;
+        unsigned begin = row * ROW_VECTORS + min(rank * share, lines) * line_vectors;
+        unsigned end = row * ROW_VECTORS + min((rank + 1) * share, lines) * line_vectors;
+        if (begin < end) Share<SEGMENTS>{call, split, begin, end}.combine(exchange);
+    }
+}
+
+template <int SEGMENTS>
+__global__ void __launch_bounds__(COMBINE_THREADS) combine_kernel(DecodeCall call) {
+    int gang = blockIdx.x / call.schedule.gang_size, member = blockIdx.x % call.schedule.gang_size;
+    let_next_kernel_start();
+    Split split = split_of(call.plan, gang, blockIdx.y);
+    wait_for_earlier_kernels();
+    __shared__ uint2 exchange[COMBINE_THREADS * sizeof(Blend) / sizeof(uint2)];
+    combine_share<SEGMENTS>(call, split, gang, member, (Blend *)exchange);
+}
+
+// For a kernel whose blocks do not combine their own splits.
+template <int SEGMENTS> void launch_combine(CudaDevice *device, const DecodeCall &call) {
+    dim3 grid(call.schedule.workers(), 2);
+    launch(device, "combine_splits", combine_kernel<SEGMENTS>, {grid, COMBINE_THREADS}, call);
+}

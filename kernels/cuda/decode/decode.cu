@@ -1,0 +1,41 @@
+// The decode operations: each call goes to the fastest kernel that serves it.
+#include "kernels/cuda/decode/schedule.cuh"
+#include "kernels/cuda/ops.cuh"
+
+namespace {
+
+enum class Kernel { general, ampere, hopper };
+
+Kernel choose_kernel(const CudaDevice *device, const AttendLatentArgs &args) {
+    bool suits_tensor_cores = device->info.dtype == DTYPE_BF16 && args.shape.latent == LATENT &&
+                              args.shape.rope == ROPE && args.cache.width == ENTRY;
+    if (!suits_tensor_cores || args.kernel == DECODE_KERNEL_GENERAL) return Kernel::general;
+    bool hopper = args.kernel == DECODE_KERNEL_AUTO && hopper_kernel_serves(device, args.cache);
+    return hopper ? Kernel::hopper : Kernel::ampere;
+}
+
+// False if there is nothing to launch.
+bool prepare(CudaDevice *device, const AttendLatentArgs &args, Kernel kernel, DecodeCall *call) {
+    if (args.rows.decode_query_length == 0 || args.rows.span_count == 0) return false;
+    int max_block_rows = kernel == Kernel::hopper ? HOPPER_BLOCK_ROWS : AMPERE_BLOCK_ROWS;
+    return prepare_call(device, args, choose_schedule(device, args, max_block_rows), call);
+}
+
+} // namespace
+
+void cuda_plan_attention(CudaDevice *device, const AttendLatentArgs *args) {
+    Kernel kernel = choose_kernel(device, *args);
+    DecodeCall call;
+    if (kernel != Kernel::general && prepare(device, *args, kernel, &call)) {
+        plan_decode(device, args->rows, call);
+    }
+}
+
+void cuda_attend_latent(CudaDevice *device, const AttendLatentArgs *args) {
+    Kernel kernel = choose_kernel(device, *args);
+    DecodeCall call;
+    if (kernel == Kernel::general) return attend_latent_general(device, args);
+    if (!prepare(device, *args, kernel, &call)) return;
+    if (kernel == Kernel::ampere) return attend_ampere(device, call);
+    attend_hopper(device, call, args->rows.count * args->shape.heads);
+}

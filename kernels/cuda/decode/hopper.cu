@@ -1,0 +1,232 @@
+// The decode kernel for Hopper. A block has three warpgroups, a scorer and two accumulators, which
+// pass stages along a ring. Splits are combined in the same launch.
+#include "kernels/cuda/decode/hopper_loader.cuh"
+#include "kernels/cuda/decode/hopper_scorer.cuh"
+
+#include <numeric>
+
+namespace {
+
+constexpr int THREADS = (ACCUMULATORS + 1) * WARPGROUP;
+constexpr int MIN_BOX_ENTRIES = 8; // the period of the swizzle
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// Operands of products lie above the first 24 registers, so neither role has any to spare.
+constexpr int SCORER_REGISTERS = 184, ACCUMULATOR_REGISTERS = 160;
+constexpr int LOADER_WARP = ACCUMULATORS * WARPGROUP / WARP - 1;
+constexpr int HALF_BLOCKS = LATENT / ACCUMULATORS / 8;
+static_assert(ACCUMULATORS * WARPGROUP == COMBINE_THREADS);
+
+struct Accumulator {
+    const HopperCall &call;
+    int half;   // of the latent
+    bool loads; // this warp is the loader too
+    Ring ring;
+    Loader loader;
+
+    __device__ __forceinline__ void wait_until_ready() {
+        barrier_wait_or_trap<MAX_POLLS>(ring.ready(), ring.parity);
+    }
+
+    __device__ __forceinline__ void free_stage() {
+        __syncwarp();
+        barrier_arrive_if(threadIdx.x % WARP == 0, ring.freed());
+        if (loads && loader.state != Loader::FINISHED) {
+            barrier_wait_or_trap<MAX_POLLS>(ring.freed(), ring.parity);
+            loader.load_next(call, ring);
+        }
+        ring.advance();
+    }
+
+    __device__ __forceinline__ void add_tile(float (&sums)[HALF_BLOCKS][4], bool first) {
+        Operand weights = Operand::chunks(ring.chunk(ROPE_CHUNK));
+        Operand values = Operand::chunks(ring.chunk(half * ROPE_CHUNK / ACCUMULATORS));
+        wait_until_ready();
+        float2 factors = unpack_bf16(ring.factors());
+        if (!first) scale_rows(sums, factors.x, factors.y);
+        pin(sums);
+        begin_products();
+#pragma unroll
+        for (int entry = 0; entry < TILE; entry += 16) {
+            multiply_add(sums, weights + entry * sizeof(bf16), values + entry * CHUNK_ROW_BYTES);
+        }
+        commit_products();
+        wait_for_products(sums);
+        free_stage();
+    }
+
+    // Waits for the item that opens a piece.
+    __device__ __forceinline__ int tokens_of(unsigned piece) {
+        wait_until_ready();
+        return uniform(shared().pieces[piece % PIECES_AHEAD].tokens);
+    }
+
+    __device__ __forceinline__ void run() {
+        if (loads) loader.start(call);
+        wait_for_earlier_kernels();
+        int tokens = tokens_of(0);
+        for (unsigned count = 0; tokens > 0; count++) {
+            free_stage();
+            float sums[HALF_BLOCKS][4] = {};
+            for (bool first = true; tokens > 0; tokens -= TILE, first = false) {
+                add_tile(sums, first);
+            }
+            tokens = tokens_of(count + 1);
+            const RowTotal *totals = ring.totals() + upper_row();
+            WarpResult<HALF_BLOCKS> result = {sums, upper_row() / 16 * 16, half};
+            result.store(call, shared().pieces[count % PIECES_AHEAD], {totals[0], totals[8]},
+                         ring.staging());
+            if (tokens > 0) fence_shared_writes();
+        }
+    }
+};
+
+// Waits for the other gangs of a split unit. That is safe because the launch has at most one block
+// per multiprocessor, so all run at once. The counter runs through two rounds and then wraps, so
+// it needs no reset between calls.
+__device__ __forceinline__ void meet_other_gangs(const HopperCall &call, Split split) {
+    int worker = split.first_gang * call.schedule.gang_size + shared().member;
+    unsigned *counter = call.plan.arrivals + worker * ARRIVAL_STRIDE, gangs = split.gangs, before;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(counter), "r"(2 * gangs - 1)
+                 : "memory");
+    bool second_round = before >= gangs;
+    if (before + 1 == (second_round ? 2 * gangs : gangs)) return;
+    for (int polls = 0; polls < MAX_POLLS; polls++) {
+        unsigned now;
+        asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
+        if ((now >= gangs) != second_round) return;
+    }
+    __trap();
+}
+
+__device__ __forceinline__ void combine_splits(const HopperCall &call) {
+    const Shared &block = shared();
+    sync_group<COMBINE_SYNC, COMBINE_THREADS>();
+    if (block.splits[0].gangs == 0 && block.splits[1].gangs == 0) return;
+    int warp = threadIdx.x / WARP;
+    if (warp < 2 && threadIdx.x % WARP == 0 && block.splits[warp].gangs > 0) {
+        meet_other_gangs(call, block.splits[warp]);
+    }
+    sync_group<COMBINE_SYNC, COMBINE_THREADS>();
+#pragma unroll 1
+    for (const Split &split : block.splits) {
+        combine_share<ACCUMULATORS>(call, split, block.gang, block.member, (Blend *)block.stages);
+    }
+}
+
+// Three warps share the start, so that their waits overlap.
+__device__ __forceinline__ void set_up_block(const HopperCall &call) {
+    Shared &block = shared();
+    const Schedule &schedule = call.schedule;
+    int gang = blockIdx.x / schedule.gang_size, member = blockIdx.x % schedule.gang_size;
+    if (threadIdx.x == 0) {
+        Stretch stretch = read_plan(call.plan.stretches + gang);
+        // Only a hint, so it is harmless while an earlier kernel still writes the entries.
+        if (member == 0 && stretch.first.start < stretch.end) {
+            prefetch_box(call, stretch.first_slot);
+        }
+        block.stretch = stretch;
+        block.unit = stretch.first;
+        block.next_row = member * schedule.block_rows;
+        block.pieces_taken = 0;
+        block.gang = gang;
+        block.member = member;
+    } else if (threadIdx.x == WARP) {
+        prefetch_map(&call.query_map);
+        prefetch_map(&call.cache_map);
+        for (Ring ring; ring.parity == 0; ring.advance()) {
+            for (int part = 0; part < PARTS; part++) barrier_init(ring.filled(part), 1);
+            barrier_init(ring.ready(), WARPGROUP / WARP);
+            barrier_init(ring.freed(), ACCUMULATORS * WARPGROUP / WARP);
+        }
+        fence_shared_writes();
+    } else if (threadIdx.x / WARP == 2) {
+        block.zeros[threadIdx.x % WARP] = 0;
+    }
+    __syncthreads();
+}
+
+#endif
+
+__global__ void __launch_bounds__(THREADS, 1)
+    hopper_kernel(const __grid_constant__ HopperCall call) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    let_next_kernel_start();
+    set_up_block(call);
+    int warpgroup = uniform(threadIdx.x / WARPGROUP);
+    if (warpgroup < ACCUMULATORS) {
+        lower_registers<ACCUMULATOR_REGISTERS>();
+        if (threadIdx.x < 2) {
+            shared().splits[threadIdx.x] = split_of(call.plan, shared().gang, threadIdx.x);
+        }
+        Accumulator{call, warpgroup, uniform(threadIdx.x / WARP) == LOADER_WARP}.run();
+        if (call.schedule.blocks_may_meet) combine_splits(call);
+    } else {
+        raise_registers<SCORER_REGISTERS>();
+        Scorer scorer(call);
+        scorer.run();
+    }
+#else
+    __trap();
+#endif
+}
+
+int box_entries_of(const PagedCache &cache) {
+    return std::gcd(cache.page_size, TILE);
+}
+
+// Describes rows of ENTRY values as [chunk, row, column], the order that they take in a stage.
+bool encode_map(CudaDevice *device, CUtensorMap *map, const void *data, int64_t rows, int box_rows,
+                int box_chunks) {
+    static const auto encode = [] {
+        void *function = nullptr;
+        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                         cudaEnableDefault);
+        return (decltype(&cuTensorMapEncodeTiled))function;
+    }();
+    cuuint64_t sizes[] = {CHUNK_WIDTH, (cuuint64_t)rows, CHUNKS};
+    cuuint64_t strides[] = {ENTRY_BYTES, CHUNK_ROW_BYTES};
+    cuuint32_t box[] = {CHUNK_WIDTH, (cuuint32_t)box_rows, (cuuint32_t)box_chunks},
+               steps[] = {1, 1, 1};
+    CUresult status = CUDA_ERROR_NOT_FOUND;
+    if (encode) {
+        status = encode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, (void *)data, sizes, strides, box,
+                        steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    }
+    if (status != CUDA_SUCCESS) {
+        device_fail(device, "cuTensorMapEncodeTiled: error %d", (int)status);
+    }
+    return status == CUDA_SUCCESS;
+}
+
+} // namespace
+
+bool hopper_kernel_serves(const CudaDevice *device, const PagedCache &cache) {
+    if (device->info.compute_capability != 90 || box_entries_of(cache) < MIN_BOX_ENTRIES) {
+        return false;
+    }
+    // A build for older cards alone runs here too, but without this kernel's body.
+    cudaFuncAttributes compiled;
+    return cudaFuncGetAttributes(&compiled, hopper_kernel) == cudaSuccess &&
+           compiled.ptxVersion == 90;
+}
+
+void attend_hopper(CudaDevice *device, const DecodeCall &decode, int query_rows) {
+    const Schedule &schedule = decode.schedule;
+    const PagedCache &cache = decode.cache;
+    HopperCall call = {decode, {}, {}, box_entries_of(cache), 1};
+    if (call.box_entries == TILE) call.box_chunks = PART_CHUNKS;
+    if (!encode_map(device, &call.query_map, call.query, query_rows, schedule.block_rows,
+                    PART_CHUNKS) ||
+        !encode_map(device, &call.cache_map, cache.entries, (int64_t)cache.pages * cache.page_size,
+                    call.box_entries, call.box_chunks)) {
+        return;
+    }
+    unsigned workers = schedule.workers();
+    launch(device, "attend_latent_hopper", hopper_kernel, {workers, THREADS, sizeof(Shared)}, call);
+    if (!schedule.blocks_may_meet) launch_combine<ACCUMULATORS>(device, decode);
+}
