@@ -57,12 +57,15 @@ void rows_add(RowBuffer *buffer, Row row) {
     rows->slot[index] = row.slot;
     rows->visible[index] = row.visible;
     rows->source[index] = row.source;
-    column(buffer, buffer->host, DESTINATION)[index] = row.destination;
+    column(buffer, buffer->host, DESTINATION)[index] = NO_ROW;
+}
+
+void rows_keep(RowBuffer *buffer, int row, int destination) {
+    column(buffer, buffer->host, DESTINATION)[row] = destination;
 }
 
 Row causal_row(const BlockTable *table, int seat, int token, int position) {
-    return (Row){token,        position, block_table_slot(table, seat, position),
-                 position + 1, NO_ROW,   NO_ROW};
+    return (Row){token, position, block_table_slot(table, seat, position), position + 1, NO_ROW};
 }
 
 void rows_cover(Rows *rows, const Span *span, int visible) {

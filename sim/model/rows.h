@@ -5,7 +5,6 @@
 
 typedef struct {
     int32_t token, position, slot, visible, source;
-    int32_t destination; // where the caller keeps the row's result, or NO_ROW
 } Row;
 
 typedef struct {
@@ -17,12 +16,14 @@ typedef struct {
 void row_buffer_allocate(RowBuffer *buffer, Pool *pool, int rows, int spans);
 // The device's arrays, with every count zero.
 Rows row_buffer_view(const RowBuffer *buffer);
-int32_t *row_buffer_destinations(const RowBuffer *buffer); // on the device
+// On the device, by row: where the caller keeps its result, or NO_ROW.
+int32_t *row_buffer_destinations(const RowBuffer *buffer);
 
 // The last upload must have been waited for.
 void rows_begin(RowBuffer *buffer);
 void rows_add_span(RowBuffer *buffer, int seat, AttentionPath path);
 void rows_add(RowBuffer *buffer, Row row); // to the last span
+void rows_keep(RowBuffer *buffer, int row, int destination);
 // A row that writes its own slot and sees all up to it.
 Row causal_row(const BlockTable *table, int seat, int token, int position);
 Rows rows_upload(RowBuffer *buffer, Device *device);

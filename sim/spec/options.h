@@ -14,6 +14,9 @@ typedef enum {
     ACCEPTANCE_SCRIPTED,
 } AcceptanceKind;
 
+// The query lengths that the decode kernel takes.
+typedef enum { QUERY_LEN_VARLEN, QUERY_LEN_UNIFORM, QUERY_LEN_SINGLE } QueryLen;
+
 // Bit i stands for row i of the catalogue in sim/spec/faults.h.
 typedef uint32_t FaultSet;
 

@@ -1,0 +1,81 @@
+#include "sim/spec/faults.h"
+
+const Fault fault_catalogue[FAULT_COUNT] = {
+    [FAULT_PADDED_STALE] = {"padded_stale",
+                            "after a rejection, draft steps still see the rejected rows' slots",
+                            "a loss that grows with the draft length; none at K = 1",
+                            .needs_rounds = true},
+    [FAULT_TARGET_STATE_BEFORE_NORM] = {"target_state_before_norm",
+                                        "the drafter is fed the target's state before the final "
+                                        "norm",
+                                        "a loss from the first draft on, as large as the norm's "
+                                        "gains are uneven",
+                                        .needs_mtp = true},
+    [FAULT_DRAFT_STATE_BEFORE_NORM] = {"draft_state_before_norm",
+                                       "the drafter's own state is fed back before "
+                                       "shared_head.norm",
+                                       "the first draft is right and later ones suffer",
+                                       .needs_mtp = true},
+    [FAULT_SWAPPED_EH_PROJ] = {"swapped_eh_proj", "embedding and state change places in eh_proj",
+                               "almost nothing is accepted", .needs_mtp = true},
+    [FAULT_POSITION_OFF_BY_ONE] = {"position_off_by_one",
+                                   "draft steps are rotated for one position too far",
+                                   "later drafts differ, and the mean hardly moves",
+                                   .needs_rounds = true, .row_faults = ROWS_POSITION_OFF_BY_ONE},
+    [FAULT_POSITION_FROZEN] = {"position_frozen",
+                               "draft steps keep the position of the row that gave the first draft",
+                               "later drafts differ, the more the later", .needs_rounds = true,
+                               .row_faults = ROWS_POSITION_FROZEN},
+    [FAULT_NO_YARN_SCALE] = {"no_yarn_scale", "the drafter's softmax scale lacks YaRN's factor",
+                             "a loss at every position and every draft length"},
+    [FAULT_MISSING_PROMPT] = {"missing_prompt", "the drafter's cache misses the prompt",
+                              "a loss at every position, largest early in the output",
+                              .needs_rounds = true},
+    [FAULT_NO_CATCH_UP] = {"no_catch_up",
+                           "accepted positions keep the drafter's entries from drafting",
+                           "a small loss after long accepted runs; none at K = 1",
+                           .needs_mtp = true, .needs_rounds = true, .row_faults = ROWS_NO_CATCH_UP},
+    [FAULT_FILLER_WRITES] = {"filler_writes",
+                             "a graph's filler rows write into live requests' slots",
+                             "a loss in batches that do not fill their bucket; none at batch 1",
+                             .needs_rounds = true, .row_faults = ROWS_FILLER_WRITES},
+    [FAULT_OLD_PAGE] = {"old_page",
+                        "a draft step that crosses a page boundary writes to the old page",
+                        "a loss that grows as pages shrink; none at K = 1", .needs_rounds = true,
+                        .row_faults = ROWS_OLD_PAGE},
+};
+
+const char *fault_name(int index) {
+    return index < FAULT_COUNT ? fault_catalogue[index].name : NULL;
+}
+
+void faults_edit_network(FaultSet faults, Network *network) {
+    if (has_fault(faults, FAULT_SWAPPED_EH_PROJ)) {
+        int embedding_column = network->embedding_column;
+        network->embedding_column = network->state_column;
+        network->state_column = embedding_column;
+    }
+    if (has_fault(faults, FAULT_NO_YARN_SCALE)) {
+        network->forward.softmax_scale /= network->model->config.yarn_factor;
+    }
+}
+
+View faults_target_state(FaultSet faults, const Forward *target) {
+    return has_fault(faults, FAULT_TARGET_STATE_BEFORE_NORM) ? target->residual : target->normed;
+}
+
+View faults_draft_state(FaultSet faults, const Forward *drafter) {
+    return has_fault(faults, FAULT_DRAFT_STATE_BEFORE_NORM) ? drafter->residual : drafter->normed;
+}
+
+void faults_spoil_prompt(FaultSet faults, RowBuffer *buffer) {
+    if (!has_fault(faults, FAULT_MISSING_PROMPT)) return;
+    for (int row = 0; row < buffer->built.count; row++) buffer->built.slot[row] = NO_SLOT;
+}
+
+void faults_spoil_round(FaultSet faults, RoundArgs *round) {
+    if (has_fault(faults, FAULT_PADDED_STALE)) round->padding.lowers_length = false;
+    for (FaultId fault = 0; fault < FAULT_COUNT; fault++) {
+        if (has_fault(faults, fault)) round->row_faults |= fault_catalogue[fault].row_faults;
+    }
+}

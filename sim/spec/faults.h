@@ -1,0 +1,43 @@
+// The catalogue of faults, and the three hooks at which they enter.
+#pragma once
+
+#include "sim/spec/drafter.h"
+
+typedef enum {
+    FAULT_PADDED_STALE,
+    FAULT_TARGET_STATE_BEFORE_NORM,
+    FAULT_DRAFT_STATE_BEFORE_NORM,
+    FAULT_SWAPPED_EH_PROJ,
+    FAULT_POSITION_OFF_BY_ONE,
+    FAULT_POSITION_FROZEN,
+    FAULT_NO_YARN_SCALE,
+    FAULT_MISSING_PROMPT,
+    FAULT_NO_CATCH_UP,
+    FAULT_FILLER_WRITES,
+    FAULT_OLD_PAGE,
+    FAULT_COUNT,
+} FaultId;
+
+typedef struct {
+    const char *name, *mechanism, *symptom;
+    bool needs_mtp;      // a second model has no such part
+    bool needs_rounds;   // it lives in the engine's bookkeeping, which a scan does not have
+    uint32_t row_faults; // RowFault bits
+} Fault;
+
+extern const Fault fault_catalogue[FAULT_COUNT];
+
+static inline bool has_fault(FaultSet faults, FaultId fault) {
+    return faults >> fault & 1;
+}
+
+// An edit of the drafter at load.
+void faults_edit_network(FaultSet faults, Network *network);
+
+// The choice of state handed on, after forward_finish.
+View faults_target_state(FaultSet faults, const Forward *target);
+View faults_draft_state(FaultSet faults, const Forward *drafter);
+
+// A rewrite of rows: the prompt's on the host, and a round's on the device.
+void faults_spoil_prompt(FaultSet faults, RowBuffer *buffer);
+void faults_spoil_round(FaultSet faults, RoundArgs *round);

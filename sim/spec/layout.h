@@ -1,0 +1,22 @@
+// Lays a round's requests out as rows: their attention path and, for graphs, their bucket.
+#pragma once
+
+#include "kernels/round/round.h"
+#include "sim/spec/options.h"
+
+typedef struct {
+    QueryLen query_len;
+    bool bucketed;
+    int widest;  // K + 1
+    int context; // the most that any row sees
+} Layout;
+
+// 1, 2, 4, 8, then multiples of 8, and from 256 on multiples of 32.
+int size_bucket(int size);
+// How many requests a round holds, with its fillers.
+int layout_requests(const Layout *layout, int count);
+
+// Given the row counts of `count` requests' spans, completes those spans and the fillers', and sets
+// the counts of `rows`. A span's last row sees at most position + row_count + `ahead` entries.
+void lay_out(const Layout *layout, RoundRequest *requests, int count, PassKind pass, int ahead,
+             Rows *rows);

@@ -1,0 +1,11 @@
+// The acceptance rules, as the host sets them up. kernels/round/accept.h applies them.
+#pragma once
+
+#include "sim/spec/options.h"
+#include "sim/spec/sequence.h"
+
+bool rule_needs_live(AcceptanceKind kind);
+// `has_distribution`: the drafter gives probabilities, not just tokens.
+RoundRule rule_for(const SpecOptions *spec, bool live, bool has_distribution);
+// How many drafts the script accepts in the sequence's next round.
+int scripted_outcome(const Rates *rates, const Sequence *sequence);
