@@ -7,7 +7,6 @@
 #include "traces/trace.h"
 
 typedef enum { MODE_REPLAY, MODE_SCAN, MODE_LIVE } RunMode;
-typedef enum { QUERY_LEN_VARLEN, QUERY_LEN_UNIFORM, QUERY_LEN_SINGLE } QueryLen;
 
 typedef struct {
     RunMode mode;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "sim/spec/step.h"
 
 typedef struct {
     const char *id, *category;
@@ -31,25 +32,6 @@ typedef struct {
     int32_t round, token;
     int32_t position, slot, visible;
 } DraftRow;
-
-// One pass of the engine. Times are NAN where the run has none. Warm-up steps are not stored.
-typedef struct {
-    const char *kind; // "prefill" or "decode"
-    int32_t requests;
-    double context_tokens; // summed over the requests
-    int32_t tokens;        // emitted
-    int32_t rows;          // of target and drafter, all passes, with the two kinds of waste below
-    int32_t padding_rows;  // computed only to keep shapes fixed: rejected rows, masked drafts
-    int32_t filler_rows;   // added to reach a graph's bucket
-    int32_t decode_rows, prefill_rows; // the target's rows, by attention path
-    double experts_touched;            // by the target, the mean over its MoE layers
-    double floor_bytes;                // weights touched and cache read: what the step must read
-    double start_s;                    // on the simulated clock
-    // By the device's clock. In a prefill step, verify is the target and catch_up the drafter.
-    double draft_us, verify_us, accept_us, catch_up_us;
-    double host_wait_us; // the host blocked for the device in mid-round; overlaps the phases
-    double total_us;     // by the host's clock, from scheduling to having the results
-} StepRow;
 
 typedef struct {
     const char *phase, *operation, *kernel; // phases: prefill, draft, verify, accept, catch_up

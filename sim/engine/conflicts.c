@@ -1,0 +1,103 @@
+// Settings that make no sense together.
+#include "sim/engine/job.h"
+#include "sim/spec/faults.h"
+#include "sim/spec/rules.h"
+
+static const char *fault_conflict(const EngineOptions *engine, const SpecOptions *spec) {
+    const Drafter *drafter = drafter_for(spec);
+    if (spec->faults && !drafter_is_network(drafter)) {
+        return "faults need a drafter with a cache: mtp or draft_model";
+    }
+    for (FaultId id = 0; id < FAULT_COUNT; id++) {
+        if (!has_fault(spec->faults, id)) continue;
+        if (fault_catalogue[id].needs_mtp && drafter->place != DRAFTS_IN_MTP_LAYER) {
+            return "this fault needs drafter = mtp";
+        }
+        if (fault_catalogue[id].needs_rounds && engine->mode == MODE_SCAN) {
+            return "a scan cannot show a fault in the bookkeeping of rounds: use mode = replay";
+        }
+    }
+    if (has_fault(spec->faults, FAULT_PADDED_STALE) && spec->padding == PADDING_UNPADDED) {
+        return "padding = unpadded runs no rejected rows, so it cannot have fault = padded_stale";
+    }
+    if (has_fault(spec->faults, FAULT_FILLER_WRITES) && !engine->cuda_graph) {
+        return "fault = filler_writes needs the filler rows of cuda_graph = on";
+    }
+    return NULL;
+}
+
+static const char *scan_conflict(const ModelOptions *model, const SpecOptions *spec) {
+    bool network = drafter_is_network(drafter_for(spec));
+    if (spec->acceptance != ACCEPTANCE_EXACT) return "mode = scan needs acceptance = exact";
+    if (spec->speculate_below_batch) return "a scan has no batches for speculate_below_batch";
+    if (!network) return NULL;
+    if (spec->padding == PADDING_STALE) {
+        return "a scan cannot show padded_stale, which depends on earlier rounds: use mode = "
+               "replay";
+    }
+    if (spec->draft_confidence > 0) {
+        return "a scan follows only drafts that match, so draft_confidence needs mode = replay";
+    }
+    if (model->attention == ATTENTION_MHA) return "a scan drafts over latents, not attention = mha";
+    return NULL;
+}
+
+static const char *acceptance_conflict(const ModelOptions *model, const EngineOptions *engine,
+                                       const SpecOptions *spec) {
+    bool scripted = spec->acceptance == ACCEPTANCE_SCRIPTED;
+    if (model_is_made_up(model) && !scripted) {
+        return "acceptance means nothing with synthetic weights, tensor_parallel or fewer layers: "
+               "use acceptance = scripted";
+    }
+    if (rule_needs_live(spec->acceptance) && engine->mode != MODE_LIVE) {
+        return "this acceptance rule changes the text or how it is drawn, so it needs mode = live";
+    }
+    if (scripted && engine->mode != MODE_REPLAY) return "acceptance = scripted needs mode = replay";
+    for (int i = 1; scripted && i < spec->accept_rates.count; i++) {
+        if (spec->accept_rates.values[i] <= spec->accept_rates.values[i - 1]) continue;
+        return "accept_rates may not rise: each is the share of all rounds that accept that draft";
+    }
+    return NULL;
+}
+
+static const char *drafter_conflict(const EngineOptions *engine, const SpecOptions *spec) {
+    if (spec->drafter == DRAFTER_NGRAM && spec->ngram_min > spec->ngram_max) {
+        return "ngram_min is above ngram_max";
+    }
+    if (spec->drafter != DRAFTER_RECORDED) return NULL;
+    if (!spec->drafts || !*spec->drafts) return "drafter = recorded needs drafts = FILE";
+    return engine->steady_steps ? "recorded drafts do not fit the recycled text of steady_steps"
+                                : NULL;
+}
+
+static const char *engine_conflict(const ModelOptions *model, const EngineOptions *engine,
+                                   const SpecOptions *spec) {
+    if (engine->mode != MODE_REPLAY && model_is_made_up(model)) {
+        return "synthetic weights, tensor_parallel and fewer layers serve timing alone: use mode = "
+               "replay";
+    }
+    if (engine->mode == MODE_SCAN) return NULL;
+    if (engine->steady_steps && engine->request_rate > 0) {
+        return "steady_steps keeps the batch full, so it cannot follow a request_rate";
+    }
+    if (!uses_saved_states(engine)) return NULL;
+    if (engine->mode == MODE_LIVE) return "mode = live needs the target, not saved states";
+    if (engine->steady_steps || engine->request_rate > 0) {
+        return "a replay on saved states has no latencies for steady_steps or request_rate";
+    }
+    if (spec->draft_length > 0 && spec->acceptance != ACCEPTANCE_EXACT) {
+        return "a replay on saved states needs acceptance = exact";
+    }
+    return NULL;
+}
+
+const char *job_conflict(const ModelOptions *model, const EngineOptions *engine,
+                         const SpecOptions *spec) {
+    const char *conflict = engine_conflict(model, engine, spec);
+    if (spec->draft_length == 0) return conflict;
+    if (!conflict) conflict = acceptance_conflict(model, engine, spec);
+    if (!conflict) conflict = drafter_conflict(engine, spec);
+    if (!conflict) conflict = fault_conflict(engine, spec);
+    if (!conflict && engine->mode == MODE_SCAN) conflict = scan_conflict(model, spec);
+    return conflict;
+}

@@ -1,0 +1,170 @@
+#include "sim/engine/scheduler.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "sim/engine/job.h"
+#include "sim/engine/plan.h"
+
+#include <math.h>
+
+void scheduler_open(Scheduler *scheduler, const Job *job, Speculator *speculator,
+                    const Workload *workload, const States *states) {
+    PageGeometry pages = speculator->setup.pages;
+    *scheduler = (Scheduler){.job = job,
+                             .speculator = speculator,
+                             .workload = workload,
+                             .states = states,
+                             .seats = NEW(Sequence, pages.seats),
+                             .batch = NEW(Sequence *, pages.seats),
+                             .batch_requests = NEW(int, pages.seats),
+                             .seat_pages = NEW(int, pages.seats),
+                             .chunks = NEW(Chunk, pages.seats),
+                             .free_pages = NEW(int32_t, pages.pages),
+                             .free_page_count = pages.pages};
+    for (int i = 0; i < pages.pages; i++) scheduler->free_pages[i] = pages.pages - 1 - i;
+}
+
+void scheduler_close(Scheduler *scheduler) {
+    for (int i = 0; i < scheduler->batch_count; i++) free(scheduler->batch[i]->text);
+    free(scheduler->seats);
+    free(scheduler->batch);
+    free(scheduler->batch_requests);
+    free(scheduler->seat_pages);
+    free(scheduler->chunks);
+    free(scheduler->free_pages);
+}
+
+static TraceRow *row_of(const Scheduler *scheduler, int request) {
+    return scheduler->ledger ? &scheduler->ledger->traces[request] : NULL;
+}
+
+static void seat_request(Scheduler *scheduler, const Request *request) {
+    const Job *job = scheduler->job;
+    int seat = 0, pages = request_pages(request, job);
+    while (scheduler->seats[seat].text) seat++;
+    int32_t *table_row = block_table_row(&scheduler->speculator->table, seat);
+    for (int i = 0; i < pages; i++)
+        table_row[i] = scheduler->free_pages[--scheduler->free_page_count];
+    scheduler->seat_pages[seat] = pages;
+    speculator_seat(scheduler->speculator, seat, pages);
+
+    const Trace *trace = &job->traces->items[request->trace];
+    Sequence *sequence = &scheduler->seats[seat];
+    *sequence = (Sequence){
+        .trace = trace,
+        .index = request->trace,
+        .seat = seat,
+        .key = request->key,
+        .sampling = job_sampling(job, trace),
+        .text = NEW(int32_t, sequence_reach(request->end, job->spec.draft_length)),
+        .prompt_length = request->prompt_length,
+        .end = request->end,
+        .saved_states =
+            scheduler->states->data ? states_of(scheduler->states, request->trace) : NULL,
+    };
+    bool live = job->engine.mode == MODE_LIVE;
+    request_text(request, job, live ? request->prompt_length : request->end, sequence->text);
+    scheduler->batch_requests[scheduler->batch_count] = request->index;
+    scheduler->batch[scheduler->batch_count++] = sequence;
+    TraceRow *row = row_of(scheduler, request->index);
+    if (row) row->arrival_s = isnan(request->arrival_s) ? scheduler->now : request->arrival_s;
+}
+
+static const Request *next_request(const Scheduler *scheduler) {
+    const Workload *workload = scheduler->workload;
+    return scheduler->admitted < workload->count ? &workload->items[scheduler->admitted] : NULL;
+}
+
+static void admit(Scheduler *scheduler) {
+    int before = scheduler->batch_count;
+    for (const Request *request; (request = next_request(scheduler)); scheduler->admitted++) {
+        if (request->end == request->prompt_length) continue; // it has nothing to emit
+        if (scheduler->batch_count == 0) scheduler->now = fmax(scheduler->now, request->arrival_s);
+        if (request->arrival_s > scheduler->now ||
+            scheduler->batch_count == scheduler->speculator->setup.pages.seats ||
+            request_pages(request, scheduler->job) > scheduler->free_page_count) {
+            break;
+        }
+        seat_request(scheduler, request);
+    }
+    // Clearing pages serves the faults, so it stays out of the next step's time.
+    if (scheduler->batch_count > before) device_wait(scheduler->speculator->device);
+}
+
+StepKind scheduler_next(Scheduler *scheduler) {
+    admit(scheduler);
+    if (scheduler->batch_count == 0) return STEP_NONE;
+    // Prompts are prefilled in order, so the newest is the last to be done.
+    return sequence_is_prefilled(scheduler->batch[scheduler->batch_count - 1]) ? STEP_ROUND
+                                                                               : STEP_PREFILL;
+}
+
+static void run_prefill(Scheduler *scheduler, StepRow *step) {
+    int count = 0, room = scheduler->speculator->setup.prefill_chunk;
+    for (int i = 0; i < scheduler->batch_count && room > 0; i++) {
+        Sequence *sequence = scheduler->batch[i];
+        int tokens = min_int(room, sequence->prompt_length - sequence->prefilled);
+        if (tokens) scheduler->chunks[count++] = (Chunk){sequence, tokens};
+        room -= tokens;
+    }
+    prefill_run(scheduler->speculator, scheduler->chunks, count, step);
+}
+
+static void run_round(Scheduler *scheduler, StepRow *step) {
+    round_run(scheduler->speculator, scheduler->batch, scheduler->batch_count, step);
+    Ledger *ledger = scheduler->ledger;
+    if (!ledger) return;
+    ledger_add_rounds(ledger, scheduler->speculator, scheduler->batch_requests,
+                      scheduler->batch_count);
+    if (scheduler->batch_count == scheduler->job->engine.batch_size) return;
+    const Request *waiting = next_request(scheduler);
+    ledger->steps_short_of_traces += !waiting;
+    ledger->steps_short_of_pages += waiting && !(waiting->arrival_s > scheduler->now);
+}
+
+static void release_seat(Scheduler *scheduler, Sequence *sequence) {
+    const int32_t *table_row = block_table_row(&scheduler->speculator->table, sequence->seat);
+    for (int i = 0; i < scheduler->seat_pages[sequence->seat]; i++) {
+        scheduler->free_pages[scheduler->free_page_count++] = table_row[i];
+    }
+    free(sequence->text);
+    sequence->text = NULL;
+}
+
+static void retire_finished(Scheduler *scheduler) {
+    int kept = 0;
+    for (int i = 0; i < scheduler->batch_count; i++) {
+        Sequence *sequence = scheduler->batch[i];
+        int request = scheduler->batch_requests[i];
+        TraceRow *row = row_of(scheduler, request);
+        bool started = sequence_is_prefilled(sequence);
+        if (row && started && isnan(row->first_token_s)) row->first_token_s = scheduler->now;
+        if (!started || sequence_remaining(sequence) > 0) {
+            scheduler->batch_requests[kept] = request;
+            scheduler->batch[kept++] = sequence;
+            continue;
+        }
+        if (row) {
+            row->finish_s = scheduler->now;
+            ledger_add_result(scheduler->ledger, request, sequence);
+        }
+        release_seat(scheduler, sequence);
+    }
+    scheduler->batch_count = kept;
+}
+
+void scheduler_step(Scheduler *scheduler, StepKind kind) {
+    StepRow step;
+    (kind == STEP_PREFILL ? run_prefill : run_round)(scheduler, &step);
+    step.start_s = scheduler->now;
+    scheduler->tokens_done += step.tokens;
+    if (scheduler->ledger) ledger_add_step(scheduler->ledger, &step);
+    scheduler->now += step.total_us / MICROSECONDS_PER_SECOND;
+    retire_finished(scheduler);
+}
+
+void scheduler_record_unfinished(const Scheduler *scheduler) {
+    for (int i = 0; i < scheduler->batch_count; i++) {
+        ledger_add_result(scheduler->ledger, scheduler->batch_requests[i], scheduler->batch[i]);
+    }
+}

@@ -1,0 +1,124 @@
+#include "sim/engine/workload.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { STREAM_REQUESTS, STREAM_ARRIVALS };
+
+static Request request_for(const Job *job, int index) {
+    int count = (int)job->traces->count;
+    const Trace *trace = &job->traces->items[index % count];
+    uint64_t key = random_key(random_key(job->engine.seed, STREAM_REQUESTS),
+                              hash_bytes(trace->id, strlen(trace->id)));
+    // A trace that is used again starts further in, so that its copies route differently.
+    int copy = index / count;
+    return (Request){.index = index,
+                     .trace = index % count,
+                     .skipped_tokens = copy,
+                     .prompt_length = trace->prompt_length,
+                     .end = trace->length,
+                     .key = random_key(key, copy),
+                     .arrival_s = NAN};
+}
+
+static bool set_length(Request *request, const Job *job, Error *err) {
+    const EngineOptions *engine = &job->engine;
+    int context = job->target->config.context;
+    if (engine->steady_steps) {
+        if (engine->context) request->prompt_length = engine->context;
+        int64_t rounds = (int64_t)WARM_UP_ROUNDS + engine->steady_steps + KERNEL_PASS_ROUNDS;
+        int64_t end = request->prompt_length + rounds * (job->spec.draft_length + 1) + 2;
+        if (end > context) {
+            return error_input(err,
+                               "steady_steps = %d from a context of %d could reach %lld tokens, "
+                               "but the model's context is %d",
+                               engine->steady_steps, request->prompt_length, (long long)end,
+                               context);
+        }
+        request->end = (int)end;
+    } else if (engine->mode == MODE_LIVE && engine->max_new_tokens) {
+        int room = context - request->prompt_length;
+        request->end = request->prompt_length + min_int(engine->max_new_tokens, room);
+    }
+    return true;
+}
+
+static int by_arrival(const void *left, const void *right) {
+    const Request *a = left, *b = right;
+    return a->arrival_s != b->arrival_s ? (a->arrival_s < b->arrival_s ? -1 : 1)
+                                        : a->index - b->index;
+}
+
+// The first recorded arrival is time 0, and so is that of a trace that records none.
+static void follow_recorded_arrivals(Workload *workload, const TraceSet *traces) {
+    double first = NAN;
+    for (size_t i = 0; i < traces->count; i++) first = fmin(first, traces->items[i].arrival_s);
+    if (isnan(first)) return;
+    for (size_t i = 0; i < traces->count; i++) {
+        workload->items[i].arrival_s = fmax(traces->items[i].arrival_s - first, 0);
+    }
+    qsort(workload->items, workload->count, sizeof(Request), by_arrival);
+}
+
+static void draw_poisson_arrivals(Workload *workload, const EngineOptions *engine) {
+    Rng rng = {.key = random_key(engine->seed, STREAM_ARRIVALS)};
+    double now = 0;
+    for (size_t i = 0; i < workload->count; i++) {
+        workload->items[i].arrival_s = now;
+        now -= log1p(-(double)rng_uniform(&rng)) / engine->request_rate;
+    }
+}
+
+bool workload_build(Workload *workload, const Job *job, Error *err) {
+    const EngineOptions *engine = &job->engine;
+    size_t count = engine->steady_steps ? (size_t)engine->batch_size : job->traces->count;
+    *workload = (Workload){NEW(Request, count), count};
+    for (size_t i = 0; i < count; i++) {
+        workload->items[i] = request_for(job, (int)i);
+        if (!set_length(&workload->items[i], job, err)) return false;
+    }
+    if (engine->steady_steps || (engine->states && *engine->states)) return true;
+    if (engine->request_rate > 0) {
+        draw_poisson_arrivals(workload, engine);
+    } else if (engine->trace_arrivals) {
+        follow_recorded_arrivals(workload, job->traces);
+    }
+    return true;
+}
+
+Workload workload_for_warm_up(const Workload *workload, const Job *job) {
+    int count = job->engine.batch_size;
+    if ((size_t)count > workload->count) count = (int)workload->count;
+    Workload brief = {duplicate(workload->items, count * sizeof(Request)), count};
+    for (Request *request = brief.items; request < brief.items + count; request++) {
+        int output = request->end - request->prompt_length;
+        request->prompt_length =
+            min_int(request->prompt_length, divide_up(job->engine.prefill_chunk, count));
+        request->end = request->prompt_length + output;
+        request->arrival_s = NAN;
+    }
+    return brief;
+}
+
+void workload_free(Workload *workload) {
+    free(workload->items);
+    *workload = (Workload){0};
+}
+
+void request_text(const Request *request, const Job *job, int count, int32_t *text) {
+    const TraceSet *traces = job->traces;
+    size_t index = request->trace;
+    int next = request->skipped_tokens % traces->items[index].length;
+    for (int i = 0; i < count; i++, next++) {
+        if (next == traces->items[index].length) {
+            index = (index + 1) % traces->count;
+            next = 0;
+        }
+        const int32_t *tokens = traces->items[index].tokens;
+        text[i] = tokens ? tokens[next]
+                         : (int32_t)(random_key(request->key, i) % job->target->config.vocabulary);
+    }
+}
