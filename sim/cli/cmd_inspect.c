@@ -1,0 +1,273 @@
+#include "analysis/sheet.h"
+#include "sim/cli/experiment.h"
+#include "sim/cli/output.h"
+#include "sim/model/footprint.h"
+
+#include <inttypes.h>
+
+#define GIB 1073741824.0
+
+enum { ATTENTION_KINDS = ATTENTION_MHA + 1, MAX_MEMORY_GIB = 1 << 20 };
+
+static const Flag flags[] = {
+    SET_FLAG,
+    {.name = "memory", .value = "GIB", .help = "plan for a GPU with so much free memory"},
+    {.name = "json", .help = "print one JSON object"},
+};
+
+typedef struct {
+    Settings settings;
+    DeviceInfo device;
+    size_t free_bytes;
+    Footprint paths[ATTENTION_KINDS];
+    int fewest_ranks, most_layers; // that fit, on the chosen path
+} Inspection;
+
+static const Footprint *chosen_path(const Inspection *found) {
+    return &found->paths[found->settings.loading.attention];
+}
+
+static const char *computing_type(const Inspection *found) {
+    return found->device.dtype == DTYPE_BF16 ? "bf16" : "fp32";
+}
+
+static const char *stored_type(const ModelConfig *config) {
+    static const char *const names[] = {
+        [DTYPE_FP32] = "fp32", [DTYPE_BF16] = "bf16", [DTYPE_FP16] = "fp16"};
+    return config->fp8 ? "fp8" : names[config->stored_type];
+}
+
+static int expert_layers(const ModelConfig *config) {
+    int count = 0;
+    for (int i = 0; i < config->layers; i++) count += config->has_experts[i];
+    return count;
+}
+
+static bool choose_device(Inspection *found, json_t *point, double memory_gib, Error *err) {
+    if (memory_gib > 0) {
+        DType dtype = found->settings.dtype == USE_FP32 ? DTYPE_FP32 : DTYPE_BF16;
+        found->device = (DeviceInfo){.kind = DEVICE_CUDA, .dtype = dtype, .name = "a GPU"};
+        found->free_bytes = (size_t)(memory_gib * GIB);
+        return found->settings.device != USE_CPU ||
+               error_input(err, "--memory plans for a GPU, but device = cpu");
+    }
+    Workbench bench = {.notify = print_message};
+    const char *conflict = workbench_choose_device(&bench, point);
+    bool ok =
+        conflict ? error_input(err, "%s", conflict) : workbench_open_device(&bench, point, err);
+    if (ok) {
+        found->device = *device_info(bench.device);
+        found->free_bytes = device_free_bytes(bench.device);
+    }
+    workbench_close(&bench);
+    return ok;
+}
+
+static bool measure(Inspection *found, Error *err) {
+    const char *path = found->settings.model;
+    for (int kind = 0; kind < ATTENTION_KINDS; kind++) {
+        ModelOptions options = found->settings.loading;
+        options.attention = kind;
+        if (!footprint_of(&found->paths[kind], path, options, &found->device, err)) return false;
+    }
+    ModelOptions options = found->settings.loading;
+    found->fewest_ranks = fewest_ranks_that_fit(path, options, &found->device, found->free_bytes);
+    found->most_layers = most_layers_that_fit(path, options, &found->device, found->free_bytes);
+    return true;
+}
+
+static json_t *geometry_json(const ModelConfig *config) {
+    const struct {
+        const char *name;
+        int value;
+    } sizes[] = {{"layers", config->layers},
+                 {"full_layers", config->full_layers},
+                 {"moe_layers", expert_layers(config)},
+                 {"hidden_size", config->hidden},
+                 {"vocab_size", config->vocabulary},
+                 {"context", config->context},
+                 {"heads", config->shape.heads},
+                 {"q_lora_rank", config->q_lora_rank},
+                 {"kv_lora_rank", config->shape.latent},
+                 {"qk_rope_head_dim", config->shape.rope},
+                 {"qk_nope_head_dim", config->shape.nope},
+                 {"v_head_dim", config->shape.value},
+                 {"dense_width", config->dense_width},
+                 {"routed_experts", config->routing.experts},
+                 {"experts_per_token", config->routing.top_k},
+                 {"expert_width", config->expert_width},
+                 {"shared_width", config->shared_width}};
+    json_t *object = json_object();
+    json_put_text(object, "model_type", config->family);
+    json_put_text(object, "stored_dtype", stored_type(config));
+    json_put_bool(object, "has_mtp", config->has_mtp);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        json_put_int(object, sizes[i].name, sizes[i].value);
+    return object;
+}
+
+static void put_by_path(json_t *object, const char *key, int kind, int64_t value) {
+    if (kind == 0) json_object_set_new(object, key, json_object());
+    json_put_int(json_object_get(object, key), attention_name(kind), value);
+}
+
+static void print_json(const Inspection *found) {
+    const Footprint *chosen = chosen_path(found);
+    json_t *object = geometry_json(&chosen->config);
+    json_put_text(object, "model", found->settings.model);
+    json_put_int(object, "tensor_parallel", found->settings.loading.tensor_parallel);
+    json_put_int(object, "total_parameters", chosen->parameters.total);
+    json_put_int(object, "active_parameters", chosen->parameters.active);
+    json_put_int(object, "mtp_parameters", chosen->parameters.mtp);
+    json_put_text(object, "device", found->device.name);
+    json_put_text(object, "dtype", computing_type(found));
+    json_put_int(object, "free_bytes", (int64_t)found->free_bytes);
+    for (int kind = 0; kind < ATTENTION_KINDS; kind++) {
+        const Footprint *path = &found->paths[kind];
+        put_by_path(object, "weight_bytes", kind, (int64_t)path->weight_bytes);
+        put_by_path(object, "cache_bytes_per_token", kind, (int64_t)path->cache_bytes_per_token);
+        put_by_path(object, "mtp_cache_bytes_per_token", kind,
+                    (int64_t)path->mtp_cache_bytes_per_token);
+        put_by_path(object, "tokens_that_fit", kind, footprint_tokens(path, found->free_bytes));
+    }
+    json_put_int(object, "largest_layer_bytes", (int64_t)chosen->bytes.largest_layer);
+    json_put_bool(object, "fits", footprint_tokens(chosen, found->free_bytes) > 0);
+    json_put_int(object, "tensor_parallel_that_fits", found->fewest_ranks);
+    json_put_int(object, "layers_that_fit", found->most_layers);
+    print_json_line(object);
+    json_decref(object);
+}
+
+static void print_experts(const ModelConfig *config) {
+    const Routing *routing = &config->routing;
+    if (routing->experts == 0) return;
+    print_line("experts     %d of %d per token, width %d; shared width %d", routing->top_k,
+               routing->experts, config->expert_width, config->shared_width);
+    Text text = {0};
+    text_append(&text, routing->score == SCORE_SIGMOID ? "sigmoid" : "softmax");
+    if (config->has_router_bias) text_append(&text, " with bias");
+    if (routing->groups > 1) {
+        text_printf(&text, ", %d of %d groups", routing->top_groups, routing->groups);
+    }
+    print_line("router      %s%s, scale %g", text.data, routing->normalize ? ", normalised" : "",
+               routing->scale);
+    text_free(&text);
+}
+
+static void print_geometry(const char *path, const ModelConfig *config) {
+    const MlaShape *shape = &config->shape;
+    print_line("model       %s", path);
+    print_line("family      %s, stored as %s", config->family, stored_type(config));
+    print_line("layers      %d dense + %d MoE; %s MTP layer",
+               config->layers - expert_layers(config), expert_layers(config),
+               config->has_mtp ? "the config declares an" : "no");
+    print_line("sizes       hidden %d, dense width %d, vocabulary %d", config->hidden,
+               config->dense_width, config->vocabulary);
+    print_line("context     %d tokens (%s)", config->context, config->context_key);
+    print_line("attention   %d heads, latent %d + %d, key %d + %d, value %d, query rank %d",
+               shape->heads, shape->latent, shape->rope, shape->nope, shape->rope, shape->value,
+               config->q_lora_rank);
+    print_experts(config);
+}
+
+static void print_parameters(const Inspection *found) {
+    const Footprint *chosen = chosen_path(found);
+    bool large = chosen->parameters.total >= 1000000000;
+    double unit = large ? 1e9 : 1e6;
+    char letter = large ? 'B' : 'M';
+    print_line("parameters  %.2f %c total, %.2f %c active", (double)chosen->parameters.total / unit,
+               letter, (double)chosen->parameters.active / unit, letter);
+    if (chosen->config.has_mtp) {
+        print_line("            %.2f %c more in the MTP layer",
+                   (double)chosen->parameters.mtp / unit, letter);
+    }
+    int ranks = found->settings.loading.tensor_parallel;
+    if (ranks > 1) print_line("share       all figures are for one rank of %d", ranks);
+    if (chosen->config.layers < chosen->config.full_layers) {
+        print_line("share       all figures are for the first %d of %d layers",
+                   chosen->config.layers, chosen->config.full_layers);
+    }
+}
+
+static void print_paths(const Inspection *found) {
+    print_line("device      %s, %s free, computing in %s", found->device.name,
+               byte_size((double)found->free_bytes).text, computing_type(found));
+    Sheet sheet = {0};
+    for (int kind = 0; kind < ATTENTION_KINDS; kind++) {
+        const Footprint *path = &found->paths[kind];
+        sheet_add_row(&sheet);
+        sheet_put(&sheet, "attention", ALIGN_LEFT, "%s", attention_name(kind));
+        sheet_put(&sheet, "weights", ALIGN_RIGHT, "%s", byte_size((double)path->weight_bytes).text);
+        sheet_put(&sheet, "cache bytes per token", ALIGN_RIGHT, "%zu", path->cache_bytes_per_token);
+        if (path->config.has_mtp) {
+            sheet_put(&sheet, "more for MTP", ALIGN_RIGHT, "%zu", path->mtp_cache_bytes_per_token);
+        }
+        sheet_put(&sheet, "tokens that fit", ALIGN_RIGHT, "%" PRId64,
+                  footprint_tokens(path, found->free_bytes));
+    }
+    Text text = {0};
+    text_append(&text, "\n");
+    sheet_write(&sheet, FORMAT_TEXT, &text);
+    text_append(&text, "\n");
+    print_text(&text);
+    text_free(&text);
+    sheet_free(&sheet);
+}
+
+static void print_advice(const Inspection *found) {
+    const Footprint *chosen = chosen_path(found);
+    if (footprint_tokens(chosen, found->free_bytes) > 0) {
+        print_line("The weights fit. A run also needs working memory: see specsim run --dry-run.");
+        return;
+    }
+    print_line("The weights do not fit. Leaving aside cache and working memory:");
+    if (found->fewest_ranks) {
+        print_line("  for latency, tensor_parallel = %d fits", found->fewest_ranks);
+    }
+    if (found->most_layers) print_line("  for latency, layers = %d fits", found->most_layers);
+    print_line("  for acceptance, mode = scan holds one layer at a time, of at most %s",
+               byte_size((double)chosen->bytes.largest_layer).text);
+}
+
+static bool inspect_point(json_t *point, const Arguments *arguments, Error *err) {
+    Inspection found = {0};
+    settings_fill(&run_settings, point, &found.settings);
+    double memory_gib = 0;
+    if (!flag_real(arguments, "memory", 0.001, MAX_MEMORY_GIB, &memory_gib, err) ||
+        !choose_device(&found, point, memory_gib, err) || !measure(&found, err)) {
+        return false;
+    }
+    if (flag_given(arguments, "json")) {
+        print_json(&found);
+        return true;
+    }
+    print_geometry(found.settings.model, &chosen_path(&found)->config);
+    print_parameters(&found);
+    print_paths(&found);
+    print_advice(&found);
+    return true;
+}
+
+static Status inspect(const Arguments *arguments, Error *err) {
+    Sweep sweep = {0};
+    json_t *point = NULL;
+    bool ok = sweep_from_arguments(&sweep, &run_settings, NULL, arguments, err) &&
+              sweep_put(&sweep, "model", arguments->operands.items[0], err);
+    if (ok) point = sweep_only_point(&sweep, err);
+    ok = point && inspect_point(point, arguments, err);
+    json_decref(point);
+    sweep_free(&sweep);
+    return status_of(ok, err);
+}
+
+const Command inspect_command = {
+    .name = "inspect",
+    .summary = "show a model's geometry, parameters and memory, and what fits here",
+    .operands = "MODEL",
+    .min_operands = 1,
+    .max_operands = 1,
+    WITH_FLAGS(flags),
+    .details = "MODEL is a folder, a config file or a name in the local Hugging Face cache.\n"
+               "Only its config is read. The settings that matter are device, dtype,\n"
+               "attention, tensor_parallel and layers.\n",
+    .run = inspect};

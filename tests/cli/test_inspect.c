@@ -1,0 +1,60 @@
+#include "tests/support/models.h"
+#include "tests/support/program.h"
+
+#define V3 "experiments/shapes/deepseek-v3.json"
+
+static json_t *only_object(Outcome outcome) {
+    assert_status(outcome, 0);
+    json_t *object = json_loads(outcome.out, 0, NULL);
+    cr_assert_not_null(object, "%s", outcome.out);
+    return object;
+}
+
+static int64_t on_path(const json_t *object, const char *key, const char *attention) {
+    return json_int_or(json_object_get(object, key), attention, -1);
+}
+
+Test(inspect, needs_only_the_config) {
+    json_t *found = only_object(run_specsim("inspect", V3, "--memory", "80", "--json"));
+    cr_assert_eq(json_int_or(found, "total_parameters", 0), 671026419200);
+    cr_assert_eq(on_path(found, "cache_bytes_per_token", "absorbed"), 61 * 576 * 2);
+    cr_assert_eq(on_path(found, "cache_bytes_per_token", "mha"), 61 * 128 * 320 * 2);
+    cr_assert_gt(on_path(found, "weight_bytes", "merged"),
+                 on_path(found, "weight_bytes", "absorbed"));
+    cr_assert(json_is_false(json_object_get(found, "fits")));
+    cr_assert_eq(on_path(found, "tokens_that_fit", "absorbed"), 0);
+    json_decref(found);
+}
+
+Test(inspect, says_what_to_change_and_that_change_fits) {
+    Outcome whole = run_specsim("inspect", V3, "--memory", "80");
+    assert_status(whole, 0);
+    assert_contains(whole.out, "tensor_parallel = 16 fits");
+    Outcome share = run_specsim("inspect", V3, "--memory", "80", "--set", "tensor_parallel=16");
+    assert_contains(share.out, "one rank of 16");
+    assert_contains(share.out, "The weights fit");
+}
+
+Test(inspect, gives_the_bytes_that_loading_takes) {
+    const char *path =
+        scratch_model("\"dtype\": \"float16\"", (GeneratedModel){.type = DTYPE_FP16});
+    Device *device;
+    Error err = {0};
+    assert_ok(device_open(&device, DEVICE_CPU, 0, DTYPE_FP32, &err), err);
+    Model model = load_whole_model(device, path, (ModelOptions){0});
+    json_t *found = only_object(run_specsim("inspect", path, "--set", "device=cpu", "--json"));
+    cr_assert_eq((size_t)on_path(found, "weight_bytes", "absorbed"),
+                 model.ends_pool.bytes + model.layers_pool.bytes + model.mtp_pool.bytes);
+    json_decref(found);
+    model_close(&model);
+    device_close(device);
+}
+
+Test(inspect, refuses_by_name) {
+    Outcome other = run_specsim("inspect", scratch_write("c.json", "{\"model_type\": \"llama\"}"));
+    assert_status(other, 2);
+    assert_contains(other.err, "c.json:1: model_type \"llama\" is not supported");
+    Outcome absent = run_specsim("inspect", "no-such-owner/no-such-model");
+    assert_status(absent, 2);
+    assert_contains(absent.err, "hf download no-such-owner/no-such-model");
+}
