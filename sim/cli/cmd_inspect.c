@@ -208,7 +208,6 @@ static void print_paths(const Inspection *found) {
     Text text = {0};
     text_append(&text, "\n");
     sheet_write(&sheet, FORMAT_TEXT, &text);
-    text_append(&text, "\n");
     print_text(&text);
     text_free(&text);
     sheet_free(&sheet);
