@@ -19,8 +19,10 @@ void run_tasks(CpuDevice *device, Task *task, const void *context, int count, do
         int thread = omp_get_thread_num();
         char *workspace = device->per_thread.data + thread * device->per_thread.bytes;
         double own_start = clock_seconds();
-#pragma omp for schedule(dynamic, chunk) nowait
-        for (int index = 0; index < count; index++) task(context, index, workspace);
+#pragma omp for schedule(dynamic) nowait
+        for (int first = 0; first < count; first += chunk) {
+            for (int i = first; i < min_int(first + chunk, count); i++) task(context, i, workspace);
+        }
         if (thread == 0) own_seconds = clock_seconds() - own_start;
     }
     // On a busy machine each join waits for a thread that has no core, which makes a round many

@@ -188,3 +188,13 @@ TestOnEveryDevice(feed_forward, every_router_matches_float64) {
 TestOnEveryDevice(feed_forward, fp8_weights_match_float64) {
     if (rig_takes_weights(rig, DTYPE_FP8)) check_layers(rig, DTYPE_FP8);
 }
+
+// The experts' inputs alone exceed the 64 MiB that the CPU gives one batch of rows.
+Test(feed_forward, a_long_pass_is_taken_in_batches_cpu) {
+    const Layer layer = {"long", WIDEST, 2, 2, {9, 8, 1, 1, SCORE_SOFTMAX, GROUP_BY_BEST, true, 1},
+                         false,  false};
+    Rig rig = rig_open(DEVICE_CPU, DTYPE_FP32);
+    Weights weights = random_weights(&rig, &layer, DTYPE_FP16);
+    check_rows(&rig, &weights, 4201, 2);
+    rig_close(&rig);
+}
