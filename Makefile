@@ -1,6 +1,9 @@
 # make            build/specsim, with CUDA if nvcc is found (CUDA=0 leaves it out)
+# make demo       a small sweep on the bundled model
 # make test       all tests; ONLY=tests/traces picks folders or files, SANITIZE=1 adds ASan and UBSan
+# make install    under PREFIX; make dist packs the sources
 # make format     rewrite the sources in the project's style; make lint checks them
+# Each installs the packages that it lacks, unless SETUP=0. docs/install.md has the rest.
 
 VERSION := 0.1.0
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
@@ -10,28 +13,34 @@ SANITIZE ?= 0
 BUILD ?= $(if $(filter 1,$(SANITIZE)),build/sanitize,build)
 LAUNCHER ?= $(shell command -v ccache)
 CFLAGS ?= -O2 -g
+OPENMP := -fopenmp
+# Warnings are errors on the compiler that CI uses; another one's must not stop an install.
+WERROR ?= $(if $(filter 12,$(shell $(CC) -dumpversion 2>/dev/null)),1,0)
+WARNINGS := -Wall -Wextra $(if $(filter 1,$(WERROR)),-Werror)
+MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 
 PACKAGES := hdf5 jansson oniguruma libutf8proc openblas libxxhash zlib
 system_headers = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(1)))
-C_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -Werror -fopenmp \
+C_FLAGS = -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) $(OPENMP) \
           $(call system_headers,$(PACKAGES) gsl)
 # GSL's own CBLAS must not come before OpenBLAS.
 LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) \
-            $(filter-out -lgslcblas,$(shell pkg-config --libs gsl)) -fopenmp -lm -ldl -lpthread
-ifeq ($(SANITIZE),1)
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-endif
+            $(filter-out -lgslcblas,$(shell pkg-config --libs gsl)) $(OPENMP) -lm -ldl -lpthread
+SANITIZER_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZERS := $(if $(filter 1,$(SANITIZE)),$(SANITIZER_FLAGS))
 
 find = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
 SOURCE_FOLDERS := base kernels traces analysis sim
 LIBRARY_SOURCES := $(filter-out sim/cli/main.c,$(call find,$(SOURCE_FOLDERS),*.c))
 ifeq ($(CUDA),1)
+$(if $(NVCC),,$(error nvcc was not found; put it on PATH, or build with CUDA=0))
 CUDA_ROOT := $(abspath $(dir $(realpath $(NVCC)))..)
 LIBRARY_SOURCES := $(filter-out kernels/no_cuda.c,$(LIBRARY_SOURCES)) $(call find,kernels/cuda,*.cu)
 # The runtime is static and cuBLAS is opened on demand, so the binary starts without either.
 LIBRARIES += -L$(CUDA_ROOT)/lib64 -L$(CUDA_ROOT)/lib -lcudart_static -lstdc++ -lrt
 # PTX for the oldest architecture lets newer cards run the portable kernels.
-CUDA_FLAGS = -std=c++17 -O3 -I. -Werror all-warnings -Xcompiler -Wall,-Wextra,-Werror \
+CUDA_FLAGS = -std=c++17 -O3 -I. $(addprefix -Xcompiler ,$(WARNINGS)) \
+             $(if $(filter 1,$(WERROR)),-Werror all-warnings) \
              $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
              $(if $(filter 80,$(CUDA_ARCHS)),-gencode=arch=compute_80$(comma)code=compute_80)
 endif
@@ -41,7 +50,7 @@ ONLY ?= tests
 TEST_SOURCES := $(call find,$(ONLY),test_*.c) $(call find,tests/support,*.c)
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(1))
 
-.PHONY: all test build-tests format lint tidy clean FORCE
+.PHONY: all test build-tests benchmarks format lint tidy clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 all: $(BUILD)/specsim
@@ -76,6 +85,8 @@ $(BUILD)/tests: $(call objects,$(TEST_SOURCES)) $(BUILD)/libspecsim.a $(BUILD)/t
 $(BUILD)/benchmarks/%: $(call objects,tests/benchmarks/%.c) $(BUILD)/libspecsim.a
 	$(call link)
 
+benchmarks: $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/benchmarks/*.c))
+
 # Only the tests under tests/cli run the program.
 build-tests: $(BUILD)/tests $(if $(filter tests/cli/%,$(TEST_SOURCES)),$(BUILD)/specsim)
 
@@ -91,14 +102,20 @@ format:
 
 tidy:
 	@printf '%s\n' $(FILES) | xargs -P $(shell nproc) -I{} \
-	    clang-tidy --quiet --extra-arg=-fno-caret-diagnostics {} -- $(filter-out -fopenmp,$(C_FLAGS)) \
+	    clang-tidy --quiet --extra-arg=-fno-caret-diagnostics {} -- $(filter-out $(OPENMP),$(C_FLAGS)) \
 	    -Wno-unknown-pragmas
 
 lint: tidy
 	clang-format --dry-run --Werror $(FORMATTED)
+	shellcheck .ci/* $(call find,make experiments tests,*.sh) $(call find,experiments,*.sbatch)
 
 clean:
 	rm -rf build
+
+# `make clean all` must not do both at once.
+ifneq ($(filter clean,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
 
 -include $(wildcard make/*.mk)
 -include $(call find,$(BUILD)/objects,*.d)

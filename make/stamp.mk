@@ -3,9 +3,9 @@
 STAMP := $(BUILD)/generated/build_stamp.h
 C_FLAGS += -I$(dir $(STAMP))
 STAMPED = $(foreach kind,c h cu cuh def,$(call find,$(SOURCE_FOLDERS),*.$(kind)))
-# `make dist` leaves the commit in .commit.
-COMMIT = $(or $(if $(wildcard .git),$(shell git describe --always --dirty --abbrev=12 --exclude='*' \
-         2>/dev/null),$(file <.commit)),unknown)
+# A source archive has its commit in make/commit.txt.
+COMMIT = $(or $(shell test -e .git && git describe --always --dirty --abbrev=12 --exclude='*' \
+         2>/dev/null || grep -oE '^[0-9a-f]{12}' make/commit.txt),unknown)
 COMPILER = $(shell $(CC) --version | head -n 1)$(if $(filter 1,$(CUDA)),; nvcc $(shell \
            $(NVCC) --version | sed -n 's/.*, V//p'))
 

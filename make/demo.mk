@@ -1,0 +1,3 @@
+.PHONY: demo
+demo: $(BUILD)/specsim
+	$(BUILD)/specsim run experiments/demo.ini
