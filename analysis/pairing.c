@@ -69,6 +69,7 @@ Pairing pairing_new(const Results *left, const Results *right, const char *const
     Pairing pairing = {.left = left, .right = right, .names = json_array()};
     json_t *names = setting_names(left), *unused;
     json_object_set_new(names, "kind", json_null());
+    json_object_del(names, "device"); // counts compare across devices; times require device_name
     for (size_t i = 0; ignored && ignored[i]; i++) {
         json_object_del(names, ignored[i]);
         if (string_equals(ignored[i], "mode")) json_object_del(names, "kind");

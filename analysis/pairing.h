@@ -15,7 +15,7 @@ typedef struct {
     json_t *names; // of the keys
 } Pairing;
 
-// Over the kind of run and every setting but the `ignored` ones (which may be NULL).
+// Over the kind of run and every setting but `device` and the `ignored` ones (which may be NULL).
 Pairing pairing_new(const Results *left, const Results *right, const char *const *ignored);
 // Also demands the same value of a field of the rows, such as "device_name".
 void pairing_require(Pairing *pairing, const char *field);

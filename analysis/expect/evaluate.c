@@ -154,10 +154,10 @@ static bool try_pairs(Trial *trial, const Results *results, const Results *subje
     const Expectation *expectation = trial->expectation;
     Results stored = {0};
     Pairs pairs = {0};
-    // Counts from a CPU are a fair baseline for a GPU in the same dtype.
+
     bool ok = expectation->store
                   ? load_baseline(expectation->store, &stored, err) &&
-                        pairs_between(&stored, subjects, NAMES("device"), &pairs, err)
+                        pairs_between(&stored, subjects, NULL, &pairs, err)
                   : pairs_within(results, &expectation->reference, subjects, NULL, &pairs, err);
     if (ok && json_array_size(pairs.unpaired)) {
         ok = error_input(err, "%s", json_string_value(json_array_get(pairs.unpaired, 0)));

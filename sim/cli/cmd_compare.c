@@ -19,7 +19,7 @@ static const Flag flags[] = {
     {.name = "ignore",
      .value = "SETTING",
      .repeatable = true,
-     .help = "pair runs although they differ in this, such as device or model"},
+     .help = "pair runs although they differ in this, such as dtype or model"},
     {.name = "details", .help = "list every position and category, not only those that changed"},
     WHERE_FLAG,
     JSON_FLAG,

@@ -39,10 +39,10 @@ Test(compare, finds_a_drop_too_small_for_unpaired_intervals) {
 Test(compare, pairs_two_stores_by_settings_and_content_not_by_path) {
     const char *before = scratch_path("before"), *after = scratch_path("after");
     STORE_RUN(before, .draft_length = 2);
-    STORE_RUN(before, .draft_length = 3);
+    STORE_RUN(before, .draft_length = 3, .settings = "{\"device\": \"cpu\"}");
     STORE_RUN(after, .draft_length = 3,
-              .settings = "{\"traces\": \"moved.jsonl\", \"new_setting\": 1}", .build = "second",
-              .device = "Another card");
+              .settings = "{\"traces\": \"moved.jsonl\", \"device\": \"cuda\", \"new\": 1}",
+              .build = "second", .device = "Another card");
     STORE_RUN(after, .draft_length = 4);
     Outcome outcome = run_specsim("compare", before, after);
     assert_status(outcome, 0);
