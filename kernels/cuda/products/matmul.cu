@@ -3,14 +3,14 @@
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/products/product.cuh"
 
-constexpr int MOST_ROWS_FOR_SKINNY = 32;
+constexpr int MOST_ROWS_FOR_SKINNY_DENSE = 32;
 constexpr int MOST_ROWS_FOR_GENERAL = 16;
 // Below this, a product takes as long as its launch, and ours overlap the kernel before.
 constexpr int MOST_MEGAFLOPS_FOR_SKINNY = 400;
 
 static bool is_small(const Product &product) {
     double weights = (double)product.weight.rows * product.weight.columns;
-    return product.rows <= MOST_ROWS_FOR_SKINNY ||
+    return product.rows <= MOST_ROWS_FOR_SKINNY_DENSE ||
            2 * weights * product.rows <= 1e6 * MOST_MEGAFLOPS_FOR_SKINNY;
 }
 
