@@ -86,6 +86,10 @@ bool row_has_label(const json_t *row, const char *label) {
     return false;
 }
 
+bool row_has_arrivals(const json_t *row) {
+    return number(row, "has_arrivals") > 0 || number(row, "request_rate") > 0;
+}
+
 void row_warn(json_t *row, const char *format, ...) {
     char warning[MAX_WARNING_BYTES];
     va_list arguments;
@@ -124,7 +128,7 @@ static void check_batch(json_t *row) {
         row_warn(row,
                  "a full cache kept the batch below batch_size = %.0f; times are for mean_batch",
                  wanted);
-    } else if (unfilled && !json_is_true(json_object_get(row, "has_arrivals"))) {
+    } else if (unfilled && !row_has_arrivals(row)) {
         row_warn(row,
                  "too few traces to keep batch_size = %.0f full; times are for mean_batch "
                  "(steady_steps times full batches)",

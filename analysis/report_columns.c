@@ -1,5 +1,7 @@
 #include "analysis/report_columns.h"
 
+#include "analysis/caveats.h"
+
 #include <math.h>
 
 bool any_has(const json_t *rows, const char *figure, double above) {
@@ -23,7 +25,7 @@ static bool any_waited(const json_t *rows) {
 
 static bool any_has_arrivals(const json_t *rows) {
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        if (json_is_true(json_object_get(json_array_get(rows, i), "has_arrivals"))) return true;
+        if (row_has_arrivals(json_array_get(rows, i))) return true;
     }
     return false;
 }

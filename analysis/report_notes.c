@@ -89,10 +89,12 @@ static void write_fit(const Results *results, Format format, Text *out) {
     }
     double lowest = sample_quantile(&logprobs, 0), highest = sample_quantile(&logprobs, 1);
     if (highest - lowest >= 0.01) {
-        note_write(out, format, "The target gives the text %.2f to %.2f nats a token.", lowest,
-                   highest);
+        note_write(out, format,
+                   "Fit: the text's log-probability under the target is %.2f to %.2f a token.",
+                   lowest, highest);
     } else if (logprobs.count) {
-        note_write(out, format, "The target gives the text %.2f nats a token.", lowest);
+        note_write(out, format, "Fit: the text's log-probability under the target is %.2f a token.",
+                   lowest);
     }
     sample_free(&logprobs);
 }

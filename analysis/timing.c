@@ -124,16 +124,15 @@ static void put_request_latencies(const Table *traces, json_t *summary) {
     const Column *finish = table_column(traces, "finish_s");
     const Column *output = table_column(traces, "output_tokens");
     Sample ttft = {0}, tpot = {0};
-    bool staggered = false;
+
     for (size_t i = 0; i < traces->rows; i++) {
         double first_s = column_number(first_token, i), later_tokens = column_number(output, i) - 1;
         sample_add(&ttft, 1e3 * (first_s - column_number(arrival, i)));
         if (later_tokens > 0) {
             sample_add(&tpot, 1e3 * (column_number(finish, i) - first_s) / later_tokens);
         }
-        staggered |= fabs(column_number(arrival, i) - column_number(arrival, 0)) > 0;
     }
-    if (ttft.count) json_put_bool(summary, "has_arrivals", staggered);
+
     put_percentiles(summary, "ttft", &ttft);
     put_percentiles(summary, "tpot", &tpot);
     sample_free(&ttft);

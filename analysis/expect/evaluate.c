@@ -172,6 +172,7 @@ static bool try_pairs(Trial *trial, const Results *results, const Results *subje
 
 static bool run_trial(Trial *trial, const Results *results, Error *err) {
     Results subjects = results_matching(results, &trial->expectation->subject);
+    view_drop_duplicates(&subjects);
     bool ok = subjects.count > 0 || error_input(err, "it matches no finished run");
     if (ok && trial->expectation->claim == CLAIM_BETWEEN) {
         ok = try_bounds(trial, &subjects, err);

@@ -200,7 +200,7 @@ Test(results, labels_and_warnings_appear_exactly_when_due) {
         {"{\"batch_size\": 16, \"max_batch\": 16, \"mean_batch\": 15}", "", ""},
         {"{\"batch_size\": 16, \"max_batch\": 15, \"mean_batch\": 14}", "", "too few traces"},
         {"{\"batch_size\": 16, \"max_batch\": 16, \"mean_batch\": 9}", "", "too few traces"},
-        {"{\"batch_size\": 16, \"max_batch\": 3, \"has_arrivals\": true}", "", ""},
+        {"{\"batch_size\": 16, \"max_batch\": 3, \"has_arrivals\": 1}", "", ""},
         {"{\"batch_size\": 16, \"max_batch\": 3, \"steps_short_of_pages\": 7}", "",
          "a full cache"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
