@@ -1,4 +1,4 @@
-#include "tests/support/paged.h"
+#include "tests/support/latent.h"
 
 TestSuite(attention, .timeout = 120);
 
@@ -52,63 +52,20 @@ static double tolerance_for(const Rig *rig, const Case *test) {
     return tolerance_of(rig->type) * fmax(1, test->sharpness / 1.5);
 }
 
-typedef struct {
-    PagedBatch batch;
-    Array query, output, lse;
-    AttendLatentArgs args;
-} Latent;
-
-static Latent latent_inputs(Rig *rig, const Case *test) {
+static LatentCall latent_inputs(Rig *rig, const Case *test) {
     int width = test->shape.latent + test->shape.rope;
-    Latent latent = {.batch =
-                         paged_batch(rig, test->requests, test->count, test->page_size, width)};
-    size_t rows = latent.batch.rows.count, queries = rows * test->shape.heads;
-    latent.query = rig_random(rig, rig->type, queries, width, 1);
-    latent.output = rig_poisoned(rig, rig->type, queries, test->shape.latent);
-    latent.lse = rig_poisoned(rig, DTYPE_FP32, rows, test->shape.heads);
-    latent.args = (AttendLatentArgs){.query = latent.query.data,
-                                     .output = latent.output.data,
-                                     .lse = latent.lse.data,
-                                     .cache = latent.batch.cache,
-                                     .rows = latent.batch.rows,
-                                     .shape = test->shape,
-                                     .scale = test->sharpness / sqrtf(width)};
-    paged_batch_reserve(rig, &latent.batch, test->shape);
-    return latent;
+    PagedBatch batch = paged_batch(rig, test->requests, test->count, test->page_size, width);
+    return latent_call(rig, batch, test->shape, test->sharpness);
 }
 
-static void reference_latent_row(Latent *latent, int seat, int row, int tail) {
-    const PagedBatch *batch = &latent->batch;
-    int heads = latent->args.shape.heads, visible = batch->host_rows.visible[row];
-    for (int index = row * heads; index < (row + 1) * heads; index++) {
-        ReferenceSoftmax softmax =
-            reference_softmax(array_row(&latent->output, index), latent->args.shape.latent);
-        for (int key = 0; key < visible + tail; key++) {
-            const double *entry =
-                key < visible
-                    ? paged_entry(batch, seat, key)
-                    : array_row(&batch->entries, batch->host_rows.slot[row] - (key - visible));
-            double score =
-                reference_dot(array_row(&latent->query, index), entry, batch->cache.width);
-            reference_softmax_add(&softmax, latent->args.scale * score, entry);
-        }
-        latent->lse.values[index] = reference_softmax_finish(&softmax);
-    }
-}
-
-static void expect_latent(Rig *rig, Latent *latent, const Case *test, int tail) {
-    const Rows *rows = &latent->batch.host_rows;
-    for (const Span *span = rows->spans; span < rows->spans + rows->span_count; span++) {
-        for (int i = 0; span->path == PATH_DECODE && i < span->row_count; i++) {
-            reference_latent_row(latent, span->seat, span->first_row + i, tail);
-        }
-    }
+static void expect_latent(Rig *rig, LatentCall *latent, const Case *test, int tail) {
+    latent_reference(latent, tail);
     expect_array(rig, &latent->output, tolerance_for(rig, test), "%s: output", test->name);
     expect_array(rig, &latent->lse, tolerance_for(rig, test) / 4, "%s: lse", test->name);
 }
 
 static void check_latent(Rig *rig, const Case *test, DecodeKernel kernel) {
-    Latent latent = latent_inputs(rig, test);
+    LatentCall latent = latent_inputs(rig, test);
     latent.args.kernel = kernel;
     op_plan_attention(rig->device, &latent.args);
     op_attend_latent(rig->device, &latent.args);
@@ -140,7 +97,7 @@ TestOnEveryDevice(attention, a_tail_merges_with_the_shared_prefix) {
     const Case tails[] = {{"tail of 1", ODD_SHAPE, PAGE, REQUESTS(requests), 2},
                           {"tail of 31", PRODUCTION(16, 16, 16), PAGE, REQUESTS(requests), 2}};
     for (int i = 0, length = 1; i < 2; i++, length += 30) {
-        Latent latent = latent_inputs(rig, &tails[i]);
+        LatentCall latent = latent_inputs(rig, &tails[i]);
         Rows *host = &latent.batch.host_rows;
         for (int row = 0; row < *host->live; row++) {
             host->slot[row] =
@@ -297,7 +254,7 @@ TestOnEveryDevice(attention, heads_match_float64) {
 
 TestOnEveryDevice(attention, a_graph_follows_lengths_that_change_on_the_device) {
     const Case test = {"graph", PRODUCTION(16, 16, 16), 64, REQUESTS(long_decode), 2};
-    Latent latent = latent_inputs(rig, &test);
+    LatentCall latent = latent_inputs(rig, &test);
     graph_begin(rig->device);
     op_plan_attention(rig->device, &latent.args);
     op_attend_latent(rig->device, &latent.args);
