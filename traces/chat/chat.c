@@ -13,10 +13,8 @@ static const ChatFormat *const formats[] = {
     &chatml_format,       &plain_format,
 };
 
-void chat_list_formats(Text *names) {
-    for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        text_printf(names, "%s%s", i ? ", " : "", formats[i]->name);
-    }
+const char *chat_format_name(size_t index) {
+    return index < COUNT_OF(formats) ? formats[index]->name : NULL;
 }
 
 static const ChatFormat *format_of_template(const char *source) {
@@ -44,7 +42,9 @@ static bool unknown_format(const char *name, Error *err) {
         text_append(&message, "the model's chat template is of no built-in format");
     }
     text_append(&message, "; --chat-format takes a JSON file of role prefixes, or one of ");
-    chat_list_formats(&message);
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        text_printf(&message, "%s%s", i ? ", " : "", formats[i]->name);
+    }
     error_set(err, ERROR_INPUT, "%s", message.data);
     text_free(&message);
     return false;

@@ -22,7 +22,7 @@ bool chat_open(Chat *chat, const char *name, Thinking thinking, const TokenizerN
                Error *err);
 void chat_close(Chat *chat); // safe on a zeroed chat
 const char *chat_name(const Chat *chat);
-void chat_list_formats(Text *names);
+const char *chat_format_name(size_t index); // of the built-in ones; NULL after the last
 
 // The first `count` messages and the opening of a reply, as apply_chat_template gives them with
 // add_generation_prompt=True.

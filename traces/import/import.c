@@ -153,7 +153,11 @@ bool import_files(const ImportOptions *options, ImportReport *report, Error *err
                      .report = report,
                      .earliest_ns = INT64_MAX,
                      .request_offsets = json_object()};
-    bool ok = writer_open(&import.writer, options->output, err);
+    bool ok = true;
+    for (size_t i = 0; ok && i < options->path_count; i++) {
+        ok = writer_check_distinct(options->output, options->paths[i], err);
+    }
+    ok = ok && writer_open(&import.writer, options->output, err);
     for (size_t i = 0; ok && i < options->path_count; i++) {
         import.place.file = i;
         ok = read_file(&import, err);

@@ -13,14 +13,27 @@ static bool cannot_write(const Writer *writer, Error *err) {
     return error_run(err, "cannot write %s: %s", writer->path, strerror(errno));
 }
 
-static int open_descriptor(Writer *writer) {
-    if (string_equals(writer->path, "-") || string_equals(writer->path, "/dev/stdout")) {
-        return dup(STDOUT_FILENO);
-    }
+static bool is_standard_output(const char *path) {
+    return string_equals(path, "-") || string_equals(path, "/dev/stdout");
+}
+
+bool writer_is_in_place(const char *path) {
     struct stat status;
-    if (stat(writer->path, &status) == 0 && !S_ISREG(status.st_mode)) {
-        return open(writer->path, O_WRONLY | O_CLOEXEC);
-    }
+    return is_standard_output(path) ||
+           (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode));
+}
+
+bool writer_check_distinct(const char *output, const char *input, Error *err) {
+    struct stat written, read;
+    bool same = stat(output, &written) == 0 && stat(input, &read) == 0 && S_ISREG(read.st_mode) &&
+                written.st_dev == read.st_dev && written.st_ino == read.st_ino;
+    return !same ||
+           error_input(err, "the output %s would replace the input; choose another name", output);
+}
+
+static int open_descriptor(Writer *writer) {
+    if (is_standard_output(writer->path)) return dup(STDOUT_FILENO);
+    if (writer_is_in_place(writer->path)) return open(writer->path, O_WRONLY | O_CLOEXEC);
     writer->temporary = file_temporary_path(writer->path);
     return open(writer->temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
 }

@@ -10,6 +10,10 @@ typedef struct {
     struct gzFile_s *file;
 } Writer;
 
+bool writer_is_in_place(const char *path);
+// Refuses an output that is the input under any name.
+bool writer_check_distinct(const char *output, const char *input, Error *err);
+
 bool writer_open(Writer *writer, const char *path, Error *err);
 bool writer_add(Writer *writer, const char *bytes, size_t length, Error *err);
 bool writer_finish(Writer *writer, Error *err);

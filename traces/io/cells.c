@@ -1,4 +1,4 @@
-#include "traces/import/cells.h"
+#include "traces/io/cells.h"
 
 #include "base/text.h"
 

@@ -1,0 +1,83 @@
+#include "sim/cli/output.h"
+#include "sim/cli/text_flags.h"
+#include "sim/model/config.h"
+#include "traces/import/import.h"
+
+static const Flag flags[] = {
+    {.name = "model", .value = "DIR", .help = "the model whose tokenizer turns text into tokens"},
+    TEXT_FLAGS,
+    {.name = "lengths-only", .help = "keep lengths and no tokens"},
+    {.name = "strict", .help = "stop at the first record that would be skipped"},
+};
+
+static void show_counts(const ImportReport *report) {
+    Text formats = {0};
+    const char *name;
+    json_t *count;
+    json_object_foreach(report->formats, name, count) {
+        text_printf(&formats, "%s%s: %lld", formats.length ? ", " : " (", name,
+                    (long long)json_integer_value(count));
+    }
+    print_message("read %zu record%s%s%s, skipped %zu", report->records,
+                  report->records == 1 ? "" : "s", text_string(&formats), formats.length ? ")" : "",
+                  report->skipped);
+    text_free(&formats);
+    for (const Skip *skip = report->skips; skip < report->skips + report->skip_count; skip++) {
+        print_message("skipped %zu, first at %s: %s", skip->count, skip->place, skip->reason);
+    }
+}
+
+static void show_result(const ImportReport *report, const char *output) {
+    print_message("wrote %zu trace%s to %s", report->traces, report->traces == 1 ? "" : "s",
+                  string_equals(output, "-") ? "standard output" : output);
+    if (report->lengths_only) {
+        print_message("lengths only, with no tokens: %zu; run these with acceptance = scripted",
+                      report->lengths_only);
+    }
+    if (report->recounted) {
+        print_message("warning: prompts whose length is not the one that their engine reported: "
+                      "%zu; check --model, --chat-format and --thinking",
+                      report->recounted);
+    }
+}
+
+static Status import(const Arguments *arguments, Error *err) {
+    const char *name = flag_text(arguments, "model", NULL);
+    char *model = name ? model_locate(name, ".", err) : NULL;
+    Codec codec = {0};
+    ImportReport report = {0};
+    ImportOptions options = {.paths = arguments->operands.items,
+                             .path_count = arguments->operands.count,
+                             .output = flag_text(arguments, "output", ""),
+                             .codec = &codec,
+                             .category = flag_text(arguments, "category", NULL),
+                             .lengths_only = flag_given(arguments, "lengths-only"),
+                             .strict = flag_given(arguments, "strict")};
+    bool ok = (!name || model) && codec_from_flags(&codec, model, arguments, err) &&
+              import_files(&options, &report, err);
+    if (ok) show_chat_format(&codec);
+    if (ok || report.skipped) show_counts(&report);
+    if (ok) show_result(&report, options.output);
+    import_report_free(&report);
+    codec_close(&codec);
+    free(model);
+    return status_of(ok, err);
+}
+
+static void list_formats(Text *out) {
+    text_append(out, "\nFormats:\n");
+    import_list_formats(out);
+    help_chat_formats(out);
+}
+
+const Command import_command = {
+    .name = "import",
+    .summary = "make a trace file from engine responses, chat logs or length traces",
+    .operands = "FILE...",
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    WITH_FLAGS(flags),
+    .details = "Each FILE is JSON, JSON Lines or CSV, plain or gzip; - is standard input. Give\n"
+               "requests and their results together, in either order.\n",
+    .more_help = list_formats,
+    .run = import};
