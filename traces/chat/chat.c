@@ -21,8 +21,11 @@ static const ChatFormat *format_of_template(const char *source) {
     if (!*source) return &plain_format;
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         const char *const *markers = formats[i]->markers;
-        if (!markers[0] || !strstr(source, markers[0])) continue;
-        if (!markers[1] || strstr(source, markers[1])) return formats[i];
+        bool fits = markers[0] != NULL;
+        for (size_t j = 0; fits && j < COUNT_OF(formats[i]->markers) && markers[j]; j++) {
+            fits = strstr(source, markers[j]) != NULL;
+        }
+        if (fits) return formats[i];
     }
     return NULL;
 }

@@ -50,7 +50,15 @@ static void open_reply(const Chat *chat, bool after_tool, bool thinking, Text *o
     }
 }
 
-static void append_system_messages(const Conversation *shown, Text *out) {
+// Some revisions put a line end between the outputs of tools.
+static const char *output_separator(const Chat *chat) {
+    if (!chat->source) return chat->thinking ? "" : "\n";
+    bool parted = strstr(chat->source, "'\n" TOOL("output▁begin")) ||
+                  strstr(chat->source, "'\\n" TOOL("output▁begin"));
+    return parted ? "\n" : "";
+}
+
+static void append_system_messages(const Chat *chat, const Conversation *shown, Text *out) {
     const char *separator = "";
     for (size_t i = 0; i < shown->count; i++) {
         if (shown->messages[i].role != ROLE_SYSTEM) continue;
@@ -58,11 +66,13 @@ static void append_system_messages(const Conversation *shown, Text *out) {
         append_text(out, &shown->messages[i].content);
         separator = "\n\n";
     }
+    // V2-Chat-0628, whose template gathers no system prompt, ends each with a blank line.
+    if (chat->source && !strstr(chat->source, "system_prompt")) text_append(out, separator);
 }
 
 static void prompt(const Chat *chat, const Conversation *shown, Text *out) {
     text_append(out, BEGIN);
-    append_system_messages(shown, out);
+    append_system_messages(chat, shown, out);
     bool after_tool = false;
     for (size_t i = 0; i < shown->count; i++) {
         const Message *message = &shown->messages[i];
@@ -71,7 +81,8 @@ static void prompt(const Chat *chat, const Conversation *shown, Text *out) {
             text_append(out, USER);
             append_text(out, &message->content);
         } else if (message->role == ROLE_TOOL) {
-            if (!is_hybrid(chat)) text_append(out, after_tool ? "\n" : TOOL("outputs▁begin"));
+            if (!is_hybrid(chat))
+                text_append(out, after_tool ? output_separator(chat) : TOOL("outputs▁begin"));
             text_append(out, TOOL("output▁begin"));
             append_text(out, &message->content);
             text_append(out, TOOL("output▁end"));
@@ -99,10 +110,15 @@ static const char *end_token(const Chat *chat, const Message *message) {
     return END;
 }
 
+// V4 has the same tokens in another format, and its template never spells a turn so.
+#define USER_TURN "'" USER "' + "
 #define DEEPSEEK .prompt = prompt, .reply = reply, .end_token = end_token
 
-const ChatFormat deepseek_v3_format = {.name = "deepseek-v3", .markers = {ASSISTANT}, DEEPSEEK};
+const ChatFormat deepseek_v3_format = {
+    .name = "deepseek-v3", .markers = {USER_TURN, ASSISTANT}, DEEPSEEK};
 const ChatFormat deepseek_r1_format = {
-    .name = "deepseek-r1", .markers = {ASSISTANT THINK_BEGIN}, .thinks = true, DEEPSEEK};
-const ChatFormat deepseek_v31_format = {
-    .name = "deepseek-v3.1", .markers = {ASSISTANT THINK_END}, .can_switch = true, DEEPSEEK};
+    .name = "deepseek-r1", .markers = {USER_TURN, ASSISTANT THINK_BEGIN}, .thinks = true, DEEPSEEK};
+const ChatFormat deepseek_v31_format = {.name = "deepseek-v3.1",
+                                        .markers = {USER_TURN, ASSISTANT THINK_END},
+                                        .can_switch = true,
+                                        DEEPSEEK};

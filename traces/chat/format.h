@@ -9,7 +9,7 @@
 
 struct ChatFormat {
     const char *name;
-    const char *markers[2];               // a template that contains these is of this format
+    const char *markers[3];               // a template that contains these is of this format
     bool thinks, can_switch;              // by default, and whether the user may choose
     bool (*open)(Chat *chat, Error *err); // optional
     // `shown` holds the messages that precede the reply.

@@ -1,4 +1,4 @@
-// GLM-4.7 and GLM-4.7-Flash.
+// GLM-4.7, GLM-4.7-Flash and GLM-5.
 #include "traces/chat/format.h"
 #include "traces/io/unicode.h"
 
@@ -94,10 +94,11 @@ static const char *end_token(const Chat *chat, const Message *message) {
     return message->call_count > 0 ? "<|observation|>" : "<|user|>";
 }
 
-const ChatFormat glm_format = {.name = "glm-4.7",
-                               .markers = {"[gMASK]<sop>", "</arg_key><arg_value>"},
-                               .thinks = true,
-                               .can_switch = true,
-                               .prompt = prompt,
-                               .reply = reply,
-                               .end_token = end_token};
+const ChatFormat glm_format = {
+    .name = "glm-4.7",
+    .markers = {"[gMASK]<sop>", "'</think>' if", "reasoning_content.strip()"},
+    .thinks = true,
+    .can_switch = true,
+    .prompt = prompt,
+    .reply = reply,
+    .end_token = end_token};
