@@ -1,3 +1,4 @@
+#include "analysis/counts.h"
 #include "analysis/store/run_file.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -274,4 +275,24 @@ Test(store, says_what_is_not_a_store) {
     assert_contains(err.message, "tests: not a store");
     cr_assert_not(store_list(scratch_write("notes.txt", "hello"), &runs, &err));
     assert_contains(err.message, "notes.txt: damaged, or not an HDF5 file");
+}
+
+// Written by specsim 0.1.0. Never replace it: add a fixture for each new format.
+Test(store, opens_a_store_of_format_1) {
+    const char *sources[] = {"tests/data/store-format-1", "tests/data/store-format-1/results.h5"};
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        Results results = load_results(sources[i]);
+        cr_assert(results.count == 2 && !results.damaged);
+        const json_t *row = results.items[1].row;
+        assert_figure(row, "acceptance_length", 1 + 133 / 113.0, 1e-12);
+        assert_figure(row, "speedup", 0.664864, 1e-6);
+        Record record;
+        Error err = {0};
+        assert_ok(run_read(&results.items[1].run, &record, &err), err);
+        Counts counts = counts_of_record(&record);
+        cr_assert(counts.traces == 2 && counts_total(&counts, counts.accepted) == 133);
+        counts_free(&counts);
+        record_free(&record);
+        results_free(&results);
+    }
 }

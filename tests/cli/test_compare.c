@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "tests/support/made_up_runs.h"
 #include "tests/support/program.h"
 
@@ -96,4 +97,37 @@ Test(compare, refuses_unclear_requests) {
                     "no baseline run");
     assert_contains(run_specsim("compare", store, "--baseline", "pading=padded").err,
                     "did you mean");
+}
+
+// The other tests make their runs up. This one holds the engine's tables to the same reading.
+Test(compare, real_runs_from_an_experiment_with_expectations) {
+    const char *store = scratch_path("store");
+    char *ini = string_format("[experiment]\nmodel = %s\ntraces = %s\noutput = %s\n"
+                              "device = cpu\nmax_traces = 2\ntime_kernels = off\ndraft_length = 2\n"
+                              "[sweep]\nfault = none, swapped_eh_proj\n"
+                              "[expect]\nshows = fault=swapped_eh_proj differs from fault=none\n"
+                              "wrong = acceptance_length is between 1.5 and 3\n",
+                              (char *)keep_until_exit(realpath(BUNDLED_MODEL, NULL)),
+                              (char *)keep_until_exit(realpath(BUNDLED_TRACES, NULL)), store);
+    Outcome run = run_specsim("run", scratch_write("real.ini", keep_until_exit(ini)), "--json");
+    assert_status(run, 1);
+    assert_contains(run.err, "ok      shows");
+    assert_contains(run.err, "FAILED  wrong");
+    cr_assert_str_eq(run_specsim("report", store, "--json").out, run.out);
+
+    json_t *runs = parse_json_lines(run.out);
+    const json_t *correct = json_array_get(runs, 0);
+    // What advise relies on: tokens counted from rounds are those that the steps emitted.
+    assert_figure(correct, "decode_tokens_per_s",
+                  json_real_or(correct, "mean_batch", NAN) *
+                      json_real_or(correct, "tokens_per_round", NAN) * 1e6 /
+                      json_real_or(correct, "round_us", NAN),
+                  1e-6);
+    json_t *pairs =
+        parse_json_lines(run_specsim("compare", store, "--baseline", "fault=none", "--json").out);
+    assert_figure(json_array_get(pairs, 0), "differing_traces", 2, 0);
+    assert_figure(json_array_get(pairs, 0), "baseline_acceptance_length",
+                  json_real_or(correct, "acceptance_length", NAN), 1e-12);
+    json_decref(pairs);
+    json_decref(runs);
 }
