@@ -28,14 +28,21 @@ void codec_close(Codec *codec) {
     codec->tokenizer = NULL;
 }
 
+static bool check_length(size_t bytes, Error *err) {
+    return bytes <= MAX_TEXT_BYTES ||
+           error_input(err, "a prompt or output has more text than the limit of %d MiB",
+                       MAX_TEXT_BYTES >> 20);
+}
+
 bool codec_text(Codec *codec, const json_t *string, bool is_prompt, IntList *ids, Error *err) {
-    return codec_tokenizer(codec, err) &&
+    return check_length(json_string_length(string), err) && codec_tokenizer(codec, err) &&
            (is_prompt ? tokenizer_encode_prompt : tokenizer_encode)(
                codec->tokenizer, json_string_value(string), json_string_length(string), ids, err);
 }
 
 static bool encode_and_free(Codec *codec, Text *text, IntList *ids, Error *err) {
-    bool ok = tokenizer_encode(codec->tokenizer, text->data, text->length, ids, err);
+    bool ok = check_length(text->length, err) &&
+              tokenizer_encode(codec->tokenizer, text->data, text->length, ids, err);
     text_free(text);
     return ok;
 }

@@ -4,6 +4,8 @@
 
 #include "traces/chat/chat.h"
 
+enum { MAX_TEXT_BYTES = 16 << 20 }; // of one prompt or output
+
 typedef struct {
     const char *model;       // its folder, or NULL
     const char *chat_format; // as chat_open takes it

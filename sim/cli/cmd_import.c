@@ -1,7 +1,11 @@
+#include "base/file.h"
 #include "sim/cli/output.h"
 #include "sim/cli/text_flags.h"
 #include "sim/model/config.h"
 #include "traces/import/import.h"
+
+#include <signal.h>
+#include <unistd.h>
 
 static const Flag flags[] = {
     {.name = "model", .value = "DIR", .help = "the model whose tokenizer turns text into tokens"},
@@ -9,6 +13,23 @@ static const Flag flags[] = {
     {.name = "lengths-only", .help = "keep lengths and no tokens"},
     {.name = "strict", .help = "stop at the first record that would be skipped"},
 };
+
+static char *unfinished; // the output's temporary name
+
+static void remove_unfinished(int number) {
+    unlink(unfinished);
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+// An interrupted import would otherwise leave a hidden file, perhaps of gigabytes.
+static void remove_when_stopped(const char *output) {
+    static const int stops[] = {SIGINT, SIGTERM, SIGHUP};
+    unfinished = file_temporary_path(output);
+    for (size_t i = 0; i < COUNT_OF(stops); i++) {
+        if (signal(stops[i], remove_unfinished) == SIG_IGN) signal(stops[i], SIG_IGN);
+    }
+}
 
 static void show_counts(const ImportReport *report) {
     Text formats = {0};
@@ -53,6 +74,7 @@ static Status import(const Arguments *arguments, Error *err) {
                              .category = flag_text(arguments, "category", NULL),
                              .lengths_only = flag_given(arguments, "lengths-only"),
                              .strict = flag_given(arguments, "strict")};
+    remove_when_stopped(options.output);
     bool ok = (!name || model) && codec_from_flags(&codec, model, arguments, err) &&
               import_files(&options, &report, err);
     if (ok) show_chat_format(&codec);
@@ -65,8 +87,9 @@ static Status import(const Arguments *arguments, Error *err) {
 }
 
 static void list_formats(Text *out) {
-    text_append(out, "\nFormats:\n");
+    text_append(out, "Formats:\n");
     import_list_formats(out);
+    text_append(out, "\n");
     help_chat_formats(out);
 }
 

@@ -72,7 +72,8 @@ static void show_part(Listing *listing, const Trace *trace, bool is_prompt) {
     int length = is_prompt ? trace->prompt_length : trace->length - trace->prompt_length;
     int count = listing->in_full ? length : min_int(length, EXCERPT_TOKENS);
     Text *out = &listing->shown, text = {0};
-    text_printf(out, "  %s, %d tokens", is_prompt ? "prompt" : "output", length);
+    text_printf(out, "  %s, %d token%s", is_prompt ? "prompt" : "output", length,
+                length == 1 ? "" : "s");
     if (trace->tokens && count < length)
         text_printf(out, ", the %s %d", is_prompt ? "last" : "first", count);
     text_append(out, "\n");
@@ -88,7 +89,7 @@ static void show_part(Listing *listing, const Trace *trace, bool is_prompt) {
 }
 
 static void show_trace(Listing *listing, const Trace *trace) {
-    text_append(&listing->shown, "\ntrace ");
+    text_append(&listing->shown, listing->shown.length ? "\ntrace " : "trace ");
     escape_for_terminal(&listing->shown, trace->id);
     if (*trace->category) text_append(&listing->shown, ", category ");
     escape_for_terminal(&listing->shown, trace->category);
@@ -130,6 +131,8 @@ static bool list_file(Listing *listing, const Settings *settings, const Argument
     if (listing->json) return true;
     Text summary = {0};
     trace_summary_write(&listing->summary, &summary);
+    if (listing->shown.length && !string_ends_with(summary.data, "\n\n"))
+        text_append(&summary, "\n");
     print_text(&summary);
     print_text(&listing->shown);
     text_free(&summary);

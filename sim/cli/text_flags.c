@@ -30,6 +30,6 @@ void show_chat_format(const Codec *codec) {
 }
 
 void help_chat_formats(Text *out) {
-    text_append(out, "\nChat formats:\n");
+    text_append(out, "Chat formats:\n");
     for (size_t i = 0; chat_format_name(i); i++) text_printf(out, "  %s\n", chat_format_name(i));
 }

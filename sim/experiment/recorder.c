@@ -235,7 +235,7 @@ static bool check_before_work(const Recording *recording, Error *err) {
         return error_input(err, "%s: every prompt fills the model's context of %d tokens",
                            prompts->name, context_of(&recording->job));
     }
-    if (writer_is_in_place(recording->output)) return true;
+    if (writer_is_in_place(recording->output)) return true; // opening a pipe would end it
     Writer trial = {0};
     bool writable = writer_open(&trial, recording->output, err);
     writer_close(&trial);
@@ -245,10 +245,12 @@ static bool check_before_work(const Recording *recording, Error *err) {
 bool recording_run(const Recording *recording, RecordingTally *tally, Error *err) {
     *tally = (RecordingTally){0};
     if (!check_before_work(recording, err)) return false;
-    // A pipe has no place beside it.
-    char *folder = writer_is_in_place(recording->output)
-                       ? string_format("specsim-%s.partial", recording->identity.hex)
-                       : string_format("%s.partial", recording->output);
+    // Standard output and devices have no place beside them.
+    bool homeless =
+        string_equals(recording->output, "-") ||
+        (string_starts_with(recording->output, "/dev/") && writer_is_in_place(recording->output));
+    char *folder = homeless ? string_format("specsim-%s.partial", recording->identity.hex)
+                            : string_format("%s.partial", recording->output);
     TraceSet all = {0};
     bool ok = record_chunks(recording, folder, &all, tally, err) &&
               traces_save(&all, recording->output, err);

@@ -8,9 +8,11 @@ Test(import, vllm_responses_keep_ids_and_accepted_counts) {
         "{'prompt_token_ids':[2],'token_ids':[7]}]}\n"
         "{'request':{'prompt':[9],'temperature':0.5},'response':{'id':'spelt','choices':"
         "[{'logprobs':{'tokens':['token_id:8']}}]}}\n"
+        "{'id':'flat','prompt_token_ids':[5],'token_ids':[7]}\n"
         "{'request_id':0,'prompt':'x','prompt_token_ids':[5],'outputs':[{'token_ids':[6]}]}",
         NULL,
-        "chat [1 2] [3 4 5] [1 0]\nn/1 [1] [6]\nn/2 [2] [7]\nspelt [9] [8] T=0.5\n0 [5] [6]\n");
+        "chat [1 2] [3 4 5] [1 0]\nn/1 [1] [6]\nn/2 [2] [7]\nspelt [9] [8] T=0.5\nflat [5] [7]\n0 "
+        "[5] [6]\n");
 }
 
 Test(import, sglang_responses_give_ids_in_any_of_their_places) {

@@ -30,6 +30,12 @@ Test(lengths, arrivals_count_from_the_earliest_and_failures_are_skipped) {
         "skipped 1 at a:6: the row has 7 cells, and the header 6\n");
 }
 
+Test(lengths, timestamps_are_for_all_rows_or_none) {
+    assert_imports(AZURE ",1,1\n7,2,2\n", NULL,
+                   "2 2+2 at 0\nskipped 1 at a:2: timestamp is missing\n");
+    assert_imports("ContextTokens,GeneratedTokens\n3,4\n", NULL, "1 3+4\n");
+}
+
 Test(lengths, an_ambiguous_file_stops_with_its_line) {
     assert_import_mentions(AZURE "1,1,1\n01/02/2024 10:00,1,1\n",
                            "/a:3: timestamp must be a time that");

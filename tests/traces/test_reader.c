@@ -103,6 +103,11 @@ Test(reader, limits_are_refused_by_name) {
     memset(nested, '{', MAX_JSON_DEPTH + 1);
     const char *deep = read_all(scratch_write("f", nested));
     assert_contains(deep, "f:1: JSON is nested deeper");
+    char *commas = keep_until_exit(malloc(MAX_JSON_VALUES + 1));
+    memset(commas, ',', MAX_JSON_VALUES + 1);
+    commas[0] = '{';
+    const char *many = read_all(scratch_write_bytes("f", commas, MAX_JSON_VALUES + 1));
+    assert_contains(many, "f:1: this record has more tokens and other values than the limit");
     const char *path = scratch_write("f", "{\"a\":\"");
     cr_assert_eq(truncate(path, MAX_RECORD_BYTES + 1), 0);
     const char *huge = read_all(path);

@@ -16,7 +16,7 @@ static const Columns mooncake = {"input_length", "output_length", NULL, 1e6};
 #define NO_TIME INT64_MIN
 
 typedef struct {
-    size_t number;
+    Place place;
     int64_t ns;
     int prompt_length, length;
 } Arrival;
@@ -34,9 +34,8 @@ static bool read_arrival(Import *import, const json_t *record, const Columns *co
     }
     Trace trace = trace_empty();
     int prompt = 0, output = 0;
-    bool timed = cells[2].value || import->earliest_ns != INT64_MAX;
     bool ok = cell_count(&cells[0], &prompt, err) && cell_count(&cells[1], &output, err) &&
-              (!timed || cell_time(&cells[2], columns->unit_ns, &arrival->ns, err)) &&
+              (!cells[2].value || cell_time(&cells[2], columns->unit_ns, &arrival->ns, err)) &&
               trace_set_lengths(&trace, prompt, output, err) &&
               (output > 0 || error_input(err, "the output is empty"));
     import->ambiguous = cells[0].ambiguous || cells[1].ambiguous || cells[2].ambiguous;
@@ -46,7 +45,7 @@ static bool read_arrival(Import *import, const json_t *record, const Columns *co
 }
 
 static bool keep(Import *import, const json_t *record, const Columns *columns, Error *err) {
-    Arrival arrival = {.number = import->place.number, .ns = NO_TIME};
+    Arrival arrival = {.place = import->place, .ns = NO_TIME};
     if (!read_arrival(import, record, columns, &arrival, err)) return false;
     if (arrival.ns != NO_TIME && arrival.ns < import->earliest_ns) import->earliest_ns = arrival.ns;
     const char *category =
@@ -56,8 +55,13 @@ static bool keep(Import *import, const json_t *record, const Columns *columns, E
 
 static bool write_arrival(Import *import, const Arrival *arrival, const char *category,
                           Error *err) {
+    import->place = arrival->place;
+    if (arrival->ns == NO_TIME && import->earliest_ns != INT64_MAX) {
+        error_set(err, ERROR_INPUT, "timestamp is missing");
+        return import_skip(import, err);
+    }
     Trace trace = trace_empty();
-    trace.id = string_format("%zu", arrival->number);
+    trace.id = string_format("%zu", arrival->place.number);
     // Record numbers are distinct, so only the ids of other formats could collide with them.
     if (import->ids.bits) trace_name(&trace, trace.id, 0, &import->ids);
     trace.category = string_copy(category);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 static bool recognises(const json_t *record) {
-    return FIELD_AMONG(record, "meta_info", "output_ids") && !record_messages(record);
+    return field(record, "output_ids") || (field(record, "meta_info") && !record_messages(record));
 }
 
 // Entries are [logprob, id, text]. They serve only if they cover all `expected` tokens.

@@ -2,15 +2,16 @@
 #include "traces/import/generation.h"
 
 static bool recognises(const json_t *record) {
-    return json_is_object(json_array_get(field(record, "outputs"), 0));
+    return json_is_object(json_array_get(field(record, "outputs"), 0)) ||
+           (field(record, "prompt_token_ids") && field(record, "token_ids"));
 }
 
 static bool convert(Import *import, const Exchange *exchange, Error *err) {
     const json_t *outputs = field(exchange->response, "outputs");
-    size_t count = json_array_size(outputs);
+    size_t count = json_array_size(outputs); // none in a record that was flattened
     bool ok = true;
-    for (size_t i = 0; ok && i < count; i++) {
-        const json_t *output = json_array_get(outputs, i);
+    for (size_t i = 0; ok && (i < count || i == 0); i++) {
+        const json_t *output = count ? json_array_get(outputs, i) : exchange->response;
         Generation generation = {.text = field(output, "text")};
         ok = field_ints(exchange->response, "prompt_token_ids", &generation.prompt, err) &&
              field_ints(output, "token_ids", &generation.output, err) &&

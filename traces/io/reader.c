@@ -70,6 +70,7 @@ bool reader_line(Reader *reader, Error *err) {
 typedef struct {
     bool in_array;
     int depth;
+    int values; // a parsed value takes many times the memory of its text
     bool in_string, escaped;
     size_t length;
     bool on_first_line; // an object began on one line, as in JSON Lines
@@ -99,9 +100,22 @@ static void extend(Extent *extent, char byte) {
         extent->in_string = true;
     } else if (byte == '{' || byte == '[') {
         extent->depth++;
+        extent->values++;
+    } else if (byte == ',') {
+        extent->values++;
     } else if (byte == '}' || byte == ']') {
         extent->done = --extent->depth <= 0;
     }
+}
+
+static bool check_extent(const Extent *extent, Error *err) {
+    if (extent->depth > MAX_JSON_DEPTH) {
+        return error_input(err, "JSON is nested deeper than the limit of %d levels",
+                           MAX_JSON_DEPTH);
+    }
+    return extent->values <= MAX_JSON_VALUES ||
+           error_input(err, "this record has more tokens and other values than the limit of %d",
+                       MAX_JSON_VALUES);
 }
 
 static bool take_value(Reader *reader, Error *err) {
@@ -113,10 +127,7 @@ static bool take_value(Reader *reader, Error *err) {
         while (at < stream->end && !extent.done && !ends_before(&extent, *at)) {
             stream->line += *at == '\n';
             extend(&extent, *at++);
-            if (extent.depth <= MAX_JSON_DEPTH) continue;
-            error_set(err, ERROR_INPUT, "JSON is nested deeper than the limit of %d levels",
-                      MAX_JSON_DEPTH);
-            return fail(reader, err);
+            if (!check_extent(&extent, err)) return fail(reader, err);
         }
         if (!keep_until(reader, at, err)) return false;
         if (at < stream->end) break;
@@ -134,6 +145,11 @@ static json_t *parse(Reader *reader, Error *err) {
     json_t *value = json_loadb(text_string(text), text->length, flags, &cause);
     if (!value && json_repair(text)) value = json_loadb(text->data, text->length, flags, &cause);
     if (value) return value;
+    if (!*cause.text || json_error_code(&cause) == json_error_out_of_memory) {
+        error_set(err, ERROR_RUN, "not enough memory for this record");
+        fail(reader, err);
+        return NULL;
+    }
     if (json_error_code(&cause) == json_error_invalid_utf8) {
         error_set(err, ERROR_INPUT, "not valid UTF-8; save the file as UTF-8");
     } else {

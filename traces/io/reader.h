@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "traces/io/stream.h"
 
-enum { MAX_RECORD_BYTES = 64 << 20, MAX_JSON_DEPTH = 128 };
+enum { MAX_RECORD_BYTES = 64 << 20, MAX_JSON_DEPTH = 128, MAX_JSON_VALUES = 5000000 };
 
 typedef struct {
     Stream stream;
