@@ -1,7 +1,8 @@
 # Before anything is built, installs the packages that the goals on the command line need.
 
 SETUP ?= 1
-SETUP_JOBS := build $(if $(filter test build-tests lint tidy setup,$(MAKECMDGOALS)),test) \
+SETUP_JOBS := build $(if $(filter test build-tests lint tidy setup,$(MAKECMDGOALS)),criterion) \
+              $(if $(filter test setup,$(MAKECMDGOALS)),$(if $(filter tests,$(ONLY)),test)) \
               $(if $(filter test demo figures setup,$(MAKECMDGOALS)),figures) \
               $(if $(filter lint% tidy format,$(MAKECMDGOALS)),lint) $(filter fuzz,$(MAKECMDGOALS))
 

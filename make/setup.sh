@@ -1,12 +1,13 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that the named jobs still lack, and says which.
-# Usage: make/setup.sh [build] [figures] [test] [lint] [fuzz]
+# Usage: make/setup.sh [build] [figures] [criterion] [test] [lint] [fuzz]
 set -eu
 
 missing=
 need() { case " $missing " in *" $1 "*) ;; *) missing="$missing $1" ;; esac; }
 program() { command -v "$1" >/dev/null 2>&1 || need "$2"; }
 library() { pkg-config --exists "$1" 2>/dev/null || need "$2"; }
+has_h5py() { "$1" -c 'import h5py, pandas' 2>/dev/null; }
 
 find_missing() {
     for job in "$@"; do
@@ -25,10 +26,11 @@ find_missing() {
             library zlib zlib1g-dev
             ;;
         figures) program gnuplot gnuplot-nox ;;
+        criterion) library criterion libcriterion-dev ;;
         test)
-            library criterion libcriterion-dev
             program h5dump hdf5-tools
             program mpirun openmpi-bin
+            has_h5py python3 || has_h5py /usr/bin/python3 || { need python3-h5py && need python3-pandas; }
             ;;
         lint)
             program clang-format clang-format

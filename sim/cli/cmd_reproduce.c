@@ -1,10 +1,11 @@
 #include "analysis/pairing.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
+#include "sim/cli/stores.h"
 #include "sim/experiment/reproduce.h"
 #include "sim/experiment/run_study.h"
 
-static const Flag flags[] = {SET_FLAG, {.name = "json", .help = "print one JSON object per run"}};
+static const Flag flags[] = {SET_FLAG, JSON_FLAG};
 
 static const char *id_of(const Run *run) {
     return json_text_or(run->identity, "id", "");
@@ -115,10 +116,7 @@ static Status reproduce(const Arguments *arguments, Error *err) {
     Words operands = arguments->operands;
     Results results = {0};
     bool ok = operands.count > 1 ? load_one_run(&results, operands.items[0], operands.items[1], err)
-                                 : results_load(&results, operands.items[0], (BuildChoice){0}, err);
-    for (size_t i = 0; i < json_array_size(results.damaged); i++) {
-        print_message("warning: %s", json_string_value(json_array_get(results.damaged, i)));
-    }
+                                 : load_stores(operands, (BuildChoice){0}, &results, err);
     Status status = ok ? reproduce_all(arguments, &results, err) : status_of(false, err);
     results_free(&results);
     return status;

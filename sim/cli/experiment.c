@@ -152,6 +152,7 @@ Status run_experiment(const Arguments *arguments, const Study *study, Workbench 
         sweep_from_arguments(&sweep, study->table, arguments->operands.items[0], arguments, err) &&
         plan_make(&plan, &sweep, study, bench->shard, err);
     Status status = status_of(ok, err);
+    print_messages(&plan.damaged);
     if (ok) status = (flag_given(arguments, "dry-run") ? list_plan : execute)(&plan, json, err);
     plan_free(&plan);
     sweep_free(&sweep);

@@ -1,5 +1,8 @@
 #include "sim/experiment/plan.h"
 
+#include "analysis/store/run_file.h"
+#include "base/file.h"
+
 bool plan_place_error(const Plan *plan, const Point *point, Error *err) {
     Text label = {0};
     sweep_append_label(plan->sweep, point->settings, &label);
@@ -87,12 +90,24 @@ static bool add_point(Plan *plan, size_t index, json_t *keys, json_t *families, 
     return true;
 }
 
-static void find_pending(const Plan *plan, PlannedPoint *point) {
+static bool is_stored(Plan *plan, const PlannedPoint *point, int repeat) {
+    Digest id = planned_run_id(point, repeat);
+    Run run = {0};
+    Error damage = {0};
+    bool found = store_find(point->output, id.hex, &run, &damage);
+    run_free(&run);
+    char *path = run_file_path(point->output, id.hex);
+    if (!found && file_exists(path)) text_printf(&plan->damaged, "warning: %s\n", damage.message);
+    free(path);
+    return found;
+}
+
+static void find_pending(Plan *plan, PlannedPoint *point) {
     point->pending = NEW(bool, (size_t)point->needed + 1);
     if (!plan_owns(plan, point)) return;
     for (int repeat = 0; repeat < point->needed; repeat++) {
-        point->pending[repeat] = (point->point.must_run && repeat == 0) ||
-                                 !store_has(point->output, planned_run_id(point, repeat).hex);
+        point->pending[repeat] =
+            (point->point.must_run && repeat == 0) || !is_stored(plan, point, repeat);
     }
 }
 
@@ -151,5 +166,6 @@ void plan_free(Plan *plan) {
     for (size_t i = 0; i < plan->group_count; i++) free(plan->groups[i].members);
     free(plan->points);
     free(plan->groups);
+    text_free(&plan->damaged);
     *plan = (Plan){0};
 }

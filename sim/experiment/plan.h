@@ -32,6 +32,7 @@ typedef struct {
     Group *groups; // in the order of work
     size_t group_count, group_capacity;
     int most_repeats;
+    Text damaged; // a line for each run file that is there but cannot be read
 } Plan;
 
 // Writes nothing. Fails if every point is skipped.

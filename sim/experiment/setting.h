@@ -25,7 +25,7 @@ enum { AFFECTS_COUNTS = 1, AFFECTS_TIME = 2, AFFECTS_BOTH = AFFECTS_COUNTS | AFF
 typedef struct {
     const char *text;                  // for --help: "drafter = ngram"
     bool (*holds)(const void *fields); // given the table's struct
-} Condition;
+} Applicability;
 
 typedef struct {
     const char *name;
@@ -37,7 +37,7 @@ typedef struct {
     const char *(*choice)(int index); // NULL after the last
     // Optional, for an input: finds it, as model_locate does.
     char *(*locate)(const char *name, const char *base_folder, Error *err);
-    const Condition *applies; // NULL: always
+    const Applicability *applies; // NULL: always
     unsigned affects;
     bool costly; // a change reloads something, so a sweep changes it as seldom as it can
     const char *help;

@@ -23,7 +23,7 @@ static NAMES(mode_name, "replay", "scan", "live") static NAMES(weights_name, "ch
         const Settings *s = fields;                                                                \
         return test;                                                                               \
     }                                                                                              \
-    static const Condition name = {description, name##_holds}
+    static const Applicability name = {description, name##_holds}
 
 #define DRAFTS (s->spec.draft_length > 0)
 #define STEPS (s->engine.mode != MODE_SCAN)
