@@ -51,6 +51,12 @@ void weight_columns_to_floats(float *to, const Weight *weight, int row, int firs
 }
 
 void weight_rows_to_floats(float *to, const Weight *weight, int first_row, int row_count) {
+    if (weight->type != DTYPE_FP8) {
+        size_t first = (size_t)first_row * weight->columns * dtype_size(weight->type);
+        widen(to, (const uint8_t *)weight->data + first, weight->type,
+              (size_t)row_count * weight->columns, 1);
+        return;
+    }
     for (int row = 0; row < row_count; row++, to += weight->columns) {
         weight_columns_to_floats(to, weight, first_row + row, 0, weight->columns);
     }

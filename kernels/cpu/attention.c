@@ -1,5 +1,6 @@
 #include "kernels/cpu/query_block.h"
 #include "kernels/cpu/small_product.h"
+#include "kernels/cpu/transpose.h"
 #include "kernels/cpu/vector.h"
 
 // Queries per task. On the decode path they are (row, head) pairs, which share their keys; on the

@@ -1,11 +1,15 @@
 #include "kernels/cpu/products.h"
 
-#include "kernels/convert.h"
-#include "kernels/cpu/blas.h"
+#include "kernels/cpu/small_product.h"
+#include "kernels/cpu/transpose.h"
+#include "kernels/cpu/vector.h"
 
 // A task is one tile of the output. It widens TILE_DEPTH columns of its weights at a time, which
 // stay in the second-level cache.
 enum { TILE_ROWS = 512, TILE_OUTPUTS = 128, TILE_DEPTH = 4 * FP8_BLOCK };
+// Tiles of few rows are dot products, and only those of many rows repay OpenBLAS's packing.
+enum { MOST_DOT_ROWS = 3, LEAST_DOT_DEPTH = 128, MOST_STRIP_ROWS = 256 };
+enum { STRIP_OUTPUTS = 64, STAGED_OUTPUTS = 16 };
 
 size_t product_thread_bytes(void) {
     return sizeof(float) * TILE_OUTPUTS * TILE_DEPTH;
@@ -28,26 +32,91 @@ static double product_work(const Product *product) {
            product->weight.columns;
 }
 
-static void multiply_tile(const Product *product, int tile, float *widened) {
-    const Weight *weight = &product->weight;
-    int across = divide_up(weight->rows, TILE_OUTPUTS);
-    int first_row = tile / across * TILE_ROWS, first_output = tile % across * TILE_OUTPUTS;
-    Gemm gemm = {
-        .output = {row_of(product->output, first_row) + first_output, product->output.stride},
-        .rows = min_int(TILE_ROWS, product->rows - first_row),
-        .columns = min_int(TILE_OUTPUTS, weight->rows - first_output),
-    };
-    for (int done = 0; done < weight->columns; done += TILE_DEPTH) {
-        gemm.depth = min_int(TILE_DEPTH, weight->columns - done);
-        for (int i = 0; i < gemm.columns; i++) {
-            weight_columns_to_floats(widened + i * gemm.depth, weight, first_output + i, done,
-                                     gemm.depth);
+// Outputs `first` to `first + count` of a weight, over `depth` columns from `column`.
+typedef struct {
+    const Weight *weight;
+    int first, count, column, depth;
+} Patch;
+
+static Patch part_of(Patch patch, int skipped, int most) {
+    patch.first += skipped;
+    patch.count = min_int(most, patch.count - skipped);
+    return patch;
+}
+
+// As [count, depth].
+static Matrix widen_patch(Patch patch, float *buffer) {
+    const Weight *weight = patch.weight;
+    if (patch.depth == weight->columns) {
+        weight_rows_to_floats(buffer, weight, patch.first, patch.count);
+    } else {
+        for (int i = 0; i < patch.count; i++) {
+            weight_columns_to_floats(buffer + i * patch.depth, weight, patch.first + i,
+                                     patch.column, patch.depth);
         }
-        gemm.left =
-            (Matrix){row_of(product->input, first_row) + done, product->input.stride, false};
-        gemm.right = (Matrix){widened, gemm.depth, true};
-        gemm.accumulate = product->accumulate || done > 0;
-        blas_multiply(&gemm);
+    }
+    return (Matrix){buffer, patch.depth, false};
+}
+
+// The three ways to multiply. Each gets a `gemm` that lacks its right matrix and columns.
+static void multiply_by_dots(Gemm gemm, Patch patch, float *workspace) {
+    for (int done = 0; done < patch.count; done += STAGED_OUTPUTS) {
+        Patch part = part_of(patch, done, STAGED_OUTPUTS);
+        widen_patch(part, workspace);
+        for (int row = 0; row < gemm.rows; row++) {
+            const float *input = gemm.left.data + row * gemm.left.stride;
+            float *output = row_of(gemm.output, row) + done;
+            for (int i = 0; i < part.count; i++) {
+                float sum = vector_dot(input, workspace + i * patch.depth, patch.depth);
+                output[i] = gemm.accumulate ? output[i] + sum : sum;
+            }
+        }
+    }
+}
+
+static void multiply_by_strips(Gemm gemm, Patch patch, float *workspace) {
+    float *staged = workspace + STRIP_OUTPUTS * TILE_DEPTH;
+    for (int done = 0; done < patch.count; done += STRIP_OUTPUTS) {
+        Patch strip = part_of(patch, done, STRIP_OUTPUTS);
+        for (int i = 0; i < strip.count; i += STAGED_OUTPUTS) {
+            Patch part = part_of(strip, i, STAGED_OUTPUTS);
+            transpose((View){workspace + i, strip.count}, widen_patch(part, staged), part.count,
+                      patch.depth, 1);
+        }
+        gemm.right = (Matrix){workspace, strip.count, false};
+        gemm.columns = strip.count;
+        small_multiply(&gemm);
+        gemm.output.data = row_of(gemm.output, 0) + strip.count;
+    }
+}
+
+static void multiply_by_blas(Gemm gemm, Patch patch, float *workspace) {
+    gemm.right = widen_patch(patch, workspace);
+    gemm.right.transposed = true;
+    gemm.columns = patch.count;
+    blas_multiply(&gemm);
+}
+
+static void multiply_tile(const Product *product, int tile, float *workspace) {
+    const Weight *weight = &product->weight;
+    int across = divide_up(weight->rows, TILE_OUTPUTS), first_row = tile / across * TILE_ROWS;
+    Patch patch =
+        part_of((Patch){weight, .count = weight->rows}, tile % across * TILE_OUTPUTS, TILE_OUTPUTS);
+    Gemm gemm = {
+        .output = {row_of(product->output, first_row) + patch.first, product->output.stride},
+        .rows = min_int(TILE_ROWS, product->rows - first_row)};
+    for (; patch.column < weight->columns; patch.column += TILE_DEPTH) {
+        gemm.depth = patch.depth = min_int(TILE_DEPTH, weight->columns - patch.column);
+        gemm.left = (Matrix){row_of(product->input, first_row) + patch.column,
+                             product->input.stride, false};
+        gemm.accumulate = product->accumulate || patch.column > 0;
+        if (gemm.rows <= MOST_DOT_ROWS && gemm.depth >= LEAST_DOT_DEPTH) {
+            multiply_by_dots(gemm, patch, workspace);
+        } else if (gemm.rows <= MOST_STRIP_ROWS) {
+            multiply_by_strips(gemm, patch, workspace);
+        } else {
+            multiply_by_blas(gemm, patch, workspace);
+        }
     }
 }
 

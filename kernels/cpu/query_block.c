@@ -1,6 +1,7 @@
 #include "kernels/cpu/query_block.h"
 
 #include "kernels/cpu/small_product.h"
+#include "kernels/cpu/transpose.h"
 #include "kernels/cpu/vector.h"
 
 #include <float.h>

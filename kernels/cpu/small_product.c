@@ -82,27 +82,3 @@ void small_multiply(const Gemm *gemm) {
     rest.columns -= done;
     blas_multiply(&rest);
 }
-
-void transpose(View to, Matrix from, int rows, int columns, float factor) {
-    enum { SIDE = 4 };
-    typedef float Four __attribute__((vector_size(SIDE * sizeof(float)), aligned(4), may_alias));
-    int whole_rows = rows / SIDE * SIDE, whole_columns = columns / SIDE * SIDE;
-    for (int column = 0; column < whole_columns; column += SIDE) {
-        for (int row = 0; row < whole_rows; row += SIDE) {
-            const float *corner = from.data + row * from.stride + column;
-            Four block[SIDE];
-#pragma GCC unroll 4
-            for (int i = 0; i < SIDE; i++) block[i] = *(const Four *)(corner + i * from.stride);
-#pragma GCC unroll 4
-            for (int i = 0; i < SIDE; i++) {
-                Four turned = {block[0][i], block[1][i], block[2][i], block[3][i]};
-                *(Four *)(row_of(to, column + i) + row) = factor * turned;
-            }
-        }
-    }
-    for (int row = 0; row < rows; row++) {
-        for (int column = row < whole_rows ? whole_columns : 0; column < columns; column++) {
-            row_of(to, column)[row] = factor * from.data[row * from.stride + column];
-        }
-    }
-}

@@ -1,9 +1,21 @@
 #include "kernels/cpu/vector.h"
 
 VECTORIZED float vector_dot(const float *a, const float *b, int count) {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int i = 0; i < count; i++) sum += a[i] * b[i];
+    enum { LANES = 16 };
+    float even[LANES] = {0}, odd[LANES] = {0}; // two chains hide the latency of addition
+    int done = 0;
+    for (; done + 2 * LANES <= count; done += 2 * LANES) {
+#pragma omp simd
+        for (int i = 0; i < LANES; i++) {
+            even[i] += a[done + i] * b[done + i];
+            odd[i] += a[done + LANES + i] * b[done + LANES + i];
+        }
+    }
+    for (int i = 0; i < LANES; i++) even[i] += odd[i];
+    for (int i = 0; i < LANES / 2; i++) even[i] += even[i + LANES / 2];
+    for (int i = 0; i < LANES / 4; i++) even[i] += even[i + LANES / 4];
+    float sum = (even[0] + even[2]) + (even[1] + even[3]);
+    for (; done < count; done++) sum += a[done] * b[done];
     return sum;
 }
 

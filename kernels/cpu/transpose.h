@@ -1,0 +1,6 @@
+#pragma once
+
+#include "kernels/cpu/blas.h"
+
+// to[column, row] = factor * from[row, column]
+void transpose(View to, Matrix from, int rows, int columns, float factor);
