@@ -59,6 +59,13 @@ static KeyTile context_tile(const Context *context, int first) {
         tile.keys = context->gathered;
         tile.stride = context->columns;
     }
+    int next = first + KEY_TILE;
+    if (next < context->length && context->columns == cache->width) {
+        int in_page = cache->page_size - next % cache->page_size;
+        size_t count = min_int(min_int(KEY_TILE, in_page), context->length - next);
+        tile.next = (Region){row_of(slots, cache_slot(cache, context->seat, next)),
+                             count * cache->width * sizeof(float)};
+    }
     tile.values = tile.keys;
     return tile;
 }

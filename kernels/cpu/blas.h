@@ -10,12 +10,18 @@ typedef struct {
     bool transposed;
 } Matrix;
 
+typedef struct {
+    const void *data;
+    size_t bytes;
+} Region;
+
 // output[rows, columns] = left[rows, depth] × right[depth, columns]
 typedef struct {
     Matrix left, right;
     View output;
     int rows, columns, depth;
     bool accumulate;
+    Region next; // optional: what the caller reads next, to be prefetched meanwhile
 } Gemm;
 
 // Call it from a task: see run_tasks.

@@ -58,6 +58,16 @@ static Matrix widen_patch(Patch patch, float *buffer) {
     return (Matrix){buffer, patch.depth, false};
 }
 
+// Left empty where a strip's weights are not contiguous.
+static Region strip_after(Patch strip) {
+    const Weight *weight = strip.weight;
+    if (strip.depth < weight->columns) return (Region){0};
+    size_t row_bytes = weight->columns * dtype_size(weight->type);
+    int first = strip.first + strip.count;
+    return (Region){(const char *)weight->data + first * row_bytes,
+                    min_int(STRIP_OUTPUTS, weight->rows - first) * row_bytes};
+}
+
 // The three ways to multiply. Each gets a `gemm` that lacks its right matrix and columns.
 static void multiply_by_dots(Gemm gemm, Patch patch, float *workspace) {
     for (int done = 0; done < patch.count; done += STAGED_OUTPUTS) {
@@ -85,6 +95,7 @@ static void multiply_by_strips(Gemm gemm, Patch patch, float *workspace) {
         }
         gemm.right = (Matrix){workspace, strip.count, false};
         gemm.columns = strip.count;
+        gemm.next = strip_after(strip);
         small_multiply(&gemm);
         gemm.output.data = row_of(gemm.output, 0) + strip.count;
     }

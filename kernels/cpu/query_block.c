@@ -68,7 +68,8 @@ void query_block_attend(QueryBlock *block, const KeyTile *tile) {
                            .output = {block->scores + from, lanes},
                            .rows = tile->count,
                            .columns = lanes - from,
-                           .depth = block->key_width});
+                           .depth = block->key_width,
+                           .next = tile->next});
     weigh_scores(block, tile, from);
     for (int lane = from; tile->first > 0 && lane < lanes; lane++) {
         float *sums = block->sums + lane * width;

@@ -3,6 +3,7 @@
 // lie in the cache, and the softmax vectorises without horizontal sums.
 #pragma once
 
+#include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu.h"
 
 enum { KEY_TILE = 64 };
@@ -22,6 +23,7 @@ typedef struct {
     const float *keys, *values;
     int64_t stride;
     int first, count;
+    Region next; // optional: the tile after it
 } KeyTile;
 
 // The caller then sets the queries and `visible`.

@@ -15,6 +15,9 @@ enum { TILE_ROWS = 6 };
         const int64_t lanes = (BITS) / 32, stride = gemm->left.stride;                             \
         const int64_t row_step = gemm->left.transposed ? 1 : stride;                               \
         const int64_t depth_step = gemm->left.transposed ? stride : 1;                             \
+        const char *next = gemm->next.data ? gemm->next.data : (const void *)gemm;                 \
+        const size_t next_step =                                                                   \
+            gemm->next.bytes / (divide_up(gemm->rows, TILE_ROWS) * gemm->depth);                   \
         for (int first = 0; first < gemm->rows; first += TILE_ROWS) {                              \
             const float *left[TILE_ROWS], *right = gemm->right.data + column;                      \
             __m##BITS sums[TILE_ROWS][VECTORS], loaded[VECTORS];                                   \
@@ -27,6 +30,8 @@ enum { TILE_ROWS = 6 };
                 UNROLLED for (int i = 0; i < (VECTORS); i++) {                                     \
                     loaded[i] = _mm##BITS##_loadu_ps(right + i * lanes);                           \
                 }                                                                                  \
+                __builtin_prefetch(next, 0, 2);                                                    \
+                next += next_step;                                                                 \
                 right += gemm->right.stride;                                                       \
                 UNROLLED for (int row = 0; row < TILE_ROWS; row++) {                               \
                     __m##BITS factor = _mm##BITS##_set1_ps(left[row][at]);                         \
