@@ -118,7 +118,7 @@ static Status conclude(const Plan *plan, Tally tally, bool json, Error *err) {
     }
     if (ok && completes) status = judge(&plan->sweep->expectations, &all, json, err);
     if (ok && sharded && missing) {
-        print_message("%zu points of the sweep are not stored yet", missing);
+        print_message("not stored yet: %zu of the sweep's points, left to other shards", missing);
     }
     results_free(&all);
     results_free(&own);

@@ -179,7 +179,7 @@ Test(mishaps, a_plain_run_finishes_what_a_dead_shard_left) {
     cr_assert_eq(json_array_size(rows_of(run_specsim("run", ini, "--shard", "1/3", "--json"))), 2);
     Outcome second = run_specsim("run", ini, "--shard", "3/3");
     assert_status(second, 0);
-    assert_contains(second.err, "2 points of the sweep are not stored yet");
+    assert_contains(second.err, "not stored yet: 2 of");
     Outcome rest = run_specsim("run", ini, "--json");
     assert_contains(rest.err, "2 runs computed, 4 stored earlier");
     cr_assert_str_eq(counts_of(rows_of(rest)), undisturbed_counts(ini));
