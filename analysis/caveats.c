@@ -125,14 +125,10 @@ static void check_batch(json_t *row) {
     bool unfilled =
         number(row, "max_batch") < wanted || number(row, "mean_batch") < MIN_BATCH_FILL * wanted;
     if (number(row, "steps_short_of_pages") > 0) {
-        row_warn(row,
-                 "a full cache kept the batch below batch_size = %.0f; times are for mean_batch",
-                 wanted);
+        row_warn(row, "a full cache kept the batch below batch_size, so times are for mean_batch");
     } else if (unfilled && !row_has_arrivals(row)) {
-        row_warn(row,
-                 "too few traces to keep batch_size = %.0f full; times are for mean_batch "
-                 "(steady_steps times full batches)",
-                 wanted);
+        row_warn(row, "too few traces to keep the batch full, so times are for mean_batch; "
+                      "steady_steps times full batches");
     }
 }
 
