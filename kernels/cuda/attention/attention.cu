@@ -93,8 +93,7 @@ void attend(CudaDevice *device, const Problem &problem, DecodeKernel wanted) {
 template <typename Word>
 __global__ void gather_kernel(const __grid_constant__ Problem problem, const int64_t *starts,
                               Word *gathered, int words) {
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+    take_turn();
     int place = blockIdx.x * GATHER_WARPS + threadIdx.x / WARP;
     int span = 0, end = problem.rows.span_count;
     int64_t position = problem.window.start + place;

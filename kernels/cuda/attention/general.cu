@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr int THREADS = 256, WARPS = THREADS / WARP, BLOCKS_PER_PROCESSOR = 4;
+constexpr int THREADS = 256, WARPS = THREADS / WARP, BLOCKS_PER_PROCESSOR = 2;
 constexpr int QUERIES = NARROW_QUERIES, KEYS = WARP, KEYS_PER_WARP = KEYS / WARPS;
 constexpr int USUAL_COLUMNS = 2, MOST_COLUMNS = 8; // of the output, per thread
 
@@ -34,6 +34,14 @@ template <int COUNT> __device__ __forceinline__ void scatter_sums(float *values)
             values[i] = kept + __shfl_xor_sync(ALL_LANES, given, distance);
         }
         scatter_sums<half>(values);
+    }
+}
+
+// The warps together ask for a whole row at once, so that the loops below wait for it only once.
+template <typename T> __device__ __forceinline__ void prefetch(const T *row, int width) {
+    constexpr int line = 128 / sizeof(T);
+    for (int column = threadIdx.x / WARP * line; column < width; column += WARPS * line) {
+        prefetch_to_l2(row + column);
     }
 }
 
@@ -142,13 +150,12 @@ __device__ __forceinline__ void for_each_sum(float (&sums)[QUERIES][COLUMNS],
 }
 
 template <typename T, int COLUMNS>
-__global__ void __launch_bounds__(THREADS, COLUMNS == USUAL_COLUMNS ? 2 : 1)
+__global__ void __launch_bounds__(THREADS, COLUMNS == USUAL_COLUMNS ? BLOCKS_PER_PROCESSOR : 1)
     general_kernel(const __grid_constant__ Problem problem, const __grid_constant__ Plan plan) {
     extern __shared__ Padded queries[]; // [key_width]
     __shared__ State state;
     __shared__ T *outputs[QUERIES];
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+    take_turn();
     int index = blockIdx.x / problem.key_heads, key_head = blockIdx.x % problem.key_heads;
     if (index >= *plan.narrow.count) return;
     Piece piece = plan.narrow.items[index];
@@ -168,7 +175,10 @@ __global__ void __launch_bounds__(THREADS, COLUMNS == USUAL_COLUMNS ? 2 : 1)
     int end_key = state.end_key[QUERIES - 1];
     for (int first = piece.first_key; first < end_key; first += KEYS) {
         // Past the end, the last key stands in with no weight: other slots may hold NaN.
-        if (own < KEYS) state.slot[own] = slot_of(problem, piece, min(first + own, end_key - 1));
+        int slot = slot_of(problem, piece, min(first + own % KEYS, end_key - 1));
+        if (own < KEYS) state.slot[own] = slot;
+        prefetch(head_of<T>(problem.front, slot, key_head), problem.front_width);
+        prefetch(head_of<T>(problem.values, slot, key_head), problem.value_width);
         __syncthreads();
         score<T>(problem, state, queries, key_head);
         __syncthreads();
@@ -217,9 +227,6 @@ void run_general(CudaDevice *device, const Problem &problem, const Plan &plan) {
         auto kernel = problem.value_width <= USUAL_COLUMNS * THREADS
                           ? general_kernel<T, USUAL_COLUMNS>
                           : general_kernel<T, MOST_COLUMNS>;
-        // The launch opts in only where the dynamic part alone needs it.
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             (int)shape.shared_bytes);
         launch(device, "attend_general", kernel, shape, problem, plan);
     });
 }

@@ -1,60 +1,67 @@
-// Joins the partial results of a split context: a block per query and head.
+// Joins the partial results of a split context.
 #include "kernels/cuda/attention/plan.cuh"
 
 namespace {
 
-constexpr int THREADS = 256, WARPS = THREADS / WARP, COLUMNS_PER_LANE = 4;
-constexpr int COLUMNS = WARP * COLUMNS_PER_LANE; // at a time
+constexpr int WARPS = 4, BLOCKS_PER_PROCESSOR = 8, FEW_SPLITS = 2, MANY_SPLITS = 8;
+constexpr int COLUMNS_PER_LANE = 4, COLUMNS = WARP * COLUMNS_PER_LANE;
 
-template <typename T>
-__global__ void __launch_bounds__(THREADS)
-    merge_kernel(const __grid_constant__ Problem problem, const __grid_constant__ Plan plan) {
-    __shared__ float of_warp[WARPS][COLUMNS];
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
-    Merge merge = plan.merges.items[blockIdx.x];
-    int query = blockIdx.y, key_head = blockIdx.z;
-    if ((int)blockIdx.x >= *plan.merges.count || query >= merge.queries) return;
-    auto index_of = [&](int split) {
-        return plan.partial_index(problem, merge.first_partial + split, key_head, query);
-    };
+// One warp's work: COLUMNS columns of one query and head. It loads AT_ONCE splits together.
+template <typename T, int AT_ONCE>
+__device__ void merge_columns(const Problem &problem, const Plan &plan, const Merge &merge,
+                              int query, int key_head, int first_column) {
+    int64_t first = plan.partial_index(problem, merge.first_partial, key_head, query);
+    int step = problem.key_heads * plan.partial_queries, lane = threadIdx.x % WARP;
+    const float *masses = plan.partial_masses + first;
+    const float *part = plan.partial_outputs + first * problem.value_width + first_column;
+    int columns = min(COLUMNS, problem.value_width - first_column);
 
-    float peak = NO_PEAK, mass = 0;
-    for (int split = threadIdx.x; split < merge.splits; split += blockDim.x) {
-        peak = fmaxf(peak, plan.partial_masses[index_of(split)]);
+    float peak = NO_PEAK, mass = 0, sums[COLUMNS_PER_LANE] = {};
+    for (int split = lane; split < merge.splits; split += WARP) {
+        peak = fmaxf(peak, masses[split * step]);
     }
-    peak = block_max(peak);
-    for (int split = threadIdx.x; split < merge.splits; split += blockDim.x) {
-        mass += exp2f(plan.partial_masses[index_of(split)] - peak);
-    }
-    mass = block_sum(mass);
-    if (problem.lse && threadIdx.x == 0) {
-        problem.lse_at(merge.first_query + query, key_head) = (peak + log2f(mass)) * LN_2;
-    }
-
-    T *output = problem.at<T>(problem.output, merge.first_query + query, key_head);
-    int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-    for (int first = 0; first < problem.value_width; first += COLUMNS) {
-        int columns = min(COLUMNS, problem.value_width - first);
-        float sums[COLUMNS_PER_LANE] = {};
-#pragma unroll 8
-        for (int split = warp; split < merge.splits; split += warps) {
-            float weight = exp2f(plan.partial_masses[index_of(split)] - peak);
-            const float *part =
-                plan.partial_outputs + index_of(split) * problem.value_width + first;
+    peak = warp_max(peak);
+    for (int done = 0; done < merge.splits; done += AT_ONCE) {
+#pragma unroll
+        for (int split = done; split < done + AT_ONCE; split++) {
+            int at = min(split, merge.splits - 1) * step;
+            float weight = exp2f(masses[at] - peak) * (split < merge.splits);
+            mass += weight;
 #pragma unroll
             for (int i = 0; i < COLUMNS_PER_LANE; i++) {
-                sums[i] += weight * part[min(i * WARP + lane, columns - 1)];
+                sums[i] +=
+                    weight * part[at * problem.value_width + min(i * WARP + lane, columns - 1)];
             }
         }
-        __syncthreads();
+    }
+
+    T *output = problem.at<T>(problem.output, merge.first_query + query, key_head) + first_column;
 #pragma unroll
-        for (int i = 0; i < COLUMNS_PER_LANE; i++) of_warp[warp][i * WARP + lane] = sums[i];
-        __syncthreads();
-        for (int column = threadIdx.x; column < columns; column += blockDim.x) {
-            float sum = 0;
-            for (int other = 0; other < warps; other++) sum += of_warp[other][column];
-            output[first + column] = from_float<T>(sum / mass);
+    for (int i = 0; i < COLUMNS_PER_LANE; i++) {
+        if (i * WARP + lane < columns) output[i * WARP + lane] = from_float<T>(sums[i] / mass);
+    }
+    if (problem.lse && first_column == 0 && lane == 0) {
+        problem.lse_at(merge.first_query + query, key_head) = (peak + log2f(mass)) * LN_2;
+    }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(WARPS *WARP, BLOCKS_PER_PROCESSOR)
+    merge_kernel(const __grid_constant__ Problem problem, const __grid_constant__ Plan plan,
+                 int parts) {
+    take_turn();
+    int per_query = problem.key_heads * parts, per_merge = plan.partial_queries * per_query;
+    int tasks = *plan.merges.count * per_merge;
+    for (int task = blockIdx.x * WARPS + threadIdx.x / WARP; task < tasks;
+         task += gridDim.x * WARPS) {
+        Merge merge = plan.merges.items[task / per_merge];
+        int query = task % per_merge / per_query;
+        if (query >= merge.queries) continue;
+        int key_head = task % per_query / parts, column = task % parts * COLUMNS;
+        if (merge.splits <= 2 * FEW_SPLITS) {
+            merge_columns<T, FEW_SPLITS>(problem, plan, merge, query, key_head, column);
+        } else {
+            merge_columns<T, MANY_SPLITS>(problem, plan, merge, query, key_head, column);
         }
     }
 }
@@ -62,13 +69,11 @@ __global__ void __launch_bounds__(THREADS)
 } // namespace
 
 void merge_partials(CudaDevice *device, const Problem &problem, const Plan &plan) {
-    if (plan.merges.bound == 0) return;
-    constexpr int splits_per_warp = 4;
-    int usual_splits = plan.narrow.bound / plan.merges.bound;
-    unsigned threads = WARP * min(WARPS, divide_up(usual_splits, splits_per_warp));
-    dim3 grid(plan.merges.bound, plan.partial_queries, problem.key_heads);
+    int parts = divide_up(problem.value_width, COLUMNS);
+    int tasks = plan.merges.bound * plan.partial_queries * problem.key_heads * parts;
+    unsigned blocks = min(divide_up(tasks, WARPS), BLOCKS_PER_PROCESSOR * device->info.processors);
     with_type(device, [&](auto zero) {
-        launch(device, "merge_partials", merge_kernel<decltype(zero)>, {grid, threads}, problem,
-               plan);
+        launch(device, "merge_partials", merge_kernel<decltype(zero)>, {blocks, WARPS * WARP},
+               problem, plan, parts);
     });
 }

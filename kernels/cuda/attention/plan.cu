@@ -3,7 +3,20 @@
 namespace {
 
 constexpr int THREADS = 256, WARPS = THREADS / WARP;
-constexpr int KEY_STEP = 32, LEAST_SPLIT_KEYS = 64;
+// Little work is cut to fill the card once. More is cut into pieces of AMPLE_KEYS, until it fills
+// the card MOST_WAVES times, which evens out ragged lengths.
+constexpr int KEY_STEP = 32, LEAST_SPLIT_KEYS = 32, AMPLE_KEYS = 256, MOST_WAVES = 3;
+
+__host__ __device__ int pieces_per_wave(const Problem &problem, Tiling tiling) {
+    return max_int(1, tiling.resident / problem.key_heads);
+}
+
+// `work` counts the keys of all narrow tiles.
+__device__ int keys_per_piece(int64_t work, int wave) {
+    int one_wave = (int)min(work / wave + 1, (int64_t)1 << 30);
+    int keys = max(min(one_wave, AMPLE_KEYS), divide_up(one_wave, MOST_WAVES));
+    return round_up(max(keys, LEAST_SPLIT_KEYS), KEY_STEP);
+}
 
 // Returns the sum of the earlier threads' values plus `total`, to which it adds all.
 template <typename T> __device__ T running_sum(T value, T &total) {
@@ -93,11 +106,10 @@ __device__ int64_t pair_of(int low, int high) {
 
 __global__ void __launch_bounds__(THREADS)
     plan_kernel(const __grid_constant__ Problem problem, const __grid_constant__ Plan plan,
-                Tiling tiling, int wanted_pieces) {
+                Tiling tiling) {
     __shared__ Share shares[THREADS];
     __shared__ int first_partials[THREADS];
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+    take_turn();
     int spans = problem.rows.span_count;
     int64_t laid = 0, work = 0;
     Share share;
@@ -106,8 +118,7 @@ __global__ void __launch_bounds__(THREADS)
         if (!share.wide) work += (int64_t)share.tiles * share.keys();
     }
     work = block_reduce(work, Add{}, (int64_t)0);
-    int most_keys = min((int64_t)1 << 30, max((int64_t)LEAST_SPLIT_KEYS, work / wanted_pieces + 1));
-    most_keys = round_up(most_keys, KEY_STEP);
+    int most_keys = keys_per_piece(work, pieces_per_wave(problem, tiling));
 
     int64_t pieces = 0, merged = 0; // (narrow, wide) and (merges, partials)
     laid = 0;
@@ -134,10 +145,6 @@ __global__ void __launch_bounds__(THREADS)
     }
 }
 
-int wanted_pieces(const Problem &problem, Tiling tiling) {
-    return divide_up(tiling.blocks, problem.key_heads);
-}
-
 // A bound of the tiles of `size` queries, when no span of more than `longest` is counted.
 int most_tiles(const Problem &problem, int longest, int size) {
     int64_t spans = problem.rows.span_count, queries = (int64_t)problem.rows.count * problem.group;
@@ -152,7 +159,8 @@ template <typename T> List<T> carve_list(Carver &carver, int bound) {
 } // namespace
 
 Plan carve_plan(Carver &carver, const Problem &problem, Tiling tiling) {
-    int longest = problem.longest_span() * problem.group, wanted = wanted_pieces(problem, tiling);
+    int longest = problem.longest_span() * problem.group;
+    int wanted = MOST_WAVES * pieces_per_wave(problem, tiling);
     bool any_wide = tiling.wide_queries && longest > MOST_NARROW_SPAN;
     int tiles = most_tiles(problem, any_wide ? MOST_NARROW_SPAN : longest, NARROW_QUERIES);
     // Splitting adds at most `wanted` pieces, and at least one for each tile that it splits.
@@ -172,6 +180,5 @@ Plan carve_plan(Carver &carver, const Problem &problem, Tiling tiling) {
 }
 
 void make_plan(CudaDevice *device, const Problem &problem, const Plan &plan, Tiling tiling) {
-    launch(device, "plan_pieces", plan_kernel, {1, THREADS}, problem, plan, tiling,
-           wanted_pieces(problem, tiling));
+    launch(device, "plan_pieces", plan_kernel, {1, THREADS}, problem, plan, tiling);
 }

@@ -5,7 +5,7 @@
 
 // How a kernel family wants its work.
 struct Tiling {
-    int blocks;       // narrow blocks to aim for, over all key heads
+    int resident;     // narrow blocks that the card runs at once
     int wide_queries; // per piece of a span of more than MOST_NARROW_SPAN queries; 0: all are
                       // narrow
 };

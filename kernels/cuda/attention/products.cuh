@@ -13,8 +13,6 @@ template <typename Shape> struct Fragments {
 
 // For Ampere and later. Products are complete when they return.
 template <typename Shape> struct WarpProducts {
-    static constexpr bool ASYNCHRONOUS = false;
-
     static __device__ __forceinline__ void score(Fragments<Shape> &own, uint32_t queries,
                                                  uint32_t keys) {
         int lane = threadIdx.x % WARP, query = threadIdx.x / WARP * WARP_QUERIES + lane % 16;
@@ -51,9 +49,10 @@ template <typename Shape> struct WarpProducts {
     }
 
     static __device__ __forceinline__ void publish_copies() {}
-    template <typename Registers> static __device__ __forceinline__ void pin(Registers &) {}
-    template <int PENDING, typename Registers>
-    static __device__ __forceinline__ void wait_for(Registers &) {}
+    static __device__ __forceinline__ void wait(Fragments<Shape> &) {}
+    static __device__ __forceinline__ bool in_second_group() {
+        return false;
+    }
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -69,7 +68,12 @@ template <typename Shape> struct WarpProducts {
 // For Hopper: four warps multiply together, straight from shared memory, in the background.
 template <typename Shape> struct WarpgroupProducts {
     static_assert(Shape::KEYS == BAND);
-    static constexpr bool ASYNCHRONOUS = true;
+    static constexpr int WARPS = 4;
+
+    // Through a shuffle, from which the compiler learns that a whole warp agrees.
+    static __device__ __forceinline__ bool in_second_group() {
+        return __shfl_sync(ALL_LANES, threadIdx.x / (WARPS * WARP), 0);
+    }
 
     static __device__ __forceinline__ uint64_t descriptor(uint32_t tile, int offset) {
         constexpr uint64_t swizzle_128 = 1ull << 62, eight_rows = 8 * BAND_ROW_BYTES / VECTOR_BYTES;
@@ -79,9 +83,7 @@ template <typename Shape> struct WarpgroupProducts {
 
     static __device__ __forceinline__ void score(Fragments<Shape> &own, uint32_t queries,
                                                  uint32_t keys) {
-        constexpr int warps = 4;
-        int group = __shfl_sync(ALL_LANES, threadIdx.x / (warps * WARP), 0); // a uniform register
-        queries += group * warps * WARP_QUERIES * BAND_ROW_BYTES;
+        if (in_second_group()) queries += WARPS * WARP_QUERIES * BAND_ROW_BYTES;
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
         for (int vector = 0; vector < Shape::KEY_WIDTH / VECTOR; vector += 2) {
@@ -127,10 +129,10 @@ template <typename Shape> struct WarpgroupProducts {
             asm volatile("" : "+f"(registers[i / 4][i % 4])::"memory");
     }
 
-    template <int PENDING, typename Registers>
-    static __device__ __forceinline__ void wait_for(Registers &registers) {
-        asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-        pin(registers);
+    static __device__ __forceinline__ void wait(Fragments<Shape> &own) {
+        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+        pin(own.scores);
+        pin(own.sums);
     }
 };
 #undef FOUR

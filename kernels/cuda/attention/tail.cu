@@ -38,8 +38,7 @@ __device__ float merge_entries(const AttendLatentArgs &args, const T *query, con
 }
 
 template <typename T> __global__ void tail_kernel(const __grid_constant__ AttendTailArgs tail) {
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+    take_turn();
     const AttendLatentArgs &args = tail.shared;
     int64_t index = (int64_t)blockIdx.x * WARPS + threadIdx.x / WARP;
     int row = (int)(index / args.shape.heads);

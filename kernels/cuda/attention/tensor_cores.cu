@@ -8,7 +8,7 @@
 namespace {
 
 constexpr int WIDEST_KEY = 256, WIDEST_VALUE = 256;
-constexpr int HOPPER_WARPS = 8, PORTABLE_WARPS = 4, NARROW_BLOCKS_PER_PROCESSOR = 16;
+constexpr int HOPPER_WARPS = 8, PORTABLE_WARPS = 4, NARROW_BLOCKS_PER_PROCESSOR = 6;
 // Blocks of this many heads are scheduled together, so that pieces meet the same keys in L2.
 constexpr int HEADS_TOGETHER = 32;
 
@@ -79,7 +79,7 @@ template <typename Shape> struct Softmax : Fragments<Shape> {
         }
     }
 
-    // Once the product with the earlier weights is complete.
+    // Packs the weights for their product, and rescales the sums to the new peak.
     __device__ __forceinline__ void adopt_weights() {
 #pragma unroll
         for (int i = 0; i < Shape::KEYS / 4; i++) {
@@ -121,11 +121,16 @@ template <typename Shape> struct Softmax : Fragments<Shape> {
     }
 };
 
+// A step multiplies the queries by its keys and the step before's weights by their values, then
+// computes its own weights. The warps meet once per step. On Hopper the second warpgroup meets the
+// first half a step early, so that one computes weights while the other has the tensor cores.
 template <typename Shape, typename Products> struct Pipeline {
     Loader<Shape> loader;
     uint32_t queries; // in shared memory, before the stages
     float scale;
-    int first_key, stage = 0; // of the next step
+    bool meets_early;
+    int first_key;
+    int stage = Shape::STAGES - 1; // that the last meeting completed
     Softmax<Shape> own;
 
     __device__ __forceinline__ uint32_t stage_at(int index) const {
@@ -135,31 +140,29 @@ template <typename Shape, typename Products> struct Pipeline {
     __device__ __forceinline__ void fill() {
         loader.copy_queries(queries);
 #pragma unroll
-        for (int index = 0; index < Shape::STAGES - 1; index++) {
-            loader.copy_stage(stage_at(index));
-            loader.advance();
-        }
+        for (int index = 0; index < Shape::STAGES - 1; index++) loader.copy_stage(stage_at(index));
+    }
+
+    // Completes the next stage, and starts to refill the one that all have finished with.
+    __device__ __forceinline__ void meet() {
+        wait_for_copies<Shape::STAGES - 2>();
+        Products::publish_copies();
+        asm volatile("bar.sync 1, %0;" ::"n"(Shape::THREADS) : "memory"); // from two places
+        loader.copy_stage(stage_at(stage));
+        stage = stage + 1 == Shape::STAGES ? 0 : stage + 1;
     }
 
     template <bool SCORES, bool VALUES, bool MASKS> __device__ __forceinline__ void step() {
-        uint32_t keys = stage_at(stage), vacant = stage_at(stage ? stage - 1 : Shape::STAGES - 1);
-        wait_for_copies<Shape::STAGES - 2>();
-        Products::publish_copies();
-        __syncthreads();
-        if (SCORES && !Products::ASYNCHRONOUS) loader.copy_stage(vacant);
+        if (!meets_early || !VALUES) meet();
+        uint32_t keys = stage_at(stage);
         if (SCORES) Products::score(own, queries, keys);
         if (VALUES) Products::add_values(own, keys + Shape::KEY_BYTES);
-        if (SCORES && Products::ASYNCHRONOUS) loader.copy_stage(vacant);
-        if (SCORES) {
-            Products::template wait_for<VALUES>(own.scores);
-            own.template weigh<MASKS>(first_key, scale);
-            Products::pin(own.scores);
-            loader.advance(); // its branches keep the assembler from moving the next wait up
-        }
-        if (VALUES) Products::template wait_for<0>(own.sums);
-        if (SCORES) own.adopt_weights();
+        Products::wait(own);
+        if (!SCORES) return;
+        if (meets_early) meet();
+        own.template weigh<MASKS>(first_key, scale);
+        own.adopt_weights();
         first_key += Shape::KEYS;
-        stage = stage + 1 == Shape::STAGES ? 0 : stage + 1;
     }
 };
 
@@ -170,8 +173,7 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
     using Products = std::conditional_t<Shape::THREADS == HOPPER_WARPS * WARP,
                                         WarpgroupProducts<Shape>, WarpProducts<Shape>>;
     extern __shared__ __align__(8 * BAND_ROW_BYTES) char tiles[];
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+    take_turn();
     int index = blockIdx.x / heads_together;
     int head = blockIdx.y * heads_together + blockIdx.x % heads_together;
     const Piece piece = list.items[index];
@@ -182,6 +184,7 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
     Pipeline<Shape, Products> pipeline = {{problem, piece, head, end_key},
                                           shared_address(tiles),
                                           problem.scale * LOG2_E,
+                                          Products::in_second_group(),
                                           piece.first_key};
     pipeline.fill();
     pipeline.own.start(problem, piece, head);

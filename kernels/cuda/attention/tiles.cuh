@@ -26,8 +26,8 @@ template <int KEY_WIDTH_, int VALUE_WIDTH_, int WARPS, int KEYS_, int STAGES_> s
     static constexpr int BYTES = QUERY_BYTES + STAGES * STAGE_BYTES;
 };
 
-// Stage s receives the keys of step s and the values of step s - 1, which are multiplied together
-// while the softmax of step s is computed. Eight threads copy a row of a band.
+// Stage s receives the keys of step s and the values of step s - 1, which are multiplied together.
+// Eight threads copy a row of a band.
 template <typename Shape> class Loader {
     static constexpr int ROWS_PER_PASS = Shape::THREADS / BAND_VECTORS;
     static constexpr int ROWS_PER_WARP = WARP / BAND_VECTORS, PASSES = Shape::KEYS / ROWS_PER_PASS;
@@ -47,6 +47,13 @@ template <typename Shape> class Loader {
         // One 32-bit multiplication. Nothing is read for NO_SLOT.
         const char *first = (const char *)(head_of<bf16>(view, 0, key_head) + column);
         return (const bf16 *)(first + (int64_t)slot * (int)(view.row_stride * sizeof(bf16)));
+    }
+
+    __device__ __forceinline__ void advance() {
+        value_slot = key_slot;
+        key_slot = next_slot;
+        next_slot = own_key < end_key ? slot_of(problem, piece, own_key) : NO_SLOT;
+        own_key += Shape::KEYS;
     }
 
   public:
@@ -73,16 +80,7 @@ template <typename Shape> class Loader {
         }
     }
 
-    __device__ __forceinline__ void advance() {
-        value_slot = key_slot;
-        key_slot = next_slot;
-        next_slot = own_key < end_key ? slot_of(problem, piece, own_key) : NO_SLOT;
-        own_key += Shape::KEYS;
-    }
-
-    // Call advance between two of these. It has no branch, which would make warpgroup products
-    // wait.
-    __device__ __forceinline__ void copy_stage(uint32_t stage) const {
+    __device__ __forceinline__ void copy_stage(uint32_t stage) {
         constexpr int band_bytes = Shape::KEYS * BAND_ROW_BYTES;
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
@@ -104,5 +102,6 @@ template <typename Shape> class Loader {
             }
         }
         commit_copies();
+        advance();
     }
 };
