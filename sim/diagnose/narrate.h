@@ -1,0 +1,18 @@
+// What `specsim explain` prints, as text or JSON Lines. Writers append to `out`.
+#pragma once
+
+#include "analysis/sheet.h"
+#include "sim/diagnose/story.h"
+#include "traces/tokenizer/tokenizer.h"
+
+typedef struct {
+    const Tokenizer *tokenizer; // NULL shows token ids
+    Format format;
+    bool with_rows;     // lists the drafter's row behind every draft of a single story
+    bool compare_slots; // see stories_part
+} Narrator;
+
+void narrate_story(const Narrator *narrator, const Story *story, Text *out);
+// The same trace in two runs, each named by its label.
+void narrate_parting(const Narrator *narrator, const Story *const stories[2],
+                     const char *const labels[2], Text *out);

@@ -1,0 +1,43 @@
+// One trace in one run, round by round, with every draft and the drafter's row that gave it.
+#pragma once
+
+#include "sim/engine/engine.h"
+#include "sim/engine/tables.h"
+
+typedef struct {
+    int position, drafted, accepted; // as in RoundRow
+    DraftRow drafts[MAX_DRAFT_LENGTH];
+} StoryRound;
+
+// A zeroed value is empty.
+typedef struct {
+    char *id;
+    int32_t *tokens; // the prompt, then the output that was recorded or, in a live run, generated
+    int prompt_length, length;
+    StoryRound *rounds;
+    size_t count, capacity;
+} Story;
+
+// Whether a trace's rounds depend on the traces that run beside it.
+bool job_depends_on_batch(const Job *job);
+// Runs `count` of the job's traces from `first` on, and fills a story for each.
+bool stories_run(const Job *job, size_t first, size_t count, Story *stories, Error *err);
+void story_free(Story *story);
+
+// The tokens that follow the round's position and that it emitted.
+int story_emitted(const Story *story, const StoryRound *round);
+
+// The ways in which two rounds can differ, from cause to effect.
+typedef enum { PART_ROWS, PART_DRAFTS, PART_OUTCOME, PART_KINDS } PartKind;
+enum { NEVER_PARTS = -1 };
+
+// For each way, the first round that differs so, up to the first with another outcome: later rounds
+// start at other positions.
+typedef struct {
+    int rounds[PART_KINDS];
+} Parting;
+
+// Slots say something only where both runs gave the trace the same pages.
+Parting stories_part(const Story *a, const Story *b, bool compare_slots);
+bool draft_rows_differ(const DraftRow *a, const DraftRow *b, bool compare_slots);
+bool parting_found(Parting parting);
