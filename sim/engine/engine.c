@@ -5,6 +5,7 @@
 #include "sim/engine/scheduler.h"
 
 #include <limits.h>
+#include <math.h>
 
 typedef struct {
     const Job *job;
@@ -141,6 +142,7 @@ bool engine_run(const Job *job, Record *record, Error *err) {
         }
         job_put_facts(job, &memory, record->facts);
         json_put_int(record->facts, "drafter_only", drafter_only);
+        json_put_int(record->facts, "has_arrivals", !isnan(engine.workload.items[0].arrival_s));
         ledger_open(&engine.ledger, job, &engine.workload, record);
         ok = run_passes(&engine, record, err);
     }

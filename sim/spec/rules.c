@@ -7,12 +7,17 @@ static const struct {
     Judge judge;
     bool needs_live, samples_drafts;
 } rules[] = {
-    [ACCEPTANCE_EXACT] = {"exact", JUDGE_SAMPLE},
-    [ACCEPTANCE_REJECTION] = {"rejection", JUDGE_REJECTION, .samples_drafts = true},
-    [ACCEPTANCE_BLOCK] = {"block", JUDGE_BLOCK, .needs_live = true, .samples_drafts = true},
-    [ACCEPTANCE_TYPICAL] = {"typical", JUDGE_TYPICAL, .needs_live = true},
-    [ACCEPTANCE_RELAXED] = {"relaxed", JUDGE_RELAXED, .needs_live = true},
-    [ACCEPTANCE_SCRIPTED] = {"scripted", JUDGE_SCRIPTED},
+    [ACCEPTANCE_EXACT] = {.name = "exact", .judge = JUDGE_SAMPLE},
+    [ACCEPTANCE_REJECTION] = {.name = "rejection",
+                              .judge = JUDGE_REJECTION,
+                              .samples_drafts = true},
+    [ACCEPTANCE_BLOCK] = {.name = "block",
+                          .judge = JUDGE_BLOCK,
+                          .needs_live = true,
+                          .samples_drafts = true},
+    [ACCEPTANCE_TYPICAL] = {.name = "typical", .judge = JUDGE_TYPICAL, .needs_live = true},
+    [ACCEPTANCE_RELAXED] = {.name = "relaxed", .judge = JUDGE_RELAXED, .needs_live = true},
+    [ACCEPTANCE_SCRIPTED] = {.name = "scripted", .judge = JUDGE_SCRIPTED},
 };
 
 const char *acceptance_name(int index) {

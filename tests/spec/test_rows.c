@@ -26,8 +26,13 @@ static RoundRequest *start_example(PaddingKind padding) {
     memset(&room, 0, sizeof room);
     room.args = (RoundArgs){
         .requests = room.requests,
-        .rows = {room.token, room.position, room.slot, room.visible, room.source, room.spans,
-                 &room.live},
+        .rows = {.token = room.token,
+                 .position = room.position,
+                 .slot = room.slot,
+                 .visible = room.visible,
+                 .source = room.source,
+                 .spans = room.spans,
+                 .live = &room.live},
         .state_seat = room.seats,
         .pages = {.block_table = block_table, .pages_per_seat = 6, .page_size = 4},
         .padding = padding_of(padding),
