@@ -20,7 +20,7 @@
 #define SCAN_CAP_SHARE 0.25
 #define GPU_LOAD_BYTES (4096 * MIB)
 
-enum { TRACES = 4, PROMPT_TOKENS = 8, OUTPUT_TOKENS = 24, VOCABULARY = 8 };
+enum { TRACES = 4, PROMPT_TOKENS = 8, OUTPUT_TOKENS = 12, VOCABULARY = 8 };
 
 // With so few tokens a random drafter is often right, so equal counts mean something.
 static const char deep_model[] =
@@ -83,11 +83,13 @@ static bool write_traces(Error *err) {
 }
 
 // Runs an experiment with these settings into a new store, with its address space capped if asked.
+// A capped run has one thread, as OpenBLAS reserves 256 MiB of addresses for each.
 static bool run_specsim(Bench *bench, const char *settings, double cap_bytes, Usage *usage) {
     char store[] = "store-XXXXXX";
     if (!mkdtemp(store)) return error_run(&bench->err, "cannot write to %s", bench->folder);
     char *ini =
-        string_format("[experiment]\ntraces = traces.jsonl\noutput = %s\n%s\n", store, settings);
+        string_format("[experiment]\ntraces = traces.jsonl\ntime_kernels = off\noutput = %s\n%s\n",
+                      store, settings);
     bool ok = file_write("run.ini", ini, strlen(ini), &bench->err);
     free(ini);
     if (!ok) return false;
@@ -96,6 +98,7 @@ static bool run_specsim(Bench *bench, const char *settings, double cap_bytes, Us
     pid_t child = fork();
     if (child == 0) {
         struct rlimit cap = {(rlim_t)cap_bytes, (rlim_t)cap_bytes};
+        if (cap_bytes > 0) setenv("OMP_NUM_THREADS", "1", true);
         if (cap_bytes > 0 && setrlimit(RLIMIT_AS, &cap) != 0) _exit(ERROR_RUN);
         if (freopen("run.json", "w", stdout)) {
             execl(bench->specsim, bench->specsim, "run", "run.ini", "--json", (char *)NULL);

@@ -234,7 +234,7 @@ Test(weights, synthetic_ones_are_seeded_and_scaled) {
     assert_synthetic_weights();
 }
 
-Test(gpu_weights, hold_the_same_values) {
+Test(device_weights, hold_the_same_values_gpu) {
     Error err = {0};
     if (device_gpu_count(&err) == 0) cr_skip_test("%s", err.message);
     for (DType type = DTYPE_FP32; type <= DTYPE_BF16; type++) {
