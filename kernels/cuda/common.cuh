@@ -72,8 +72,27 @@ __device__ __forceinline__ uint32_t order_key(float value) {
     return bits >> 31 ? ~bits : bits | 1u << 31;
 }
 
-// N values that move in one access.
-template <typename T, int N> struct alignas(sizeof(T) * N) Packed { T at[N]; };
+// N values that move in the fewest accesses.
+template <typename T, int N>
+struct alignas(sizeof(T) * N < VECTOR_BYTES ? sizeof(T) * N : VECTOR_BYTES) Packed {
+    T at[N];
+};
+
+// Calls `visit(load(i), i)` on this thread's share of [begin, end), with several loads in flight.
+template <typename Load, typename Visit>
+__device__ __forceinline__ void for_each_in_batches(int begin, int end, Load load, Visit visit) {
+    constexpr int batch = 8;
+    int step = blockDim.x;
+    for (int first = begin + threadIdx.x; first < end; first += batch * step) {
+        decltype(load(0)) values[batch];
+#pragma unroll
+        for (int i = 0; i < batch; i++) values[i] = load(min(first + i * step, end - 1));
+#pragma unroll
+        for (int i = 0; i < batch; i++) {
+            if (first + i * step < end) visit(values[i], first + i * step);
+        }
+    }
+}
 
 struct Add {
     template <typename T> __device__ __forceinline__ T operator()(T a, T b) const {

@@ -40,22 +40,17 @@ template <int N, typename T> __device__ Packed<T, N> add_residual(T *input, T *r
     return values;
 }
 
-template <int N> __device__ Packed<float, N> load_gains(const float *gain) {
-    Packed<float, N> gains;
-    for (int j = 0; j < N; j++) gains.at[j] = gain[j];
-    return gains;
-}
-
 // A thread's first values stay in registers; at any usual width it has no others.
 template <typename T, int N>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS) norm_kernel(NormArgs args) {
     int row = blockIdx.x, first = threadIdx.x * N, step = blockDim.x * N;
+    float *gain = const_cast<float *>(args.gain);
     bool normalises = args.output.data && first < args.width;
-    if (normalises) prefetch_to_l2(args.gain + first);
+    if (normalises) prefetch_to_l2(gain + first);
     take_turn();
     T *input = row_of<T>(args.input, row);
     T *residual = args.residual.data ? row_of<T>(args.residual, row) : nullptr;
-    Packed<float, N> gains = normalises ? load_gains<N>(args.gain + first) : Packed<float, N>{};
+    Packed<float, N> gains = normalises ? packed_at<N>(gain + first) : Packed<float, N>{};
     Packed<T, N> values = {};
     float squares = 0;
     for (int i = first; i < args.width; i += step) {
@@ -68,7 +63,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS) norm_kernel(NormArgs args) 
     for (int i = first; i < args.width; i += step) {
         if (i != first) {
             values = packed_at<N>((residual ? residual : input) + i);
-            gains = load_gains<N>(args.gain + i);
+            gains = packed_at<N>(gain + i);
         }
         for (int j = 0; j < N; j++) {
             values.at[j] = from_float<T>(to_float(values.at[j]) * scale * gains.at[j]);
@@ -99,7 +94,8 @@ void cuda_copy_rows(CudaDevice *device, const CopyRowsArgs *args) {
 }
 
 void cuda_norm(CudaDevice *device, const NormArgs *args) {
-    with_row_vectors(device, args->width, {args->input, args->residual, args->output},
+    View gain = {const_cast<float *>(args->gain), 0};
+    with_row_vectors(device, args->width, {args->input, args->residual, args->output, gain},
                      [&](auto zero, auto lanes) {
                          launch(device, "norm", norm_kernel<decltype(zero), lanes()>,
                                 block_per_row(args->rows, args->width, lanes), *args);

@@ -1,9 +1,11 @@
 #include "kernels/cuda/experts/route.cuh"
 #include "kernels/cuda/rendezvous.cuh"
 
+#include <algorithm>
+
 namespace {
 
-constexpr int FEWEST_WARPS = 4, MOST_WARPS = 32;
+constexpr int FEWEST_WARPS = 8, MOST_WARPS = 32;
 constexpr uint32_t TAKEN = 0; // below every key
 
 // A warp holds a row's experts: slot i of a lane is expert 32 i + lane.
@@ -112,9 +114,9 @@ __device__ void sort_into_groups(const RouteArgs &args, int live) {
     for (int expert = threadIdx.x; expert < experts; expert += blockDim.x) of_expert[expert] = 0;
     if (threadIdx.x == 0) placed = grouped = touched = 0;
     __syncthreads();
-    for (int pair = threadIdx.x; pair < pairs; pair += blockDim.x) {
-        atomicAdd(&of_expert[args.choices[pair].expert], 1);
-    }
+    auto expert_of = [&](int pair) { return args.choices[pair].expert; };
+    for_each_in_batches(0, pairs, expert_of,
+                        [&](int expert, int) { atomicAdd(&of_expert[expert], 1); });
     __syncthreads();
     for (int expert = threadIdx.x; expert < experts; expert += blockDim.x) {
         int count = of_expert[expert];
@@ -127,22 +129,23 @@ __device__ void sort_into_groups(const RouteArgs &args, int live) {
         atomicAdd(&touched, 1);
     }
     __syncthreads();
-    for (int pair = threadIdx.x; pair < pairs; pair += blockDim.x) {
-        int place = args.choices[pair].place = atomicAdd(&of_expert[args.choices[pair].expert], 1);
+    for_each_in_batches(0, pairs, expert_of, [&](int expert, int pair) {
+        int place = args.choices[pair].place = atomicAdd(&of_expert[expert], 1);
         args.source[place] = pair / top_k;
-    }
+    });
     for (int i = grouped + threadIdx.x; i < args.group_count; i += blockDim.x) args.groups[i] = {};
     if (threadIdx.x == 0 && args.experts_touched) atomicAdd(args.experts_touched, touched);
 }
 
 template <int SLOTS>
 __global__ void __launch_bounds__(MOST_WARPS *WARP)
-    route_kernel(const __grid_constant__ RouteArgs args, Rendezvous *rendezvous) {
+    route_kernel(const __grid_constant__ RouteArgs args, int block_rows, Rendezvous *rendezvous) {
     if (args.bias && threadIdx.x < args.routing.experts) prefetch_to_l2(args.bias + threadIdx.x);
     take_turn();
     int live = args.live_rows ? min(*args.live_rows, args.rows) : args.rows;
-    int row = (blockIdx.x * blockDim.x + threadIdx.x) / WARP;
-    if (row < args.rows) choose_experts<SLOTS>(args, row); // fillers too: no wait for `live`
+    int warp = threadIdx.x / WARP, row = blockIdx.x * block_rows + warp;
+    // Fillers choose too, so that nothing waits for `live`.
+    if (warp < block_rows && row < args.rows) choose_experts<SLOTS>(args, row);
     if (last_to_arrive(rendezvous->arrived, gridDim.x)) sort_into_groups(args, live);
 }
 
@@ -163,7 +166,10 @@ void route(CudaDevice *device, const RouteArgs &args) {
                   : slots <= 8  ? route_kernel<8>
                   : slots <= 12 ? route_kernel<12>
                                 : route_kernel<MAX_EXPERTS / WARP>;
-    int warps = min_int(max_int(args.rows, FEWEST_WARPS), MOST_WARPS);
-    launch(device, "route", kernel, {divide_up(args.rows, warps), warps * WARP}, args,
-           device->rendezvous);
+    // Choosing is spread over the card; sorting wants a thread for each pair.
+    int block_rows =
+        std::clamp(divide_up(args.rows, device->info.processors), FEWEST_WARPS, MOST_WARPS);
+    int warps = std::clamp(divide_up(args.rows * routing.top_k, WARP), block_rows, MOST_WARPS);
+    launch(device, "route", kernel, {divide_up(args.rows, block_rows), warps * WARP}, args,
+           block_rows, device->rendezvous);
 }

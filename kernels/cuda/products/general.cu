@@ -75,8 +75,9 @@ void run(CudaDevice *device, const ProductList &products) {
                   : type == DTYPE_FP32             ? general_product<bf16, float>
                   : type == DTYPE_BF16             ? general_product<bf16, bf16>
                                                    : general_product<bf16, fp8>;
-    ProductGrid grid = plan_grid(
-        products, GROUP_ROWS, [](const Product &product) { return WARPS * warp_outputs(product); });
+    ProductGrid grid = plan_grid(device, products, GROUP_ROWS, [](const Product &product) {
+        return WARPS * warp_outputs(product);
+    });
     launch(device, "general_product", kernel, {grid.blocks, WARPS * WARP}, grid);
 }
 

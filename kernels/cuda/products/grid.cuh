@@ -14,11 +14,15 @@ struct ProductGrid {
         int first_block;
     } parts[ProductList::CAPACITY];
     int blocks;
+    int prefetching_blocks; // the first so many fetch their weights into L2 while they wait
 };
+
+int count_prefetching_blocks(const CudaDevice *device, const ProductGrid &grid);
 
 // `block_outputs(product)` gives the width of a tile.
 template <typename BlockOutputs>
-ProductGrid plan_grid(const ProductList &products, int group_rows, BlockOutputs block_outputs) {
+ProductGrid plan_grid(const CudaDevice *device, const ProductList &products, int group_rows,
+                      BlockOutputs block_outputs) {
     ProductGrid grid = {};
     for (int i = 0; i < ProductList::CAPACITY; i++) {
         ProductGrid::Part &part = grid.parts[i];
@@ -31,6 +35,7 @@ ProductGrid plan_grid(const ProductList &products, int group_rows, BlockOutputs 
         part.tiles = divide_up(product.outputs, part.block_outputs);
         grid.blocks += part.groups * part.tiles * product.heads;
     }
+    grid.prefetching_blocks = count_prefetching_blocks(device, grid);
     return grid;
 }
 
@@ -62,6 +67,39 @@ __device__ __forceinline__ int64_t weight_row(const Product &product, const Bloc
                                               int output, bool up) {
     int64_t blocks_before = product.gated ? 2 * work.matrix + up : work.matrix;
     return blocks_before * product.outputs + min(output, product.outputs - 1);
+}
+
+template <typename W>
+__device__ __forceinline__ void prefetch_weights(const ProductGrid::Part &part,
+                                                 const BlockWork &work) {
+#if __CUDA_ARCH__ >= 900
+    const Product &product = part.product;
+    int up_bit = product.gated, columns = product.weight.columns;
+    // The instruction takes one lane at a time, so the rows are dealt out to the warps.
+    for (int i = threadIdx.x / WARP; i < part.block_outputs << up_bit; i += blockDim.x / WARP) {
+        int output = work.first_output + (i >> up_bit);
+        if (threadIdx.x % WARP != 0 || output >= product.outputs) break;
+        int64_t row = weight_row(product, work, output, i & up_bit);
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
+                         (const W *)product.weight.data + row * columns),
+                     "r"(columns * (int)sizeof(W)));
+    }
+    __syncwarp();
+#endif
+}
+
+// The first step of a tensor-core kernel, which must still wait for earlier kernels afterwards.
+// Unless it needs the routing, a block can prepare while they run.
+template <typename W>
+__device__ __forceinline__ BlockWork begin_block(const ProductGrid &grid,
+                                                 const ProductGrid::Part &part) {
+    let_next_kernel_start();
+    if (part.product.groups) wait_for_earlier_kernels();
+    BlockWork work = find_work(part);
+    if ((int)blockIdx.x < grid.prefetching_blocks && work.first_row == 0) {
+        prefetch_weights<W>(part, work);
+    }
+    return work;
 }
 
 // `row` counts within the group.

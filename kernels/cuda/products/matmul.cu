@@ -1,12 +1,25 @@
 // Dense and per-head products, and the choice of kernel for them.
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/ops.cuh"
-#include "kernels/cuda/products/product.cuh"
+#include "kernels/cuda/products/grid.cuh"
 
 constexpr int MOST_ROWS_FOR_SKINNY_DENSE = 32;
 constexpr int MOST_ROWS_FOR_GENERAL = 16;
 // Below this, a product takes as long as its launch, and ours overlap the kernel before.
 constexpr int MOST_MEGAFLOPS_FOR_SKINNY = 400;
+
+// Weights fetched early must still be in L2 when their turn comes.
+constexpr int PREFETCH_PERCENT_OF_L2 = 40;
+
+int count_prefetching_blocks(const CudaDevice *device, const ProductGrid &grid) {
+    const ProductGrid::Part &part = grid.parts[0];
+    const Weight &weight = part.product.weight;
+    if (part.product.groups || !device->overlap_launches) return 0;
+    size_t tile_bytes = dtype_size(weight.type) * weight.columns * part.block_outputs *
+                        (part.product.gated ? 2 : 1);
+    int tiles = device->info.cache_bytes / 100 * PREFETCH_PERCENT_OF_L2 / tile_bytes;
+    return min_int(tiles * part.groups, grid.parts[1].first_block);
+}
 
 static bool is_small(const Product &product) {
     double weights = (double)product.weight.rows * product.weight.columns;
@@ -51,13 +64,20 @@ static void multiply_with_blas(CudaDevice *device, const Product &product) {
     blas_multiply(device, blas);
 }
 
+static ProductKernel own_kernel_for(const CudaDevice *device, const Product &product) {
+    if (!suits_tensor_cores(device, product)) return general_kernel();
+    // With few tiles, the tiled kernel would leave most of the card idle.
+    constexpr int fewest_outputs_per_processor = 4096;
+    bool few_tiles = (int64_t)product.rows * product.outputs <
+                     fewest_outputs_per_processor * device->info.processors;
+    if (is_small(product) || few_tiles) return skinny_kernel(product.rows);
+    return tiled_kernel(device, product.rows * 3 / 4); // an exact count needs no room above it
+}
+
 void multiply(CudaDevice *device, const Product &product) {
     if (product.rows == 0 || !check_weight_type(device, product.weight)) return;
     if (!product.gated && prefers_blas(device, product)) return multiply_with_blas(device, product);
-    ProductKernel kernel = !suits_tensor_cores(device, product) ? general_kernel()
-                           : is_small(product)                  ? skinny_kernel(product.rows)
-                                               : tiled_kernel(device, product.rows);
-    kernel.run(device, {{product}, 1});
+    own_kernel_for(device, product).run(device, {{product}, 1});
 }
 
 void cuda_matmul(CudaDevice *device, const MatmulArgs *args) {

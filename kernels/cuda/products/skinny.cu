@@ -12,7 +12,6 @@ constexpr int STEPS = 4, CHUNK_COLUMNS = STEPS * STEP_COLUMNS; // loaded before 
 static_assert(CHUNK_COLUMNS == FP8_BLOCK, "a chunk has one scale");
 
 constexpr int WANTED_WARPS_PER_PROCESSOR = 256;
-constexpr int PREFETCH_PERCENT_OF_L2 = 40;
 
 // A lane holds two weight rows: two outputs, or one's gate and up.
 __host__ __device__ int warp_outputs(const Product &product) {
@@ -29,12 +28,12 @@ template <> struct WeightRow<bf16> {
     __device__ WeightRow(const Weight &weight, int64_t row)
         : data((const bf16 *)weight.data + row * weight.columns) {}
 
-    __device__ void load(int step, int column, bool valid) {
+    __device__ void load(int first, int step, bool valid) {
         uint4 &to = loaded[step] = {};
         if (!valid) return;
         asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
-                     : "l"(data + column));
+                     : "l"(data + first + step * STEP_COLUMNS));
     }
 
     __device__ uint4 values(int step) const {
@@ -52,13 +51,13 @@ template <> struct WeightRow<fp8> {
         : data((const fp8 *)weight.data + row * weight.columns),
           scales(scales_of_row(weight, row)) {}
 
-    __device__ void load(int step, int column, bool valid) {
+    __device__ void load(int first, int step, bool valid) {
         uint2 &to = loaded[step] = {};
-        if (step == 0) scale = scales[column / FP8_BLOCK];
+        if (step == 0) scale = valid ? scales[first / FP8_BLOCK] : 0;
         if (!valid) return;
         asm volatile("ld.global.L2::256B.v2.u32 {%0, %1}, [%2];"
                      : "=r"(to.x), "=r"(to.y)
-                     : "l"(data + column));
+                     : "l"(data + first + step * STEP_COLUMNS));
     }
 
     __device__ uint4 values(int step) const {
@@ -66,58 +65,54 @@ template <> struct WeightRow<fp8> {
     }
 };
 
-// Asks L2 for the block's weights while earlier kernels still run.
-template <typename W> __device__ void prefetch_weights(const ProductGrid::Part &part) {
-#if __CUDA_ARCH__ >= 900
-    const Product &product = part.product;
-    BlockWork work = find_work(part);
-    int output = work.first_output + threadIdx.x % part.block_outputs;
-    int factor = threadIdx.x / part.block_outputs, columns = product.weight.columns;
-    if (work.first_row > 0 || output >= product.outputs || factor > product.gated) return;
-    const W *row =
-        (const W *)product.weight.data + weight_row(product, work, output, factor) * columns;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(row),
-                 "r"(columns * (int)sizeof(W)));
-#endif
-}
-
-// A warp's 16 weight rows times TILES × 8 input rows, over every `splits`-th chunk of columns.
-template <typename W, int TILES>
-__device__ __forceinline__ void accumulate(float (&sums)[TILES][4], const Product &product,
-                                           const BlockWork &work, int output, int split,
-                                           int splits) {
-    int lane = threadIdx.x % WARP, columns = product.weight.columns;
-    int second_output = product.gated ? output : output + MMA_ROWS;
-    WeightRow<W> upper(product.weight, weight_row(product, work, output, false));
-    WeightRow<W> lower(product.weight, weight_row(product, work, second_output, true));
+// A lane's share of one chunk of columns: of its two weight rows, and of an input row in each tile.
+template <typename W, int TILES> struct Chunk {
+    WeightRow<W> upper, lower;
     const bf16 *inputs[TILES];
+    uint4 loaded[TILES][STEPS];
+
+    __device__ Chunk(const Product &product, const BlockWork &work, int output)
+        : upper(product.weight, weight_row(product, work, output, false)),
+          lower(product.weight,
+                weight_row(product, work, product.gated ? output : output + MMA_ROWS, true)) {
 #pragma unroll
-    for (int tile = 0; tile < TILES; tile++) {
-        int row = tile * MMA_ROWS + lane / 4;
-        inputs[tile] = row < work.rows ? input_row<bf16>(product, work, row) : nullptr;
+        for (int tile = 0; tile < TILES; tile++) {
+            // Rows past the group's end repeat its last; their sums are never stored.
+            int row = min(tile * MMA_ROWS + (int)threadIdx.x % WARP / 4, work.rows - 1);
+            inputs[tile] = input_row<bf16>(product, work, row);
+        }
     }
-    for (int chunk = split * CHUNK_COLUMNS; chunk < columns; chunk += splits * CHUNK_COLUMNS) {
-        int first = chunk + lane % 4 * LANE_COLUMNS;
+
+    // Columns past the end give zeros.
+    __device__ __forceinline__ void load(int start, int columns) {
+        int first = start + threadIdx.x % 4 * LANE_COLUMNS;
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
-            int column = first + step * STEP_COLUMNS;
-            upper.load(step, column, column < columns);
-            lower.load(step, column, column < columns);
+            upper.load(first, step, first + step * STEP_COLUMNS < columns);
+            lower.load(first, step, first + step * STEP_COLUMNS < columns);
         }
 #pragma unroll
+        for (int i = 0; i < TILES * STEPS; i++) {
+            int tile = i / STEPS, step = i % STEPS;
+            const bf16 *from = inputs[tile] + first + step * STEP_COLUMNS;
+            loaded[tile][step] =
+                first + step * STEP_COLUMNS < columns ? *(const uint4 *)from : uint4{};
+        }
+    }
+
+    __device__ __forceinline__ void add_to(float (&sums)[TILES][4]) const {
+#pragma unroll
         for (int step = 0; step < STEPS; step++) {
-            int column = first + step * STEP_COLUMNS;
             uint4 a = upper.values(step), b = lower.values(step);
 #pragma unroll
             for (int tile = 0; tile < TILES; tile++) {
-                uint4 x = {};
-                if (inputs[tile] && column < columns) x = *(const uint4 *)(inputs[tile] + column);
+                uint4 x = loaded[tile][step];
                 mma_bf16(sums[tile], {a.x, b.x, a.y, b.y}, x.x, x.y);
                 mma_bf16(sums[tile], {a.z, b.z, a.w, b.w}, x.z, x.w);
             }
         }
     }
-}
+};
 
 // `sum` is a tensor-core result: outputs `output` and 8 on (or its gate and up), of two rows.
 __device__ void store_tile(const Product &product, const BlockWork &work, int tile, int output,
@@ -134,34 +129,42 @@ __device__ void store_tile(const Product &product, const BlockWork &work, int ti
 }
 
 template <typename W, int TILES>
-__global__ void __launch_bounds__(WARPS *WARP, TILES == 1   ? 4
-                                               : TILES == 2 ? 3
-                                                            : 2)
-    skinny_product(const __grid_constant__ ProductGrid grid, int prefetching_blocks) {
+__global__ void __launch_bounds__(WARPS *WARP, TILES == 1 ? 3 : 2)
+    skinny_product(const __grid_constant__ ProductGrid grid) {
     __shared__ float4 partial[WARPS][TILES][WARP];
-    let_next_kernel_start();
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
-    if ((int)blockIdx.x < prefetching_blocks) prefetch_weights<W>(part);
-    wait_for_earlier_kernels();
-    BlockWork work = find_work(part);
-    if (work.rows == 0) return;
-
     int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, width = warp_outputs(product);
     int splits = WARPS * width / part.block_outputs, split = warp % splits;
-    int output = work.first_output + warp / splits * width + lane / 4;
+    int output = warp / splits * width + lane / 4, columns = product.weight.columns;
+    BlockWork work = begin_block<W>(grid, part);
+    if (work.rows == 0) return;
+    output += work.first_output;
+    Chunk<W, TILES> chunk(product, work, output);
+    wait_for_earlier_kernels();
+
+    // Loading across the loop's edge keeps the compiler from putting a wait between two loads.
     float sums[TILES][4] = {};
-    accumulate<W>(sums, product, work, output, split, splits);
+    int start = split * CHUNK_COLUMNS;
+    chunk.load(start, columns);
+#pragma unroll 1
+    while (start < columns) {
+        chunk.add_to(sums);
+        start += splits * CHUNK_COLUMNS;
+        chunk.load(start, columns);
+    }
 
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++) {
         partial[warp][tile][lane] = {sums[tile][0], sums[tile][1], sums[tile][2], sums[tile][3]};
     }
     __syncthreads();
+#pragma unroll 1
     for (int tile = split; tile < TILES; tile += splits) {
         float4 sum = {};
-        for (int other = warp - split; other < warp - split + splits; other++) {
-            float4 more = partial[other][tile][lane];
+#pragma unroll
+        for (int other = 0; other < WARPS; other++) {
+            float4 more = other < splits ? partial[warp - split + other][tile][lane] : float4{};
             sum = {sum.x + more.x, sum.y + more.y, sum.z + more.z, sum.w + more.w};
         }
         store_tile(product, work, tile, output, sum);
@@ -183,26 +186,15 @@ int column_splits(const CudaDevice *device, const Product &product, int group_ro
     return splits;
 }
 
-// Only weights that are known before the routing can be fetched early.
-int prefetching_blocks(const CudaDevice *device, const ProductGrid &grid) {
-    const ProductGrid::Part &part = grid.parts[0];
-    const Weight &weight = part.product.weight;
-    if (part.product.groups || !device->overlap_launches) return 0;
-    size_t tile_bytes = dtype_size(weight.type) * weight.columns * part.block_outputs *
-                        (part.product.gated ? 2 : 1);
-    int tiles = device->info.cache_bytes / 100 * PREFETCH_PERCENT_OF_L2 / tile_bytes;
-    return min_int(tiles * part.groups, grid.parts[1].first_block);
-}
-
 template <int TILES> void run(CudaDevice *device, const ProductList &products) {
     constexpr int group_rows = TILES * MMA_ROWS;
-    ProductGrid grid = plan_grid(products, group_rows, [&](const Product &product) {
+    ProductGrid grid = plan_grid(device, products, group_rows, [&](const Product &product) {
         return WARPS / column_splits(device, product, group_rows) * warp_outputs(product);
     });
     bool quantised = products.at[0].weight.type == DTYPE_FP8;
     launch(device, "skinny_product",
            quantised ? skinny_product<fp8, TILES> : skinny_product<bf16, TILES>,
-           {grid.blocks, WARPS * WARP}, grid, prefetching_blocks(device, grid));
+           {grid.blocks, WARPS * WARP}, grid);
 }
 
 } // namespace

@@ -44,6 +44,7 @@ template <typename Tiles, typename W> struct Loader {
     const int first_row = threadIdx.x / PIECES, piece = threadIdx.x % PIECES;
     const bf16 *inputs[INPUT_PASSES]; // null past the group's end: those sums are never stored
     int weight_rows[WEIGHT_PASSES];
+    float scales[WEIGHT_PASSES]; // FP8: for the next stage to finish
 
     __device__ Loader(const Product &product, const BlockWork &work, int block_outputs)
         : weight(product.weight) {
@@ -99,13 +100,16 @@ template <typename Tiles, typename W> struct Loader {
         commit_copies();
     }
 
-    __device__ void finish(char *stage, int step) const {
-        float scales[WEIGHT_PASSES];
+    __device__ void load_scales(int step) {
+        int column = step * STAGE_COLUMNS;
+        if (!QUANTISED || column % FP8_BLOCK != 0 || column >= weight.columns) return;
 #pragma unroll
-        for (int pass = 0; QUANTISED && pass < WEIGHT_PASSES; pass++) {
-            scales[pass] =
-                scales_of_row(weight, weight_rows[pass])[step * STAGE_COLUMNS / FP8_BLOCK];
+        for (int pass = 0; pass < WEIGHT_PASSES; pass++) {
+            scales[pass] = scales_of_row(weight, weight_rows[pass])[column / FP8_BLOCK];
         }
+    }
+
+    __device__ void finish(char *stage) const {
         wait_for_copies<Tiles::STAGES - 2>();
         char *mine = stage + Tiles::WEIGHTS_OFFSET + tile_offset(first_row, piece);
 #pragma unroll
@@ -166,15 +170,16 @@ template <typename Tiles, typename W>
 __global__ void __launch_bounds__(Tiles::THREADS, Tiles::RESIDENT)
     tiled_product(const __grid_constant__ ProductGrid grid) {
     extern __shared__ char shared[];
-    take_turn();
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
-    BlockWork work = find_work(part);
+    BlockWork work = begin_block<W>(grid, part);
     if (work.rows == 0) return;
 
     char *stages = shared + -shared_address(shared) % TILE_ALIGNMENT;
     auto stage = [&](unsigned step) { return stages + step % Tiles::STAGES * Tiles::STAGE_BYTES; };
     Loader<Tiles, W> loader(product, work, part.block_outputs);
+    wait_for_earlier_kernels();
+    loader.load_scales(0);
     for (int step = 0; step < Tiles::STAGES - 1; step++) loader.start(stage(step), step);
 
     // Through a shuffle, so that the compiler knows it is the same for the whole warp.
@@ -182,8 +187,9 @@ __global__ void __launch_bounds__(Tiles::THREADS, Tiles::RESIDENT)
     bool resting = first_row >= work.rows;
     float sums[Tiles::PANELS][PANEL_SLICES][4] = {};
     for (int step = 0; step * STAGE_COLUMNS < product.weight.columns; step++) {
-        loader.finish(stage(step), step);
+        loader.finish(stage(step));
         __syncthreads();
+        loader.load_scales(step + 1);
         int ahead = step + Tiles::STAGES - 1;
         auto refill = [&] { loader.start(stage(ahead), ahead); };
         uint32_t tiles = shared_address(stage(step));
@@ -203,7 +209,7 @@ __global__ void __launch_bounds__(Tiles::THREADS, Tiles::RESIDENT)
 }
 
 template <typename Tiles> void run(CudaDevice *device, const ProductList &products) {
-    ProductGrid grid = plan_grid(products, Tiles::INPUT_ROWS, [](const Product &product) {
+    ProductGrid grid = plan_grid(device, products, Tiles::INPUT_ROWS, [](const Product &product) {
         return Tiles::WEIGHT_ROWS / (product.gated ? 2 : 1);
     });
     bool quantised = products.at[0].weight.type == DTYPE_FP8;
@@ -216,8 +222,8 @@ template <typename Tiles> ProductKernel kernel_of() {
     return {Tiles::INPUT_ROWS, run<Tiles>};
 }
 
-constexpr int MOST_ROWS_FOR_SMALL = 32;
-constexpr int MOST_ROWS_FOR_MEDIUM = 80;
+constexpr int MOST_ROWS_FOR_SMALL = 4;
+constexpr int MOST_ROWS_FOR_MEDIUM = 96;
 
 } // namespace
 

@@ -30,23 +30,11 @@ __device__ inline Peak block_peak(Peak mine) {
     return {best, block_reduce(mine.logit == best ? mine.token : INT_MAX, Min{}, INT_MAX)};
 }
 
-// Calls `visit(value, token)` on this thread's share of [begin, end), with several loads in flight.
+// Calls `visit(value, token)` on this thread's share of [begin, end).
 template <typename Visit>
 __device__ void for_each_token(const float *row, int begin, int end, Visit visit) {
-    constexpr int batch = 8;
-    for (int first = begin + threadIdx.x; first < end; first += batch * blockDim.x) {
-        float values[batch];
-#pragma unroll
-        for (int i = 0; i < batch; i++) {
-            int token = first + i * blockDim.x;
-            values[i] = token < end ? row[token] : 0;
-        }
-#pragma unroll
-        for (int i = 0; i < batch; i++) {
-            int token = first + i * blockDim.x;
-            if (token < end) visit(values[i], token);
-        }
-    }
+    for_each_in_batches(
+        begin, end, [row](int token) { return row[token]; }, visit);
 }
 
 __device__ inline Peak find_peak(const float *logits, int begin, int end) {
