@@ -102,9 +102,9 @@ template <typename Tiles, typename W> struct Loader {
 
     __device__ void load_scales(int step) {
         int column = step * STAGE_COLUMNS;
-        if (!QUANTISED || column % FP8_BLOCK != 0 || column >= weight.columns) return;
+        if (column % FP8_BLOCK != 0 || column >= weight.columns) return;
 #pragma unroll
-        for (int pass = 0; pass < WEIGHT_PASSES; pass++) {
+        for (int pass = 0; QUANTISED && pass < WEIGHT_PASSES; pass++) {
             scales[pass] = scales_of_row(weight, weight_rows[pass])[column / FP8_BLOCK];
         }
     }
