@@ -7,6 +7,11 @@
 
 VERSION := 0.1.0
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+NVCC_VERSION := $(if $(NVCC),$(shell $(NVCC) --version | sed -n 's/.*, V//p'))
+ifneq ($(filter 9.% 10.% 11.%,$(NVCC_VERSION)),)
+$(info nvcc $(NVCC_VERSION) is older than CUDA 12, so the build is for the CPU alone)
+CUDA := 0
+endif
 CUDA ?= $(if $(NVCC),1,0)
 CUDA_ARCHS ?= 80 90a
 SANITIZE ?= 0
@@ -23,8 +28,10 @@ PACKAGES := hdf5 jansson oniguruma libutf8proc openblas libxxhash zlib
 system_headers = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(1)))
 C_FLAGS = -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) $(OPENMP) \
           $(call system_headers,$(PACKAGES) gsl)
+# Where GNU libiconv lies beside the libraries, as in conda, its header hides the C library's.
+ICONV = $(if $(wildcard $(shell pkg-config --variable=libdir zlib)/libiconv.so),-liconv)
 # GSL's own CBLAS must not come before OpenBLAS.
-LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) \
+LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) $(ICONV) \
             $(filter-out -lgslcblas,$(shell pkg-config --libs gsl)) $(OPENMP) -lm -ldl -lpthread
 SANITIZER_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZERS := $(if $(filter 1,$(SANITIZE)),$(SANITIZER_FLAGS))

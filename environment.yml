@@ -4,7 +4,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - c-compiler
+  - gcc=12 # every CUDA 12 and 13 takes it as its host compiler
+  - gxx=12
   - make
   - pkg-config
   - hdf5=*=nompi*

@@ -6,8 +6,7 @@ STAMPED = $(foreach kind,c h cu cuh def,$(call find,$(SOURCE_FOLDERS),*.$(kind))
 # A source archive has its commit in make/commit.txt.
 COMMIT = $(or $(shell test -e .git && git describe --always --dirty --abbrev=12 --exclude='*' \
          2>/dev/null || grep -oE '^[0-9a-f]{12}' make/commit.txt),unknown)
-COMPILER = $(shell $(CC) --version | head -n 1)$(if $(filter 1,$(CUDA)),; nvcc $(shell \
-           $(NVCC) --version | sed -n 's/.*, V//p'))
+COMPILER = $(shell $(CC) --version | head -n 1)$(if $(filter 1,$(CUDA)),; nvcc $(NVCC_VERSION))
 
 $(STAMP): FORCE
 	@mkdir -p $(@D); \
