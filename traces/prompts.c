@@ -148,7 +148,7 @@ static void add_reply(Conversation *conversation, const IntList *reply, const Co
     Thought thought = thought_of(&written);
     Bytes answer = thought.answer;
     // The space of "Assistant: " belongs to the format, which will put it back.
-    if (answer.length > 0 && answer.data[0] == ' ')
+    if (codec->chat.affixes && answer.length > 0 && answer.data[0] == ' ')
         answer = (Bytes){answer.data + 1, answer.length - 1};
     Message *message = conversation_add(conversation, ROLE_ASSISTANT);
     append_span(&message->reasoning, thought.reasoning);

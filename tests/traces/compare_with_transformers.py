@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 DATA = Path(__file__).parent.parent / "data" / "text"
 Record = dict[str, Any]
@@ -42,13 +42,15 @@ def count_text_differences(specsim: str, model: str, texts: list[str]) -> int:
     return differences
 
 
-def render(tokenizer: Any, chat: Record) -> str:
+def render(tokenizer: PreTrainedTokenizerBase, chat: Record) -> str:
     messages = copy.deepcopy(chat["messages"])
-    if "_args.items()" in tokenizer.chat_template:  # GLM takes arguments as an object
+    if "_args.items()" in str(tokenizer.chat_template):  # GLM takes arguments as an object
         for call in (call for message in messages for call in message.get("tool_calls", [])):
             call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-    options = {"tools": chat.get("tools"), "add_generation_prompt": True, "tokenize": False}
-    return str(tokenizer.apply_chat_template(messages, **options))
+    text = tokenizer.apply_chat_template(
+        messages, tools=chat.get("tools"), add_generation_prompt=True, tokenize=False
+    )
+    return str(text)
 
 
 def count_chat_differences(specsim: str, model: str) -> int:
