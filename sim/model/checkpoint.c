@@ -148,3 +148,11 @@ bool checkpoint_hash(const Checkpoint *checkpoint, Hasher *hasher, Error *err) {
     free(digests);
     return ok;
 }
+
+size_t checkpoint_bytes_to_hash(const Checkpoint *checkpoint) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < checkpoint->shard_count; i++) {
+        bytes += unremembered_bytes(checkpoint->shards[i].path);
+    }
+    return bytes;
+}

@@ -19,3 +19,5 @@ bool checkpoint_has(const Checkpoint *checkpoint, const char *name);
 const StoredTensor *checkpoint_find(Checkpoint *checkpoint, const char *name, Error *err);
 // Adds the contents of every shard that is present.
 bool checkpoint_hash(const Checkpoint *checkpoint, Hasher *hasher, Error *err);
+size_t
+checkpoint_bytes_to_hash(const Checkpoint *checkpoint); // of large shards with no known digest

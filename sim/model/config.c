@@ -246,6 +246,11 @@ static bool take_share(ModelConfig *config, const ModelOptions *options, Error *
 
 bool config_load(ModelConfig *config, const char *path, const ModelOptions *options, Error *err) {
     *config = (ModelConfig){0};
+    if (file_exists(path) &&
+        (string_ends_with(path, ".safetensors") || string_ends_with(path, ".gguf"))) {
+        return error_input(err, "%s: give a Hugging Face folder, with config.json and safetensors",
+                           path);
+    }
     char *file = folder_exists(path) ? path_join(path, "config.json") : string_copy(path);
     bool ok = read_file(file, config, err) &&
               (take_share(config, options, err) || error_prefix(err, "%s", file));

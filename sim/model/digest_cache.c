@@ -54,3 +54,13 @@ bool digest_of_file_cached(const char *path, Digest *digest, Error *err) {
     free(note);
     return ok;
 }
+
+size_t unremembered_bytes(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0 || status.st_size < MIN_REMEMBERED_BYTES) return 0;
+    char *note = note_path(path);
+    Digest digest;
+    bool remembered = note && read_note(note, &digest);
+    free(note);
+    return remembered ? 0 : (size_t)status.st_size;
+}

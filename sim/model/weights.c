@@ -99,6 +99,11 @@ bool weight_source_digest(WeightSource *source, Digest *digest, Error *err) {
     return true;
 }
 
+size_t weight_source_bytes_to_hash(const WeightSource *source) {
+    if (!source->checkpoint || source->digest.hex[0]) return 0;
+    return checkpoint_bytes_to_hash(source->checkpoint);
+}
+
 bool load_embedding(WeightSource *source, Pool *pool, Weight *embedding, Error *err) {
     Loader loader = loading(source, pool);
     *embedding = place_embedding(&loader, &source->layout);

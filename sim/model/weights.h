@@ -46,6 +46,8 @@ bool weight_source_has_fp8(const WeightSource *source);
 void weight_source_close(WeightSource *source); // takes NULL
 // Of the config and the tensors, with no paths.
 bool weight_source_digest(WeightSource *source, Digest *digest, Error *err);
+// What that would have to read of large files now; later runs find their digests remembered.
+size_t weight_source_bytes_to_hash(const WeightSource *source);
 
 bool load_embedding(WeightSource *source, Pool *pool, Weight *embedding, Error *err);
 bool load_head(WeightSource *source, Pool *pool, const float **final_gain, Weight *head,

@@ -169,7 +169,9 @@ Test(digest, of_a_large_file_is_remembered_until_it_changes) {
     setenv("XDG_CACHE_HOME", scratch_path("cache"), true);
     const char *path = scratch_write("large", "x"), *planted = "0123456789abcdef0123456789abcdef";
     cr_assert_eq(truncate(path, MIN_REMEMBERED_BYTES), 0);
+    cr_assert_eq(unremembered_bytes(path), MIN_REMEMBERED_BYTES);
     Digest first = cached_digest(path);
+    cr_assert_eq(unremembered_bytes(path), 0);
     glob_t notes;
     cr_assert_eq(glob(scratch_path("cache/specsim/digests/*"), 0, NULL, &notes), 0);
     Error err = {0};

@@ -128,6 +128,11 @@ Test(config, what_cannot_be_computed_is_refused_with_its_line) {
     }
 }
 
+Test(config, a_weights_file_is_not_a_model) {
+    assert_refused(scratch_write("model.safetensors", "x"), (ModelOptions){0},
+                   "Hugging Face folder");
+}
+
 Test(config, a_rank_takes_its_share_or_says_why_not) {
     ModelConfig config;
     Error err = {0};
