@@ -13,8 +13,8 @@ SEEDS_settings = $(call find,experiments,*.ini)
 
 .PHONY: fuzz fuzz-each
 fuzz: | setup
-	@$(MAKE) --no-print-directory fuzz-each BUILD=build/fuzz CC=clang CUDA=0 SETUP=0 OPENMP= \
-	    CFLAGS='-O1 -g -Wno-unknown-pragmas' SANITIZERS='$(SANITIZER_FLAGS) -fsanitize=fuzzer-no-link'
+	@$(MAKE) --no-print-directory fuzz-each BUILD=build/fuzz CC=clang CUDA=0 SETUP=0 \
+	    CFLAGS='-O1 -g -Wno-pass-failed' SANITIZERS='$(SANITIZER_FLAGS) -fsanitize=fuzzer-no-link'
 
 fuzz-each: $(addprefix fuzz-run-,$(FUZZ))
 

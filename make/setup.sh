@@ -7,6 +7,10 @@ missing=
 need() { case " $missing " in *" $1 "*) ;; *) missing="$missing $1" ;; esac; }
 program() { command -v "$1" >/dev/null 2>&1 || need "$2"; }
 library() { pkg-config --exists "$1" 2>/dev/null || need "$2"; }
+clang_with_openmp() {
+    program clang clang
+    echo '#include <omp.h>' | clang -E - >/dev/null 2>&1 || need libomp-dev
+}
 has_h5py() { "$1" -c 'import h5py, pandas' 2>/dev/null; }
 
 find_missing() {
@@ -33,13 +37,14 @@ find_missing() {
             has_h5py python3 || has_h5py /usr/bin/python3 || { need python3-h5py && need python3-pandas; }
             ;;
         lint)
+            clang_with_openmp
             program clang-format clang-format
             program clang-tidy clang-tidy
             program shellcheck shellcheck
             python3 -c 'import ensurepip' 2>/dev/null || need python3-venv
             ;;
         fuzz)
-            program clang clang
+            clang_with_openmp
             ls "$(clang -print-runtime-dir 2>/dev/null)"/libclang_rt.fuzzer* >/dev/null 2>&1 ||
                 need libclang-rt-dev
             ;;
