@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "sim/spec/faults.h"
-#include "tests/support/program.h"
+#include "tests/support/experiments.h"
 
 Test(faults, lists_the_whole_catalogue, .timeout = 20) {
     Outcome text = run_specsim("faults"), json = run_specsim("faults", "--json");
@@ -16,7 +16,7 @@ Test(faults, lists_the_whole_catalogue, .timeout = 20) {
 
 // One store serves all, so that the correct runs are computed once.
 Test(faults, each_has_a_regression_that_passes, .timeout = 600) {
-    const char *output = keep_until_exit(string_format("output=%s", scratch_path("store")));
+    const char *output = assignment("output", scratch_path("store"));
     for (FaultId id = 0; id < FAULT_COUNT; id++) {
         char *ini = string_format("experiments/regressions/%s.ini", fault_name(id));
         Outcome outcome = run_specsim("run", ini, "--set", output);

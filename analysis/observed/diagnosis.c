@@ -1,0 +1,233 @@
+#include "analysis/observed/diagnosis.h"
+
+#include "analysis/observed/totals_fit.h"
+
+#include <gsl/gsl_cdf.h>
+#include <math.h>
+
+// A hypothesis is dropped at the first level, so that the true one is seldom lost and another named
+// in its place. The second is enough to drop a fault in favour of the correct drafter.
+#define NAMING_LEVEL 0.001
+#define CLEARING_LEVEL 0.05
+// A changed round also shifts those after it. Measured; see docs/faults.md.
+#define DISPERSION_PER_NEAR_TIE 6.0
+#define BIAS_PER_NEAR_TIE 0.05
+// Two independent draws of every round.
+#define SAMPLED_DISPERSION 2.0
+// An approximate hypothesis may miss this share of the rounds that it changes, and its loss may be
+// off by as much.
+#define APPROXIMATION 0.5
+enum { SCALE_STEPS = 25 }; // tried on each side of its own loss
+
+typedef struct {
+    const Evidence *evidence;
+    Detail detail;
+    Leeway leeway;
+    double near_ties;
+    const Hypothesis *correct;
+    Prediction correct_totals;
+} Trial;
+
+const char *verdict_name(Verdict verdict) {
+    static const char *const names[] = {"correct", "fault", "cannot_tell", "none_of_these"};
+    return names[verdict];
+}
+
+// The chance of at least `hits` in `tries`.
+static double binomial_tail(double hits, double tries, double chance) {
+    return hits < 1 || chance >= 1 ? 1 : gsl_cdf_beta_P(chance, hits, tries - hits + 1);
+}
+
+static TotalsFit fit_scaled(const Trial *trial, const Prediction *own, Leeway leeway, int steps) {
+    TotalsFit best = fit_totals(&trial->evidence->totals, own, leeway);
+    for (int step = -steps; step <= steps; step++) {
+        double more = APPROXIMATION * step / SCALE_STEPS;
+        Prediction scaled = *own;
+        for (int i = 0; i < LAST_ROUND_KINDS; i++) {
+            histogram_add(&scaled.by_convention[i], &own->by_convention[i], more);
+            histogram_add(&scaled.by_convention[i], &trial->correct_totals.by_convention[i], -more);
+        }
+        TotalsFit fit = fit_totals(&trial->evidence->totals, &scaled, leeway);
+        best.chi_square = fmin(best.chi_square, fit.chi_square);
+    }
+    return best;
+}
+
+static double request_distance(const Evidence *evidence, const RoundMap *replay, size_t trace) {
+    Histogram difference = round_map_histogram(replay, trace);
+    histogram_add(&difference, &evidence->histograms[trace], -1);
+    if (evidence->rounds_only) return fabs(histogram_rounds(&difference));
+    double sum = 0;
+    for (int i = 0; i < HISTOGRAM_BINS; i++) sum += fabs(difference.rounds[i]);
+    return sum;
+}
+
+static Candidate measure(const Trial *trial, const Hypothesis *hypothesis) {
+    const Evidence *evidence = trial->evidence;
+    const RoundMap *replay = &hypothesis->rounds;
+    Prediction prediction = predict_totals(replay, evidence->included);
+    Agreement effect = round_maps_agreement(replay, &trial->correct->rounds, evidence->included);
+    double missed = hypothesis->approximate ? APPROXIMATION * differing_share(effect) : 0;
+    int steps = hypothesis->approximate ? SCALE_STEPS : 0;
+    Leeway own = {trial->leeway.dispersion + DISPERSION_PER_NEAR_TIE * missed, trial->leeway.bias};
+    TotalsFit fit = fit_scaled(trial, &prediction, own, steps);
+    Candidate candidate = {
+        .hypothesis = hypothesis,
+        .length = fit.length,
+        .cost = histogram_length(&prediction.by_convention[LAST_CUT]) /
+                    histogram_length(&trial->correct_totals.by_convention[LAST_CUT]) -
+                1,
+        .footprint = differing_share(effect),
+        .fit_p = gsl_cdf_chisq_Q(fit.chi_square, fit.degrees_of_freedom),
+        .beaten_p = 1};
+    if (trial->detail == DETAIL_ROUNDS) {
+        Agreement agreement = round_maps_agreement(&evidence->rounds, replay, evidence->included);
+        candidate.distance = differing_share(agreement);
+        candidate.fit_p = fmin(candidate.fit_p, binomial_tail(agreement.differing, agreement.shared,
+                                                              trial->near_ties + missed));
+    } else if (trial->detail == DETAIL_REQUESTS) {
+        for (size_t trace = 0; trace < evidence->traces; trace++) {
+            if (!evidence->included[trace]) continue;
+            candidate.distance +=
+                request_distance(evidence, replay, trace) / evidence->totals.drafts;
+        }
+    } else {
+        candidate.distance = fit_scaled(trial, &prediction, trial->leeway, steps).chi_square;
+    }
+    if (hypothesis != trial->correct && effect.differing == 0) {
+        candidate.standing = STANDING_NO_EFFECT;
+    } else if (!(candidate.fit_p >= NAMING_LEVEL)) {
+        candidate.standing = STANDING_MISFIT;
+    }
+    return candidate;
+}
+
+// The rounds or requests on which the engine sides with one replay against another.
+typedef struct {
+    double wins, losses;
+} Contest;
+
+static void contest_rounds(Contest *contest, const RoundMap *engine, const RoundMap *best,
+                           const RoundMap *rival, size_t trace) {
+    for (int cell = 0; cell < round_map_tokens(engine, trace); cell++) {
+        int seen = round_map_outcome(engine, trace, cell);
+        int first = round_map_outcome(best, trace, cell);
+        int second = round_map_outcome(rival, trace, cell);
+        if (seen == NO_ROUND || first == NO_ROUND || second == NO_ROUND || first == second)
+            continue;
+        contest->wins += seen == first;
+        contest->losses += seen == second;
+    }
+}
+
+// Were the rival true, only a near-tie could side with `best`, and that is at most as likely as
+// not.
+static double beaten_p(const Trial *trial, const Candidate *best, const Candidate *rival) {
+    const Evidence *evidence = trial->evidence;
+    if (trial->detail < DETAIL_REQUESTS) {
+        if (rival->hypothesis->approximate) return 1; // its distance is not on the same scale
+        return gsl_cdf_ugaussian_Q(sqrt(fmax(rival->distance - best->distance, 0)));
+    }
+    const RoundMap *first = &best->hypothesis->rounds, *second = &rival->hypothesis->rounds;
+    Contest contest = {0};
+    for (size_t trace = 0; trace < evidence->traces; trace++) {
+        if (!evidence->included[trace]) continue;
+        if (trial->detail == DETAIL_ROUNDS) {
+            contest_rounds(&contest, &evidence->rounds, first, second, trace);
+            continue;
+        }
+        double lead =
+            request_distance(evidence, second, trace) - request_distance(evidence, first, trace);
+        contest.wins += lead > 0;
+        contest.losses += lead < 0;
+    }
+    return binomial_tail(contest.wins, contest.wins + contest.losses, 0.5);
+}
+
+// Ties keep the order of the hypotheses, so the correct drafter wins them.
+static int by_fit(const void *left, const void *right) {
+    const Candidate *a = left, *b = right;
+    bool a_idle = a->standing == STANDING_NO_EFFECT, b_idle = b->standing == STANDING_NO_EFFECT;
+    if (a_idle != b_idle) return a_idle - b_idle;
+    if (a->distance != b->distance) return a->distance < b->distance ? -1 : 1;
+    return (a->hypothesis > b->hypothesis) - (a->hypothesis < b->hypothesis);
+}
+
+static int fitting_first(const void *left, const void *right) {
+    const Candidate *a = left, *b = right;
+    int order = (b->standing == STANDING_FITS) - (a->standing == STANDING_FITS);
+    return order ? order : by_fit(left, right);
+}
+
+static void decide(Diagnosis *diagnosis, const Trial *trial) {
+    Candidate *ranking = diagnosis->ranking, *end = ranking + diagnosis->count;
+    qsort(ranking, diagnosis->count, sizeof(Candidate), by_fit);
+    double level = ranking->hypothesis == trial->correct ? CLEARING_LEVEL : NAMING_LEVEL;
+    for (Candidate *rival = ranking + 1; rival < end; rival++) {
+        rival->beaten_p = beaten_p(trial, ranking, rival);
+        if (rival->standing == STANDING_FITS && rival->beaten_p < level) {
+            rival->standing = STANDING_BEATEN;
+        }
+    }
+    qsort(ranking, diagnosis->count, sizeof(Candidate), fitting_first);
+    size_t fitting = 0;
+    for (const Candidate *candidate = ranking; candidate < end; candidate++) {
+        fitting += candidate->standing == STANDING_FITS;
+        if (candidate->hypothesis != trial->correct) continue;
+        diagnosis->correct = candidate;
+        diagnosis->consistent = candidate->standing == STANDING_FITS;
+    }
+    diagnosis->verdict = fitting == 0            ? VERDICT_NONE_OF_THESE
+                         : fitting > 1           ? VERDICT_CANNOT_TELL
+                         : diagnosis->consistent ? VERDICT_CORRECT
+                                                 : VERDICT_FAULT;
+}
+
+static void add_notes(Diagnosis *diagnosis, const Trial *trial) {
+    json_t *notes = diagnosis->notes;
+    double coverage =
+        fit_totals(&trial->evidence->totals, &trial->correct_totals, trial->leeway).coverage;
+    if (isnan(coverage)) {
+        notes_add(notes,
+                  "The report has no counts, so it may not cover just these traces. They are "
+                  "taken as a sample of its workload, which shows only large faults.");
+    } else if (coverage != 1) {
+        notes_add(notes,
+                  "The counts cover %.3g times the tokens of the traces, so both are taken as "
+                  "samples of one workload. Counts of just these traces would show more.",
+                  coverage);
+    }
+    if (diagnosis->options.sampled_drafts) {
+        notes_add(notes, "Drafts are sampled, so only totals are compared.");
+    }
+}
+
+void diagnose(Diagnosis *diagnosis, const Evidence *evidence, const Hypothesis *hypotheses,
+              size_t count, DiagnosisOptions options) {
+    Trial trial = {.evidence = evidence,
+                   .detail = evidence->detail,
+                   .leeway = {DISPERSION_PER_NEAR_TIE * options.near_ties,
+                              BIAS_PER_NEAR_TIE * options.near_ties},
+                   .near_ties = options.near_ties,
+                   .correct = hypotheses,
+                   .correct_totals = predict_totals(&hypotheses->rounds, evidence->included)};
+    if (options.sampled_drafts) {
+        trial.detail = evidence->totals.positions ? DETAIL_POSITIONS : DETAIL_MEAN;
+        trial.leeway.dispersion += SAMPLED_DISPERSION;
+    }
+    *diagnosis = (Diagnosis){.evidence = evidence,
+                             .options = options,
+                             .detail = trial.detail,
+                             .ranking = NEW(Candidate, count),
+                             .count = count,
+                             .notes = json_copy(evidence->notes)};
+    for (size_t i = 0; i < count; i++) diagnosis->ranking[i] = measure(&trial, &hypotheses[i]);
+    decide(diagnosis, &trial);
+    add_notes(diagnosis, &trial);
+}
+
+void diagnosis_free(Diagnosis *diagnosis) {
+    free(diagnosis->ranking);
+    json_decref(diagnosis->notes);
+    *diagnosis = (Diagnosis){0};
+}

@@ -1,0 +1,62 @@
+// Which of several replays of the same text explains an engine's report. docs/faults.md has the
+// method.
+#pragma once
+
+#include "analysis/observed/evidence.h"
+#include "analysis/sheet.h"
+
+// The share of rounds that rounding alone may change.
+#define DEFAULT_NEAR_TIES 0.02
+
+// The first of a list is the correct drafter.
+typedef struct {
+    char *name;
+    RoundMap rounds;
+    bool approximate; // the engine's fault would act like this one, but not in the same rounds
+} Hypothesis;
+
+typedef enum {
+    STANDING_FITS,
+    STANDING_BEATEN,    // it fits, but another fits significantly better
+    STANDING_MISFIT,    // near-ties do not explain its difference from the engine
+    STANDING_NO_EFFECT, // here it changes no round of the correct drafter
+} Standing;
+
+typedef struct {
+    const Hypothesis *hypothesis;
+    Standing standing;
+    double length;    // its acceptance length, counted as the engine counts
+    double cost;      // the relative change of that from the correct drafter's
+    double footprint; // the share of the correct drafter's rounds that it changes
+    double distance;  // from the engine, by which it is ranked: see docs/faults.md
+    double fit_p, beaten_p;
+} Candidate;
+
+typedef enum { VERDICT_CORRECT, VERDICT_FAULT, VERDICT_CANNOT_TELL, VERDICT_NONE_OF_THESE } Verdict;
+const char *verdict_name(Verdict verdict);
+
+typedef struct {
+    double near_ties;
+    bool sampled_drafts; // the engine drew other drafts than the replay, so only totals compare
+} DiagnosisOptions;
+
+// It borrows the evidence and the hypotheses. A zeroed value is empty.
+typedef struct {
+    const Evidence *evidence;
+    DiagnosisOptions options;
+    Detail detail; // that was used
+    Candidate *ranking;
+    size_t count;
+    const Candidate *correct;
+    Verdict verdict;
+    bool consistent; // a correct drafter explains the report
+    json_t *notes;
+} Diagnosis;
+
+void diagnose(Diagnosis *diagnosis, const Evidence *evidence, const Hypothesis *hypotheses,
+              size_t count, DiagnosisOptions options);
+void diagnosis_free(Diagnosis *diagnosis);
+
+// Appends to `out`, as text or Markdown.
+void diagnosis_write(const Diagnosis *diagnosis, Format format, Text *out);
+json_t *diagnosis_json(const Diagnosis *diagnosis);

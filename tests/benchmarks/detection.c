@@ -1,0 +1,180 @@
+// The detection tables of docs/faults.md, from the store of experiments/detection.ini: each bf16
+// run stands for an engine, and is diagnosed with the fp32 runs of its draft length.
+//
+//   build/benchmarks/detection results/detection [TRACES]
+//
+// With TRACES, each report covers only the first so many.
+#include "base/words.h"
+#include "sim/diagnose/inquiry.h"
+#include "sim/spec/faults.h"
+
+#include <stdio.h>
+
+enum { RUNS = FAULT_COUNT + 1 }; // the correct one first
+
+typedef struct {
+    int draft_length;
+    Hypothesis replays[RUNS];
+    Observed engines[RUNS];
+    Record correct;
+} Panel;
+
+static const char *name_of(int run) {
+    return run ? fault_name(run - 1) : "none";
+}
+
+static bool read_run(const Results *results, int draft_length, const char *dtype, int run,
+                     Record *record, Error *err) {
+    for (const Result *item = results->items; item < results->items + results->count; item++) {
+        if (json_int_or(item->row, "draft_length", 0) == draft_length &&
+            string_equals(json_text_or(item->row, "dtype", ""), dtype) &&
+            string_equals(json_text_or(item->row, "fault", ""), name_of(run))) {
+            return run_read(&item->run, record, err);
+        }
+    }
+    return error_input(err, "no %s run of fault = %s at draft_length = %d", dtype, name_of(run),
+                       draft_length);
+}
+
+static bool read_panel(Panel *panel, const Results *results, Error *err) {
+    bool ok = true;
+    for (int run = 0; ok && run < RUNS; run++) {
+        Record engine = {0}, faulty = {0}, *replay = run ? &faulty : &panel->correct;
+        panel->replays[run] =
+            (Hypothesis){.name = string_copy(name_of(run)),
+                         .approximate = run && faults_are_approximate(1U << (run - 1), false)};
+        ok = read_run(results, panel->draft_length, "bf16", run, &engine, err) &&
+             read_run(results, panel->draft_length, "fp32", run, replay, err) &&
+             observed_add_run(&panel->engines[run], &engine, err) &&
+             round_map_of_record(&panel->replays[run].rounds, replay, err);
+        record_free(&engine);
+        record_free(&faulty);
+    }
+    return ok;
+}
+
+static void panel_free(Panel *panel) {
+    for (int run = 0; run < RUNS; run++) {
+        free(panel->replays[run].name);
+        round_map_free(&panel->replays[run].rounds);
+        observed_free(&panel->engines[run]);
+    }
+    record_free(&panel->correct);
+}
+
+static void put_outcome(Sheet *sheet, const char *heading, const Diagnosis *diagnosis,
+                        const char *truth) {
+    const Candidate *first = diagnosis->ranking;
+    size_t fitting = 0;
+    bool kept = false, idle = false;
+    for (const Candidate *item = first; item < first + diagnosis->count; item++) {
+        bool is_true = string_equals(item->hypothesis->name, truth);
+        fitting += item->standing == STANDING_FITS;
+        kept |= is_true && item->standing == STANDING_FITS;
+        idle |= is_true && item->standing == STANDING_NO_EFFECT;
+    }
+    if (idle) {
+        sheet_put(sheet, heading, ALIGN_LEFT, "no effect%s",
+                  diagnosis->consistent ? "" : ", ALARM");
+    } else if (diagnosis->verdict == VERDICT_NONE_OF_THESE) {
+        sheet_put(sheet, heading, ALIGN_LEFT, "none of these");
+    } else if (diagnosis->verdict == VERDICT_CANNOT_TELL) {
+        sheet_put(sheet, heading, ALIGN_LEFT, "%s %zu%s", kept ? "one of" : "not among", fitting,
+                  diagnosis->consistent ? " (c)" : "");
+    } else if (kept) {
+        sheet_put(sheet, heading, ALIGN_LEFT, diagnosis->consistent ? "cleared" : "named");
+    } else {
+        sheet_put(sheet, heading, ALIGN_LEFT, "WRONG: %s", first->hypothesis->name);
+    }
+}
+
+// The catalogue without the true fault, as for a bug that nobody has met yet.
+static void put_unknown(Sheet *sheet, const char *heading, const Panel *panel,
+                        const Evidence *evidence, int run) {
+    Hypothesis others[RUNS];
+    size_t count = 0;
+    for (int i = 0; i < RUNS; i++) {
+        if (i != run) others[count++] = panel->replays[i];
+    }
+    Diagnosis diagnosis;
+    diagnose(&diagnosis, evidence, others, count,
+             (DiagnosisOptions){.near_ties = DEFAULT_NEAR_TIES});
+    put_outcome(sheet, heading, &diagnosis, name_of(run));
+    diagnosis_free(&diagnosis);
+}
+
+static void put_effect(Sheet *sheet, const Diagnosis *diagnosis, const Hypothesis *truth) {
+    for (size_t i = 0; i < diagnosis->count; i++) {
+        const Candidate *item = &diagnosis->ranking[i];
+        if (item->hypothesis != truth) continue;
+        sheet_put(sheet, "change", ALIGN_RIGHT, "%+.2f%%", 100 * item->cost);
+        sheet_put(sheet, "rounds changed", ALIGN_RIGHT, "%.1f%%", 100 * item->footprint);
+        sheet_put(sheet, "bf16 differs", ALIGN_RIGHT, "%.2f%%", 100 * item->distance);
+    }
+}
+
+static bool add_row(Sheet *sheet, const Panel *panel, int run, size_t traces, Error *err) {
+    const Table *table = record_table(&panel->correct, "traces");
+    Served served = {.ids = table_texts(table, "id"),
+                     .output_tokens = table_ints(table, "output_tokens"),
+                     .count = table->rows,
+                     .draft_length = panel->draft_length};
+    Observed some = panel->engines[run];
+    if (traces < some.count) some.count = traces;
+    Evidence evidence = {0};
+    bool ok = evidence_gather(&evidence, &some, &served, err);
+    sheet_add_row(sheet);
+    sheet_put(sheet, "fault", ALIGN_LEFT, "%s", name_of(run));
+    for (int detail = DETAIL_ROUNDS; ok && detail >= DETAIL_POSITIONS; detail--) {
+        Diagnosis diagnosis;
+        evidence.detail = (Detail)detail;
+        diagnose(&diagnosis, &evidence, panel->replays, RUNS,
+                 (DiagnosisOptions){.near_ties = DEFAULT_NEAR_TIES});
+        if (detail == DETAIL_ROUNDS) put_effect(sheet, &diagnosis, &panel->replays[run]);
+        put_outcome(sheet, detail_name(evidence.detail), &diagnosis, name_of(run));
+        char *heading = string_format("%s, unlisted", detail_name(evidence.detail));
+        if (run && detail != DETAIL_REQUESTS) {
+            put_unknown(sheet, heading, panel, &evidence, run);
+        }
+        free(heading);
+        diagnosis_free(&diagnosis);
+    }
+    evidence_free(&evidence);
+    return ok;
+}
+
+static bool write_table(const Results *results, int draft_length, size_t traces, Text *out,
+                        Error *err) {
+    Panel panel = {.draft_length = draft_length};
+    Sheet sheet = {0};
+    bool ok = read_panel(&panel, results, err);
+    for (int run = 0; ok && run < RUNS; run++) ok = add_row(&sheet, &panel, run, traces, err);
+    if (ok) text_printf(out, "draft_length = %d\n\n", draft_length);
+    if (ok) sheet_write(&sheet, FORMAT_MARKDOWN, out);
+    sheet_free(&sheet);
+    panel_free(&panel);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    Error err = {0};
+    Results results = {0};
+    Text out = {0};
+    int64_t traces = INT32_MAX;
+    bool ok = (argc == 2 || argc == 3 || error_input(&err, "usage: detection STORE [TRACES]")) &&
+              (argc == 2 || parse_int(argv[2], 1, INT32_MAX, &traces, &err)) &&
+              results_load(&results, argv[1], (BuildChoice){0}, &err);
+    bool has_length[MAX_DRAFT_LENGTH + 1] = {false};
+    for (size_t i = 0; i < results.count; i++) {
+        int64_t length = json_int_or(results.items[i].row, "draft_length", 0);
+        if (length > 0 && length <= MAX_DRAFT_LENGTH) has_length[length] = true;
+    }
+    for (int length = MAX_DRAFT_LENGTH; ok && length > 0; length--) {
+        ok = !has_length[length] || write_table(&results, length, (size_t)traces, &out, &err);
+    }
+    fputs(text_string(&out), stdout);
+    if (!ok) fprintf(stderr, "%s\n", err.message);
+    text_free(&out);
+    results_free(&results);
+    return ok ? 0 : (int)err.kind;
+}

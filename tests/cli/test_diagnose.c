@@ -1,0 +1,133 @@
+// tests/data/observed holds accepted counts from bf16 runs on an NVIDIA H200, for the traces of
+// INI.
+#include "base/file.h"
+#include "tests/support/experiments.h"
+
+#include <math.h>
+
+#define INI "experiments/regressions/no_yarn_scale.ini"
+#define OBSERVED(fault) "tests/data/observed/" fault ".jsonl"
+#define diagnose(...) run_specsim("diagnose", INI, "--set", in_scratch("output"), __VA_ARGS__)
+#define LARGE "--fault", "draft_state_before_norm"
+
+TestSuite(diagnose, .timeout = 600);
+
+static const char *in_scratch(const char *setting) {
+    return assignment(setting, scratch_path(setting));
+}
+
+// Valid to the end of the test.
+static const json_t *answer_of(Outcome outcome, int status) {
+    assert_status(outcome, status);
+    outcome.status = 0;
+    return json_array_get(rows_of(outcome), 0);
+}
+
+static void assert_verdict(Outcome outcome, int status, const char *verdict, const char *first) {
+    const json_t *answer = answer_of(outcome, status);
+    const json_t *best = json_array_get(json_object_get(answer, "ranking"), 0);
+    cr_assert_str_eq(json_text_or(answer, "verdict", ""), verdict, "%s", outcome.out);
+    cr_assert_str_eq(json_text_or(best, "fault", ""), first, "%s", outcome.out);
+}
+
+// Eight short traces put the true fault first, but only a large one beyond doubt.
+Test(diagnose, ranks_the_true_fault_of_a_bf16_engine_first) {
+    assert_verdict(diagnose("--observed", OBSERVED("draft_state_before_norm"), "--json"), 1,
+                   "fault", "draft_state_before_norm");
+    assert_verdict(diagnose("--observed", OBSERVED("padded_stale"), "--json"), 0, "cannot_tell",
+                   "padded_stale");
+    assert_verdict(diagnose("--observed", OBSERVED("none"), "--json"), 0, "cannot_tell", "none");
+    assert_verdict(diagnose("--observed", OBSERVED("none"), "--json", LARGE), 0, "correct", "none");
+
+    Outcome unlisted = diagnose("--observed", OBSERVED("draft_state_before_norm"), "--fault",
+                                "missing_prompt", "--markdown");
+    assert_status(unlisted, 1);
+    assert_contains(unlisted.out, "none of these faults fits");
+    assert_contains(unlisted.out, "| missing_prompt");
+}
+
+Test(diagnose, takes_a_store_and_the_totals_of_a_run) {
+    const char *store = scratch_path("engine");
+    Outcome run = run_specsim("run", "experiments/regressions/swapped_eh_proj.ini", "--set",
+                              assignment("output", store), "--set", "max_traces=3", "--json");
+    const char *totals = scratch_write("totals.json", strchr(run.out, '\n') + 1);
+#define FEW "--set", "max_traces=3", "--fault", "swapped_eh_proj", "--json"
+    assert_verdict(diagnose("--observed", totals, FEW), 1, "fault", "swapped_eh_proj");
+    assert_verdict(diagnose("--observed", store, "--where", "fault=none", FEW), 0, "correct",
+                   "none");
+    Outcome ambiguous = diagnose("--observed", store, FEW);
+    assert_status(ambiguous, 2);
+    assert_contains(ambiguous.err, "2 runs, where one is needed");
+}
+
+Test(diagnose, runs_the_drafter_alone_on_states_that_it_saves) {
+    Outcome outcome = diagnose("--observed", OBSERVED("draft_state_before_norm"), "--set",
+                               in_scratch("states"), LARGE, "--fault", "padded_stale");
+    assert_status(outcome, 1);
+    assert_contains(outcome.out, "the fault is draft_state_before_norm");
+    assert_contains(outcome.out, "padded_stale (approximate)");
+}
+
+static const char *record_at(const char *temperature) {
+    const char *path = scratch_path(temperature);
+    const char *prompts =
+        scratch_write("prompts.txt", "import os\nclass A:\ndef f(self\nThe\nif x\nfor i\n");
+    Outcome outcome =
+        run_specsim("record", "--model", BUNDLED_MODEL, "--prompts", prompts, "--output", path,
+                    "--temperature", temperature, "--max-new-tokens", "32", "--ignore-eos");
+    assert_status(outcome, 0);
+    return path;
+}
+
+// "TRACES,FILE" of an engine that served this text with this fault.
+static const char *period(const char *traces, const char *fault, const char *name) {
+    Outcome run = run_specsim("run", bundled_experiment("engine.ini", ""), "--json", "--set",
+                              assignment("traces", traces), "--set", assignment("fault", fault),
+                              "--set", "draft_length=5", "--set", "max_traces=0");
+    assert_status(run, 0);
+    return keep_until_exit(string_format("%s,%s", traces, scratch_write(name, run.out)));
+}
+
+static void assert_cause(Outcome outcome, int status, const char *cause, const char *part) {
+    const json_t *answer = answer_of(outcome, status), *causes = json_object_get(answer, "causes");
+    cr_assert_eq(json_array_size(causes), cause != NULL, "%s", outcome.out);
+    cr_assert(string_equals(json_string_value(json_array_get(causes, 0)), cause), "%s",
+              outcome.out);
+    cr_assert_float_eq(json_real_or(answer, part, NAN), json_real_or(answer, "change", NAN), 1e-6,
+                       "%s", outcome.out);
+}
+
+Test(diagnose, separates_the_text_from_the_engine) {
+    const char *greedy = record_at("0"), *cold = period(greedy, "none", "cold.json");
+    const char *hot = period(record_at("2"), "none", "hot.json");
+    const char *broken = period(greedy, "swapped_eh_proj", "broken.json");
+#define SINCE_COLD(after, ...)                                                                     \
+    diagnose("--before", cold, "--after", after, "--fault", "swapped_eh_proj", __VA_ARGS__)
+    assert_cause(SINCE_COLD(cold, "--json"), 0, NULL, "engine_change");
+    assert_cause(SINCE_COLD(hot, "--json"), 0, "temperature", "within_category_change");
+    assert_cause(SINCE_COLD(hot, "--json", "--set", "temperature=1"), 0, "workload",
+                 "within_category_change");
+    assert_cause(SINCE_COLD(broken, "--json"), 1, "fault", "engine_change");
+    assert_contains(SINCE_COLD(broken, "--markdown").out, "Cause: a fault in the engine.");
+}
+
+Test(diagnose, refuses_before_any_replay) {
+    const struct {
+        Outcome outcome;
+        const char *message;
+    } cases[] = {
+        {diagnose("--json"), "no trace has accepted_per_round"},
+        {diagnose("--observed", scratch_path("absent")), "absent"},
+        {diagnose("--before", BUNDLED_TRACES), "--after TRACES,FILE is needed"},
+        {diagnose("--observed", OBSERVED("none"), "--after", BUNDLED_TRACES), "not both"},
+        {diagnose("--observed", OBSERVED("none"), "--fault", "padded_stal"), "padded_stale"},
+        {diagnose("--observed", OBSERVED("none"), "--set", "draft_length=2"), "draft_length is 2"},
+        {diagnose("--observed", OBSERVED("none"), "--set", "page_size=1,2"), "several values"},
+        {diagnose("--observed", OBSERVED("none"), "--set", "acceptance=typical"), "recorded text"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_status(cases[i].outcome, 2);
+        assert_contains(cases[i].outcome.err, cases[i].message);
+    }
+    cr_assert_not(folder_exists(scratch_path("output")));
+}
