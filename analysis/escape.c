@@ -26,7 +26,10 @@ void escape_for_markdown(Text *out, const char *text) {
     for (const char *at = plain; *at; at++) {
         bool inside_word =
             at > plain && isalnum((unsigned char)at[-1]) && isalnum((unsigned char)at[1]);
-        if (strchr("\\`*[]<>|&~$#", *at) || (*at == '_' && !inside_word)) text_append(out, "\\");
+        bool ends_link_text =
+            *at == ']' && at[1] && strchr("([:", at[1]); // "[2.4, 3.1]" is no link
+        if (strchr("\\`*<>|&~$#", *at) || ends_link_text || (*at == '_' && !inside_word))
+            text_append(out, "\\");
         text_append_bytes(out, at, 1);
     }
     free(plain);

@@ -61,7 +61,10 @@ Test(report, a_users_name_stays_text_in_every_format) {
     assert_contains(run_specsim("report", store, "--by", "category", "--csv").out,
                     ",\"'=`a`_%<b>|\"\"c\"\",\x1b[2J\\\",");
     assert_contains(run_specsim("report", store, "--by", "category", "--markdown").out,
-                    "| =\\`a\\`\\_%\\<b\\>\\|\"c\",\\\\x1b\\[2J\\\\ |");
+                    "| =\\`a\\`\\_%\\<b\\>\\|\"c\",\\\\x1b[2J\\\\ |");
+    STORE_RUN(store, .draft_length = 4, .category = "![a](b)");
+    assert_contains(run_specsim("report", store, "--by", "category", "--markdown").out,
+                    "![a\\](b)");
     const char *latex = run_specsim("report", store, "--by", "category", "--latex").out;
     assert_contains(
         latex,
