@@ -97,6 +97,17 @@ static int draft_length_of(const Point *point) {
     return (int)json_int_or(point->settings, "draft_length", 0);
 }
 
+// A long sweep opens its inputs again, and a run must not be stored under other contents' keys.
+static bool check_unchanged(Workbench *bench, const Job *job, const Point *point, Error *err) {
+    Point now;
+    point_init(&now, NULL);
+    bool ok = resolve_contents(bench, job, &now, err) &&
+              (json_equal(now.contents, point->contents) ||
+               error_run(err, "an input changed after the sweep began; run it again"));
+    point_free(&now);
+    return ok;
+}
+
 static bool compute(void *context, const Batch *batch, Error *err) {
     Workbench *bench = context;
     const Point *longest = batch->points[0];
@@ -106,6 +117,7 @@ static bool compute(void *context, const Batch *batch, Error *err) {
     }
     Job job;
     if (!workbench_open(bench, longest->settings, &job, err)) return false;
+    if (!check_unchanged(bench, &job, longest, err)) return false;
     job.progress = batch->progress;
     Scan *scan = NULL;
     bool ok = job.engine.mode != MODE_SCAN || scan_run(&job, &scan, err);

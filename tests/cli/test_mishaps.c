@@ -19,8 +19,7 @@ TestSuite(mishaps, .timeout = 900);
 enum { RUNS = 6, KILLS = 200 };
 
 static const char *six_runs(void) {
-    return tiny_experiment("a.ini",
-                           "time_kernels = off\n[sweep]\ndraft_length = 1..6\n");
+    return tiny_experiment("a.ini", "time_kernels = off\n[sweep]\ndraft_length = 1..6\n");
 }
 
 static const char *undisturbed_counts(const char *ini) {
@@ -160,6 +159,21 @@ Test(mishaps, writers_at_once_make_one_whole_store) {
     for (size_t i = 0; i < COUNT_OF(writers); i++) cr_assert_eq(finish(writers[i]), 0);
     cr_assert_eq(whole_runs(scratch_path("store")), 3 * RUNS + 2);
     cr_assert_eq(whole_runs(scratch_path("store/results.h5")), 3 * RUNS + 2);
+}
+
+Test(mishaps, traces_edited_in_mid_sweep_are_not_stored_under_the_old_hash) {
+    // Two selections take turns, so the file is read again for every run.
+    const char *ini = tiny_experiment("a.ini", "[sweep]\nmax_traces = 2, 3\n");
+    const char *store = scratch_path("store"),
+               *edited = scratch_write(
+                   "edited", "{\"id\":\"t\",\"prompt_token_ids\":[1],\"output_token_ids\":[2,3]}");
+    pid_t child = start_run(ini, "repeats=500");
+    while (!stored_run_count(store)) usleep(1000);
+    cr_assert_eq(rename(edited, scratch_path("tiny.jsonl")), 0);
+    size_t stored = stored_run_count(store);
+    int status = finish(child);
+    cr_assert(WIFEXITED(status) && WEXITSTATUS(status) == 3);
+    cr_assert_leq(whole_runs(store), stored + 1);
 }
 
 Test(mishaps, a_damaged_run_is_named_and_computed_again) {
