@@ -5,9 +5,9 @@
 
 // The slot buffer's tail still points into live requests.
 HOST_AND_DEVICE void spoil_filler(const RoundArgs *args, int row) {
-    int requests = 1;
-    while (requests < args->rows.span_count && args->requests[requests].seat != NO_ROW) requests++;
-    const RoundRequest *victim = &args->requests[(row - *args->rows.live) % requests];
+    int index = row - *args->rows.live; // one filler to a request, so that no two writes race
+    if (index >= args->rows.span_count || args->requests[index].seat == NO_ROW) return;
+    const RoundRequest *victim = &args->requests[index];
     int position = max_int(first_draft_position(args, victim) - 1, 0);
     args->rows.slot[row] = cache_slot(&args->pages, victim->seat, position);
 }
