@@ -9,6 +9,8 @@
 // in its place. The second is enough to drop a fault in favour of the correct drafter.
 #define NAMING_LEVEL 0.001
 #define CLEARING_LEVEL 0.05
+// Many faults could cause a small loss, so totals name one only if it is ten standard errors off.
+#define NAMING_CHI_SQUARE 100.0
 // A changed round also shifts those after it. Measured; see docs/faults.md.
 #define DISPERSION_PER_NEAR_TIE 6.0
 #define BIAS_PER_NEAR_TIE 0.05
@@ -171,14 +173,17 @@ static void decide(Diagnosis *diagnosis, const Trial *trial) {
     }
     qsort(ranking, diagnosis->count, sizeof(Candidate), fitting_first);
     size_t fitting = 0;
+    double correct_lag = 0;
     for (const Candidate *candidate = ranking; candidate < end; candidate++) {
         fitting += candidate->standing == STANDING_FITS;
         if (candidate->hypothesis != trial->correct) continue;
         diagnosis->correct = candidate;
+        correct_lag = candidate->distance - ranking->distance;
         diagnosis->consistent = candidate->standing == STANDING_FITS;
     }
-    diagnosis->verdict = fitting == 0            ? VERDICT_NONE_OF_THESE
-                         : fitting > 1           ? VERDICT_CANNOT_TELL
+    bool clear = diagnosis->consistent || trial->detail >= DETAIL_REQUESTS || correct_lag >= NAMING_CHI_SQUARE;
+    diagnosis->verdict = fitting == 0 ? VERDICT_NONE_OF_THESE
+                         : fitting > 1 || !clear ? VERDICT_CANNOT_TELL
                          : diagnosis->consistent ? VERDICT_CORRECT
                                                  : VERDICT_FAULT;
 }

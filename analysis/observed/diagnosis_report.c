@@ -49,7 +49,7 @@ static void append_verdict(const Diagnosis *diagnosis, Text *out) {
         text_append(out, "; the fault is ");
     } else if (diagnosis->verdict == VERDICT_CANNOT_TELL) {
         text_append(out, diagnosis->consistent ? ", but cannot tell it from "
-                                               : "; cannot tell which fault it is: ");
+                                               : "; cannot tell which fault it is, but it may be ");
     }
     append_fitting_faults(diagnosis, out);
 }
@@ -78,7 +78,7 @@ static void write_advice(const Diagnosis *diagnosis, Format format, Text *out) {
                    diagnosis->options.near_ties);
     } else if (diagnosis->verdict == VERDICT_CANNOT_TELL) {
         bool finer = diagnosis->detail < DETAIL_ROUNDS && !diagnosis->options.sampled_drafts;
-        note_write(out, format, "More traces%s would tell these apart.",
+        note_write(out, format, "More traces%s would show more.",
                    finer ? ", or accepted counts per round," : "");
     }
 }

@@ -65,26 +65,24 @@ static void panel_free(Panel *panel) {
 static void put_outcome(Sheet *sheet, const char *heading, const Diagnosis *diagnosis,
                         const char *truth) {
     const Candidate *first = diagnosis->ranking;
-    size_t fitting = 0;
-    bool kept = false, idle = false;
+    bool listed = false, kept = false, idle = false;
     for (const Candidate *item = first; item < first + diagnosis->count; item++) {
         bool is_true = string_equals(item->hypothesis->name, truth);
-        fitting += item->standing == STANDING_FITS;
+        listed |= is_true;
         kept |= is_true && item->standing == STANDING_FITS;
         idle |= is_true && item->standing == STANDING_NO_EFFECT;
     }
-    if (idle) {
-        sheet_put(sheet, heading, ALIGN_LEFT, "no effect%s",
-                  diagnosis->consistent ? "" : ", ALARM");
+    if (idle && diagnosis->consistent) {
+        sheet_put(sheet, heading, ALIGN_LEFT, "no effect");
     } else if (diagnosis->verdict == VERDICT_NONE_OF_THESE) {
         sheet_put(sheet, heading, ALIGN_LEFT, "none of these");
     } else if (diagnosis->verdict == VERDICT_CANNOT_TELL) {
-        sheet_put(sheet, heading, ALIGN_LEFT, "%s %zu%s", kept ? "one of" : "not among", fitting,
-                  diagnosis->consistent ? " (c)" : "");
-    } else if (kept) {
-        sheet_put(sheet, heading, ALIGN_LEFT, diagnosis->consistent ? "cleared" : "named");
+        sheet_put(sheet, heading, ALIGN_LEFT, "cannot tell%s%s", diagnosis->consistent ? "" : ", alarm",
+                  listed && !kept ? ", TRUTH DROPPED" : "");
+    } else if (diagnosis->consistent) {
+        sheet_put(sheet, heading, ALIGN_LEFT, kept ? "cleared" : "missed");
     } else {
-        sheet_put(sheet, heading, ALIGN_LEFT, "WRONG: %s", first->hypothesis->name);
+        sheet_put(sheet, heading, ALIGN_LEFT, kept ? "named" : "MISNAMED");
     }
 }
 

@@ -6,7 +6,6 @@
 #include <math.h>
 
 #define INI "experiments/regressions/no_yarn_scale.ini"
-#define OBSERVED(fault) "tests/data/observed/" fault ".jsonl"
 #define diagnose(...) run_specsim("diagnose", INI, "--set", in_scratch("output"), __VA_ARGS__)
 #define LARGE "--fault", "draft_state_before_norm"
 
@@ -14,6 +13,10 @@ TestSuite(diagnose, .timeout = 600);
 
 static const char *in_scratch(const char *setting) {
     return assignment(setting, scratch_path(setting));
+}
+
+static const char *observed(const char *fault) {
+    return keep_until_exit(string_format("tests/data/observed/%s.jsonl", fault));
 }
 
 // Valid to the end of the test.
@@ -32,14 +35,14 @@ static void assert_verdict(Outcome outcome, int status, const char *verdict, con
 
 // Eight short traces put the true fault first, but only a large one beyond doubt.
 Test(diagnose, ranks_the_true_fault_of_a_bf16_engine_first) {
-    assert_verdict(diagnose("--observed", OBSERVED("draft_state_before_norm"), "--json"), 1,
+    assert_verdict(diagnose("--observed", observed("draft_state_before_norm"), "--json"), 1,
                    "fault", "draft_state_before_norm");
-    assert_verdict(diagnose("--observed", OBSERVED("padded_stale"), "--json"), 0, "cannot_tell",
+    assert_verdict(diagnose("--observed", observed("padded_stale"), "--json"), 0, "cannot_tell",
                    "padded_stale");
-    assert_verdict(diagnose("--observed", OBSERVED("none"), "--json"), 0, "cannot_tell", "none");
-    assert_verdict(diagnose("--observed", OBSERVED("none"), "--json", LARGE), 0, "correct", "none");
+    assert_verdict(diagnose("--observed", observed("none"), "--json"), 0, "cannot_tell", "none");
+    assert_verdict(diagnose("--observed", observed("none"), "--json", LARGE), 0, "correct", "none");
 
-    Outcome unlisted = diagnose("--observed", OBSERVED("draft_state_before_norm"), "--fault",
+    Outcome unlisted = diagnose("--observed", observed("draft_state_before_norm"), "--fault",
                                 "missing_prompt", "--markdown");
     assert_status(unlisted, 1);
     assert_contains(unlisted.out, "none of these faults fits");
@@ -61,7 +64,7 @@ Test(diagnose, takes_a_store_and_the_totals_of_a_run) {
 }
 
 Test(diagnose, runs_the_drafter_alone_on_states_that_it_saves) {
-    Outcome outcome = diagnose("--observed", OBSERVED("draft_state_before_norm"), "--set",
+    Outcome outcome = diagnose("--observed", observed("draft_state_before_norm"), "--set",
                                in_scratch("states"), LARGE, "--fault", "padded_stale");
     assert_status(outcome, 1);
     assert_contains(outcome.out, "the fault is draft_state_before_norm");
@@ -119,11 +122,11 @@ Test(diagnose, refuses_before_any_replay) {
         {diagnose("--json"), "no trace has accepted_per_round"},
         {diagnose("--observed", scratch_path("absent")), "absent"},
         {diagnose("--before", BUNDLED_TRACES), "--after TRACES,FILE is needed"},
-        {diagnose("--observed", OBSERVED("none"), "--after", BUNDLED_TRACES), "not both"},
-        {diagnose("--observed", OBSERVED("none"), "--fault", "padded_stal"), "padded_stale"},
-        {diagnose("--observed", OBSERVED("none"), "--set", "draft_length=2"), "draft_length is 2"},
-        {diagnose("--observed", OBSERVED("none"), "--set", "page_size=1,2"), "several values"},
-        {diagnose("--observed", OBSERVED("none"), "--set", "acceptance=typical"), "recorded text"},
+        {diagnose("--observed", observed("none"), "--after", BUNDLED_TRACES), "not both"},
+        {diagnose("--observed", observed("none"), "--fault", "padded_stal"), "padded_stale"},
+        {diagnose("--observed", observed("none"), "--set", "draft_length=2"), "draft_length is 2"},
+        {diagnose("--observed", observed("none"), "--set", "page_size=1,2"), "several values"},
+        {diagnose("--observed", observed("none"), "--set", "acceptance=typical"), "recorded text"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_status(cases[i].outcome, 2);
