@@ -30,7 +30,7 @@ const Fault fault_catalogue[FAULT_COUNT] = {
     [FAULT_POSITION_FROZEN] =
         {.name = "position_frozen",
          .mechanism = "draft steps keep the position of the row that gave the first draft",
-         .symptom = "later drafts differ, the more the later",
+         .symptom = "a small loss that grows with the draft length",
          .needs_rounds = true,
          .row_faults = ROWS_POSITION_FROZEN},
     [FAULT_NO_YARN_SCALE] = {.name = "no_yarn_scale",
@@ -40,13 +40,13 @@ const Fault fault_catalogue[FAULT_COUNT] = {
                               .mechanism = "the drafter's cache misses the prompt",
                               .symptom = "a loss at every position, largest early in the output",
                               .needs_rounds = true},
-    [FAULT_NO_CATCH_UP] = {.name = "no_catch_up",
-                           .mechanism =
-                               "accepted positions keep the drafter's entries from drafting",
-                           .symptom = "a small loss after long accepted runs; none at K = 1",
-                           .needs_mtp = true,
-                           .needs_rounds = true,
-                           .row_faults = ROWS_NO_CATCH_UP},
+    [FAULT_NO_CATCH_UP] =
+        {.name = "no_catch_up",
+         .mechanism = "accepted positions keep the drafter's entries from drafting",
+         .symptom = "drafts differ after accepted ones, and the mean hardly moves; none at K = 1",
+         .needs_mtp = true,
+         .needs_rounds = true,
+         .row_faults = ROWS_NO_CATCH_UP},
     [FAULT_FILLER_WRITES] = {.name = "filler_writes",
                              .mechanism = "a graph's filler rows write into live requests' slots",
                              .symptom =

@@ -77,8 +77,8 @@ static void put_outcome(Sheet *sheet, const char *heading, const Diagnosis *diag
     } else if (diagnosis->verdict == VERDICT_NONE_OF_THESE) {
         sheet_put(sheet, heading, ALIGN_LEFT, "none of these");
     } else if (diagnosis->verdict == VERDICT_CANNOT_TELL) {
-        sheet_put(sheet, heading, ALIGN_LEFT, "cannot tell%s%s", diagnosis->consistent ? "" : ", alarm",
-                  listed && !kept ? ", TRUTH DROPPED" : "");
+        sheet_put(sheet, heading, ALIGN_LEFT, "cannot tell%s%s",
+                  diagnosis->consistent ? "" : ", alarm", listed && !kept ? ", TRUTH DROPPED" : "");
     } else if (diagnosis->consistent) {
         sheet_put(sheet, heading, ALIGN_LEFT, kept ? "cleared" : "missed");
     } else {

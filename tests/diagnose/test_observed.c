@@ -87,7 +87,8 @@ Test(observed, totals_lose_the_bonus_token) {
 Test(observed, sglang_gives_the_mean) {
     const char *const reports[] = {
         ("[2025-01-01 00:00:00 TP0] Decode batch. #running-req: 3, #token: 9, accept len: 2.00, x\n"
-        "[2025-01-01 00:00:01 TP0] Decode batch, #running-req: 1, #token: 9, accept len: 3.00, x\n"),
+         "[2025-01-01 00:00:01 TP0] Decode batch, #running-req: 1, #token: 9, accept len: 3.00, "
+         "x\n"),
         "Accept length:                           2.25\n", "{\"accept_length\": 2.25}"};
     for (size_t i = 0; i < COUNT_OF(reports); i++) {
         Observed observed = read_report(reports[i]);
