@@ -73,12 +73,11 @@ static Candidate measure(const Trial *trial, const Hypothesis *hypothesis) {
     int steps = hypothesis->approximate ? SCALE_STEPS : 0;
     Leeway own = {trial->leeway.dispersion + DISPERSION_PER_NEAR_TIE * missed, trial->leeway.bias};
     TotalsFit fit = fit_scaled(trial, &prediction, own, steps);
+    double length = histogram_length(&prediction.by_convention[LAST_CUT]);
     Candidate candidate = {
         .hypothesis = hypothesis,
         .length = fit.length,
-        .cost = histogram_length(&prediction.by_convention[LAST_CUT]) /
-                    histogram_length(&trial->correct_totals.by_convention[LAST_CUT]) -
-                1,
+        .cost = length / histogram_length(&trial->correct_totals.by_convention[LAST_CUT]) - 1,
         .footprint = differing_share(effect),
         .fit_p = gsl_cdf_chisq_Q(fit.chi_square, fit.degrees_of_freedom),
         .beaten_p = 1};
@@ -189,6 +188,14 @@ static void decide(Diagnosis *diagnosis, const Trial *trial) {
                                                  : VERDICT_FAULT;
 }
 
+// How the engine counts last rounds is known only through the replay that fits best.
+static void count_alike(Diagnosis *diagnosis) {
+    double correct = diagnosis->ranking->length / (1 + diagnosis->ranking->cost);
+    for (size_t i = 0; i < diagnosis->count; i++) {
+        diagnosis->ranking[i].length = correct * (1 + diagnosis->ranking[i].cost);
+    }
+}
+
 static void add_notes(Diagnosis *diagnosis, const Trial *trial) {
     json_t *notes = diagnosis->notes;
     double coverage =
@@ -229,6 +236,7 @@ void diagnose(Diagnosis *diagnosis, const Evidence *evidence, const Hypothesis *
                              .notes = json_copy(evidence->notes)};
     for (size_t i = 0; i < count; i++) diagnosis->ranking[i] = measure(&trial, &hypotheses[i]);
     decide(diagnosis, &trial);
+    count_alike(diagnosis);
     add_notes(diagnosis, &trial);
 }
 
