@@ -122,8 +122,8 @@ def quantize(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Te
     rows, columns = weight.shape
     scales = torch.stack(
         [
-            torch.stack([block.abs().max() for block in band.split(FP8_BLOCK, dim=1)])
-            for band in weight.split(FP8_BLOCK)
+            torch.stack([block.abs().max() for block in torch.split(band, FP8_BLOCK, 1)])
+            for band in torch.split(weight, FP8_BLOCK)
         ]
     )
     scales = scales / FP8_MAX * torch.empty_like(scales).uniform_(1, 4)
@@ -169,7 +169,7 @@ def write_family(folder: Path, family: Family) -> None:
     torch.manual_seed(0)
     shutil.rmtree(folder, ignore_errors=True)
     config = AutoConfig.for_model(family.model_type, **(COMMON | family.config))
-    model = AutoModelForCausalLM.from_config(config)
+    model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
     randomize(model)
     model.to(family.dtype).save_pretrained(folder, **family.save)
     (folder / "generation_config.json").unlink()
