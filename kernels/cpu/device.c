@@ -158,9 +158,8 @@ static const Backend backend = {.close = close_device,
 bool cpu_device_open(Device **device, Error *err) {
     Device *opened = &NEW(CpuDevice, 1)->base;
     opened->backend = &backend;
-    opened->info = (DeviceInfo){.kind = DEVICE_CPU,
-                                .dtype = DTYPE_FP32,
-                                .processors = min_int(omp_get_max_threads(), MAX_THREADS)};
+    int threads = host_affordable_threads(min_int(omp_get_max_threads(), MAX_THREADS));
+    opened->info = (DeviceInfo){.kind = DEVICE_CPU, .dtype = DTYPE_FP32, .processors = threads};
     host_describe(&opened->info);
     blas_open(&opened->info);
     cpu_release_scratch(opened);

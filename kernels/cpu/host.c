@@ -76,6 +76,11 @@ static size_t within_process_limit(size_t bytes, int resource, const char *used_
     return within(bytes, limit.rlim_cur, kibibytes * 1024);
 }
 
+static size_t within_process_limits(size_t bytes) {
+    bytes = within_process_limit(bytes, RLIMIT_AS, "VmSize");
+    return within_process_limit(bytes, RLIMIT_DATA, "VmData");
+}
+
 static size_t pages_as_bytes(int name) {
     return (size_t)sysconf(name) * (size_t)sysconf(_SC_PAGESIZE);
 }
@@ -86,8 +91,13 @@ size_t host_free_bytes(void) {
     size_t bytes = known ? kibibytes * 1024 : pages_as_bytes(_SC_AVPHYS_PAGES);
     for (size_t i = 0; i < COUNT_OF(group_layouts); i++)
         bytes = within_group_limits(bytes, &group_layouts[i]);
-    bytes = within_process_limit(bytes, RLIMIT_AS, "VmSize");
-    return within_process_limit(bytes, RLIMIT_DATA, "VmData");
+    return within_process_limits(bytes);
+}
+
+int host_affordable_threads(int wanted) {
+    enum { ADDRESSES_PER_THREAD = 200 << 20 }; // OpenBLAS's buffer, a stack and a malloc arena
+    size_t affordable = within_process_limits(SIZE_MAX) / 2 / ADDRESSES_PER_THREAD;
+    return affordable < (size_t)wanted ? max_int((int)affordable, 1) : wanted;
 }
 
 void host_describe(DeviceInfo *info) {
