@@ -57,6 +57,16 @@ static double whole_error(Rig *rig, const Array *array) {
     return sqrt(error / size);
 }
 
+// The error of a logarithm is absolute. A row in no decode span must keep its NaN.
+static int count_wrong_lses(Rig *rig, const Array *lse) {
+    const double *actual = array_load(rig, lse), *expected = lse->values;
+    int wrong = 0;
+    for (size_t i = 0; i < lse->rows * lse->width; i++) {
+        wrong += isnan(expected[i]) ? !isnan(actual[i]) : !(fabs(actual[i] - expected[i]) < 1e-3);
+    }
+    return wrong;
+}
+
 static void expect_results(Rig *rig, const LatentCall *call) {
     const AttendLatentArgs *args = &call->args;
     char name[160];
@@ -65,7 +75,7 @@ static void expect_results(Rig *rig, const LatentCall *call) {
              args->rows.decode_query_length, args->rows.max_context);
     expect_array(rig, &call->output, 2 * MAX_ERROR, "%s: output", name);
     cr_expect_leq(whole_error(rig, &call->output), MAX_ERROR, "%s", name);
-    if (args->lse) expect_array(rig, &call->lse, 1e-4, "%s: lse", name);
+    if (args->lse) cr_expect_eq(count_wrong_lses(rig, &call->lse), 0, "%s", name);
 }
 
 static void check_every_path(Rig *rig, LatentCall *call) {

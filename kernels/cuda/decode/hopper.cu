@@ -8,7 +8,6 @@
 namespace {
 
 constexpr int THREADS = (ACCUMULATORS + 1) * WARPGROUP;
-constexpr int MIN_BOX_ENTRIES = 8; // the period of the swizzle
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -40,8 +39,10 @@ struct Accumulator {
     }
 
     __device__ __forceinline__ void add_tile(float (&sums)[HALF_BLOCKS][4], bool first) {
-        Operand weights = Operand::chunks(ring.chunk(ROPE_CHUNK));
-        Operand values = Operand::chunks(ring.chunk(half * ROPE_CHUNK / ACCUMULATORS));
+        ChunkLayout layout = call.layout;
+        Operand weights = Operand::chunks(ring.chunk(layout, ROPE_CHUNK), layout);
+        Operand values =
+            Operand::chunks(ring.chunk(layout, half * ROPE_CHUNK / ACCUMULATORS), layout);
         wait_until_ready();
         float2 factors = unpack_bf16(ring.factors());
         if (!first) scale_rows(sums, factors.x, factors.y);
@@ -49,7 +50,8 @@ struct Accumulator {
         begin_products();
 #pragma unroll
         for (int entry = 0; entry < TILE; entry += 16) {
-            multiply_add(sums, weights + entry * sizeof(bf16), values + entry * CHUNK_ROW_BYTES);
+            multiply_add(sums, weights + entry * sizeof(bf16),
+                         values + entry / BAND * layout.bands_apart);
         }
         commit_products();
         wait_for_products(sums);
@@ -178,23 +180,35 @@ int box_entries_of(const PagedCache &cache) {
     return std::gcd(cache.page_size, TILE);
 }
 
-// Describes rows of ENTRY values as [chunk, row, column], the order that they take in a stage.
-bool encode_map(CudaDevice *device, CUtensorMap *map, const void *data, int64_t rows, int box_rows,
-                int box_chunks) {
-    static const auto encode = [] {
-        void *function = nullptr;
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                         cudaEnableDefault);
-        return (decltype(&cuTensorMapEncodeTiled))function;
-    }();
-    cuuint64_t sizes[] = {CHUNK_WIDTH, (cuuint64_t)rows, CHUNKS};
-    cuuint64_t strides[] = {ENTRY_BYTES, CHUNK_ROW_BYTES};
-    cuuint32_t box[] = {CHUNK_WIDTH, (cuuint32_t)box_rows, (cuuint32_t)box_chunks},
-               steps[] = {1, 1, 1};
+// From the driver at run time, so that the program starts without one.
+decltype(&cuTensorMapEncodeTiled) find_encoder() {
+    const char *name = "cuTensorMapEncodeTiled";
+    void *function = nullptr;
+#if CUDART_VERSION >= 12050
+    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
+#else
+    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
+#endif
+    return (decltype(&cuTensorMapEncodeTiled))function;
+}
+
+struct Box {
+    cuuint32_t groups, chunks, rows;
+};
+
+// Describes rows of ENTRY values as [group, chunk, row, column], the order that a box takes in a
+// stage.
+bool encode_map(CudaDevice *device, CUtensorMap *map, const void *data, cuuint64_t rows,
+                cuuint64_t group_rows, Box box) {
+    static const auto encode = find_encoder();
+    cuuint64_t sizes[] = {CHUNK_WIDTH, group_rows, CHUNKS, rows / group_rows};
+    cuuint64_t strides[] = {ENTRY_BYTES, CHUNK_ROW_BYTES, group_rows * ENTRY_BYTES};
+    cuuint32_t box_sizes[] = {CHUNK_WIDTH, box.rows, box.chunks, box.groups},
+               steps[] = {1, 1, 1, 1};
     CUresult status = CUDA_ERROR_NOT_FOUND;
     if (encode) {
-        status = encode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, (void *)data, sizes, strides, box,
-                        steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        status = encode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 4, (void *)data, sizes, strides,
+                        box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     }
     if (status != CUDA_SUCCESS) {
@@ -203,10 +217,23 @@ bool encode_map(CudaDevice *device, CUtensorMap *map, const void *data, int64_t 
     return status == CUDA_SUCCESS;
 }
 
+bool describe_cache(CudaDevice *device, HopperCall *call) {
+    const PagedCache &cache = call->cache;
+    cuuint64_t slots = (cuuint64_t)cache.pages * cache.page_size;
+    call->box_entries = box_entries_of(cache);
+    if (call->box_entries == TILE) {
+        return encode_map(device, &call->cache_map, cache.entries, slots, slots,
+                          {1, PART_CHUNKS, TILE});
+    }
+    call->layout = {BAND_BYTES, CHUNKS * BAND_BYTES};
+    Box box = {(cuuint32_t)call->box_entries / BAND, CHUNKS, BAND};
+    return encode_map(device, &call->cache_map, cache.entries, slots, BAND, box);
+}
+
 } // namespace
 
 bool hopper_kernel_serves(const CudaDevice *device, const PagedCache &cache) {
-    if (device->info.compute_capability != 90 || box_entries_of(cache) < MIN_BOX_ENTRIES) {
+    if (device->info.compute_capability != 90 || box_entries_of(cache) < BAND) {
         return false;
     }
     // A build for older cards alone runs here too, but without this kernel's body.
@@ -217,15 +244,10 @@ bool hopper_kernel_serves(const CudaDevice *device, const PagedCache &cache) {
 
 void attend_hopper(CudaDevice *device, const DecodeCall &decode, int query_rows) {
     const Schedule &schedule = decode.schedule;
-    const PagedCache &cache = decode.cache;
-    HopperCall call = {decode, {}, {}, box_entries_of(cache), 1};
-    if (call.box_entries == TILE) call.box_chunks = PART_CHUNKS;
-    if (!encode_map(device, &call.query_map, call.query, query_rows, schedule.block_rows,
-                    PART_CHUNKS) ||
-        !encode_map(device, &call.cache_map, cache.entries, (int64_t)cache.pages * cache.page_size,
-                    call.box_entries, call.box_chunks)) {
-        return;
-    }
+    HopperCall call = {decode, {}, {}, 0, {}};
+    Box query_box = {1, PART_CHUNKS, (cuuint32_t)schedule.block_rows};
+    if (!encode_map(device, &call.query_map, call.query, query_rows, query_rows, query_box)) return;
+    if (!describe_cache(device, &call)) return;
     unsigned workers = schedule.workers();
     launch(device, "attend_latent_hopper", hopper_kernel, {workers, THREADS, sizeof(Shared)}, call);
     if (!schedule.blocks_may_meet) launch_combine<ACCUMULATORS>(device, decode);

@@ -86,20 +86,29 @@ __device__ __forceinline__ void prefetch_bytes(const void *from, int bytes) {
 // L2 policies, as createpolicy encodes them.
 constexpr uint64_t EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000000000000;
 
-__device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap *map, int chunk, int row,
-                                         uint32_t barrier, uint64_t policy) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".L2::cache_hint [%0], [%1, {0, %2, %3}], [%4], %5;" ::"r"(to),
-                 "l"(map), "r"(row), "r"(chunk), "r"(barrier), "l"(policy)
+// From a tensor [group, chunk, row, column], starting at column 0.
+__device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap *map, int group, int chunk,
+                                         int row, uint32_t barrier, uint64_t policy) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1, {0, %2, %3, %4}], [%5], %6;" ::"r"(to),
+                 "l"(map), "r"(row), "r"(chunk), "r"(group), "r"(barrier), "l"(policy)
                  : "memory");
 }
 
-// Operands in shared memory are chunks of 64 rows by 64 values, whose 16-byte vectors are swizzled.
+// Operands in shared memory are chunks of 64 rows by 64 values. A chunk consists of bands of eight
+// rows, whose 16-byte vectors are swizzled.
 constexpr int CHUNK_WIDTH = 64, CHUNK_ROW_BYTES = 128, CHUNK_BYTES = 64 * CHUNK_ROW_BYTES;
+constexpr int BAND = 8, BAND_BYTES = BAND * CHUNK_ROW_BYTES;
 
-__device__ __forceinline__ uint32_t swizzled(int row, int vector) {
-    return row * CHUNK_ROW_BYTES + (vector ^ row % 8) * VECTOR_BYTES;
-}
+// Distances in bytes.
+struct ChunkLayout {
+    int chunks_apart = CHUNK_BYTES, bands_apart = BAND_BYTES;
+
+    __device__ __forceinline__ uint32_t offset(unsigned row, unsigned vector) const {
+        return row / BAND * bands_apart + row % BAND * CHUNK_ROW_BYTES +
+               (vector ^ row % BAND) * VECTOR_BYTES;
+    }
+};
 
 // A strip is 64 rows by 16 values, as unswizzled 8×8 matrices.
 constexpr int STRIP_BYTES = 64 * 2 * VECTOR_BYTES, MATRIX_BYTES = 8 * VECTOR_BYTES;
@@ -112,10 +121,10 @@ __device__ __forceinline__ uint32_t in_strip(int row, int vector) {
 struct Operand {
     uint32_t low, high;
 
-    static __device__ __forceinline__ Operand chunks(uint32_t address) {
+    static __device__ __forceinline__ Operand chunks(uint32_t address, ChunkLayout layout) {
         constexpr uint32_t swizzle_128 = 1 << 30;
-        return {address >> 4 & 0x3fff | CHUNK_BYTES >> 4 << 16,
-                CHUNK_ROW_BYTES * 8 >> 4 | swizzle_128};
+        return {address >> 4 & 0x3fff | layout.chunks_apart >> 4 << 16,
+                layout.bands_apart >> 4 | swizzle_128};
     }
     static __device__ __forceinline__ Operand strip(uint32_t address) {
         return {address >> 4 & 0x3fff | MATRIX_BYTES >> 4 << 16, MATRIX_BYTES * 2 >> 4};

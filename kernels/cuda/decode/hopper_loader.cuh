@@ -4,32 +4,35 @@
 
 #include "kernels/cuda/decode/hopper_ring.cuh"
 
-__device__ __forceinline__ void expect_rows(const Ring &ring, int rows) {
-    int lane = threadIdx.x % WARP;
-    if (lane < PARTS) barrier_expect(ring.filled(lane), rows * PART_CHUNKS * CHUNK_ROW_BYTES);
-    __syncwarp();
-}
-
-// The chunks of the queries lie closer together if the block takes fewer rows.
-__device__ __forceinline__ void load_queries(const HopperCall &call, const Ring &ring,
-                                             int first_row) {
-    int rows = call.schedule.block_rows;
-    expect_rows(ring, rows);
+// The chunks lie closer together if there are fewer rows.
+__device__ __forceinline__ void load_in_parts(const Ring &ring, const CUtensorMap *map,
+                                              int first_row, int rows, uint64_t policy) {
     if (!elect_one()) return;
 #pragma unroll
-    for (int chunk = 0; chunk < CHUNKS; chunk += PART_CHUNKS) {
-        copy_box(ring.chunk(0) + chunk * rows * CHUNK_ROW_BYTES, &call.query_map, chunk, first_row,
-                 ring.filled(chunk / PART_CHUNKS), EVICT_NORMAL);
+    for (int part = 0; part < PARTS; part++) {
+        int bytes = rows * PART_CHUNKS * CHUNK_ROW_BYTES;
+        barrier_expect(ring.filled(part), bytes);
+        copy_box(ring.start() + part * bytes, map, 0, part * PART_CHUNKS, first_row,
+                 ring.filled(part), policy);
     }
 }
 
-// Entries are read once, or by a gang at once, so they should not push anything else out of L2.
-__device__ __forceinline__ void load_box(const HopperCall &call, const Ring &ring, int row,
-                                         int slot) {
-#pragma unroll 1
-    for (int chunk = 0; chunk < CHUNKS; chunk += call.box_chunks) {
-        copy_box(ring.chunk(chunk) + row * CHUNK_ROW_BYTES, &call.cache_map, chunk, slot,
-                 ring.filled(chunk / PART_CHUNKS), EVICT_FIRST);
+// Lane i gives the slot of box i. All count towards the first part.
+__device__ __forceinline__ void load_boxes(const HopperCall &call, const Ring &ring, int entries,
+                                           int slot) {
+    int lane = threadIdx.x % WARP;
+    entries = (entries + call.box_entries - 1) & -call.box_entries;
+    if (lane < PARTS) barrier_expect(ring.filled(lane), lane == 0 ? entries * ENTRY_BYTES : 0);
+    __syncwarp();
+    uint32_t to = ring.start(), barrier = ring.filled(0);
+#pragma unroll
+    for (int box = 0; box < TILE / BAND; box++) {
+        if (box * call.box_entries >= entries) break;
+        int band = __shfl_sync(ALL_LANES, (unsigned)slot / BAND, box);
+        if (elect_one()) {
+            copy_box(to + box * call.box_entries * ENTRY_BYTES, &call.cache_map, band, 0, 0,
+                     barrier, EVICT_FIRST);
+        }
     }
 }
 
@@ -81,13 +84,12 @@ struct Loader {
         end_token = token + uniform(piece.tokens);
     }
 
+    // Entries are read once, or by a gang at once, so they should push nothing else out of L2.
     __device__ __forceinline__ void load_tile(const HopperCall &call, const Ring &ring) {
-        int rows = (min(end_token - token, TILE) + call.box_entries - 1) & -call.box_entries;
-        expect_rows(ring, rows);
-#pragma unroll 1
-        for (int box = 0, row = 0; row < rows; box++, row += call.box_entries) {
-            int first_slot = __shfl_sync(ALL_LANES, slot, box);
-            if (elect_one()) load_box(call, ring, row, first_slot);
+        if (call.box_entries == TILE) {
+            load_in_parts(ring, &call.cache_map, uniform(slot), TILE, EVICT_FIRST);
+        } else {
+            load_boxes(call, ring, min(end_token - token, TILE), slot);
         }
         token += TILE;
     }
@@ -111,7 +113,8 @@ struct Loader {
             if (token >= end_token) look_up_piece(call);
             look_up_tile(call);
         } else if (state == QUERIES && token < end_token) {
-            load_queries(call, ring, uniform(shared().query_row));
+            load_in_parts(ring, &call.query_map, uniform(shared().query_row),
+                          call.schedule.block_rows, EVICT_NORMAL);
             state = TILES;
         } else if (state == QUERIES) {
             barrier_arrive_if(threadIdx.x % WARP == 0, ring.filled(0));

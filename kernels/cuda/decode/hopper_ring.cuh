@@ -16,9 +16,13 @@ constexpr int ACCUMULATORS = 2;                        // warpgroups, each with 
 constexpr int PIECES_AHEAD = 4;                        // the loader leads by fewer than this
 constexpr int SCORER_SYNC = COMBINE_SYNC + 1;
 
+// A box is as many entries as are sure to be consecutive in memory. Each copy takes time to issue,
+// so where boxes are smaller than a tile, a stage is laid out band by band and one copy takes a
+// whole box. Otherwise it is laid out chunk by chunk, and arrives in parts.
 struct HopperCall : DecodeCall {
     CUtensorMap query_map, cache_map;
-    int box_entries, box_chunks; // what one copy takes; the entries are consecutive in memory
+    int box_entries;
+    ChunkLayout layout; // of tiles
 };
 
 struct Shared {
@@ -50,8 +54,11 @@ struct Ring {
         stage = stage == STAGES - 1 ? 0 : stage + 1;
         parity ^= stage == 0;
     }
-    __device__ __forceinline__ uint32_t chunk(int index) const {
-        return shared_address(shared().stages) + stage * STAGE_BYTES + index * CHUNK_BYTES;
+    __device__ __forceinline__ uint32_t start() const {
+        return shared_address(shared().stages) + stage * STAGE_BYTES;
+    }
+    __device__ __forceinline__ uint32_t chunk(ChunkLayout layout, int index) const {
+        return start() + index * layout.chunks_apart;
     }
     // Once read, the item after a piece's last tile carries that piece's totals, then its results.
     __device__ __forceinline__ uint4 *staging() const {

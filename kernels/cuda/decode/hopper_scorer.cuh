@@ -17,8 +17,8 @@ struct Scorer {
     __device__ explicit Scorer(const HopperCall &call) : call(call) {}
 
     // Where this lane points ldmatrix and stmatrix, for columns 16 * k on of the warp's rows.
-    static __device__ __forceinline__ uint32_t matrix_offset(int k) {
-        return swizzled(matrix_row(), threadIdx.x % WARP / 16) ^ k * DEPTH_BYTES;
+    static __device__ __forceinline__ uint32_t matrix_offset(int k, ChunkLayout layout = {}) {
+        return layout.offset(matrix_row(), threadIdx.x % WARP / 16) ^ k * DEPTH_BYTES;
     }
 
     static __device__ __forceinline__ int matrix_row() {
@@ -55,7 +55,7 @@ struct Scorer {
     // Rows that the piece lacks become zeros, whose products draw the least power.
     __device__ __forceinline__ void take_queries(const Piece &piece) {
         bool exists = matrix_row() < piece.rows;
-        uint32_t from = exists ? ring.chunk(0) + matrix_offset(0) : shared_address(shared().zeros);
+        uint32_t from = exists ? ring.start() + matrix_offset(0) : shared_address(shared().zeros);
         int pitch = exists ? call.schedule.block_rows * CHUNK_ROW_BYTES : 0;
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -83,8 +83,8 @@ struct Scorer {
     // products then fill the tensor cores while this tile is weighed, instead of competing now.
     __device__ __forceinline__ void start_scores(float (&scores)[8][4]) {
         announce_held_if(!barrier_passed(ring.filled(0), ring.parity)); // rather than both waiting
-        Operand keys = Operand::chunks(ring.chunk(0));
-        Operand rope = Operand::chunks(shared_address(shared().query_rope));
+        Operand keys = Operand::chunks(ring.start(), call.layout);
+        Operand rope = Operand::chunks(shared_address(shared().query_rope), {});
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             if (chunk == CHUNKS - 1) announce_held_if(true);
@@ -94,7 +94,7 @@ struct Scorer {
             }
 #pragma unroll
             for (int k = 0; k < CHUNK_DEPTH; k++) {
-                Operand key = keys + (chunk * CHUNK_BYTES + k * DEPTH_BYTES);
+                Operand key = keys + chunk * call.layout.chunks_apart + k * DEPTH_BYTES;
                 if (chunk == 0 && k == 0) {
                     multiply(scores, Operand::strip(shared_address(shared().query_strip)), key);
                 } else if (chunk == ROPE_CHUNK) {
@@ -110,13 +110,14 @@ struct Scorer {
     // Slots past the context may hold NaN, which a weight of zero would not cancel.
     __device__ __forceinline__ void clear_entries_from(int first) {
         constexpr int row_vectors = CHUNK_ROW_BYTES / VECTOR_BYTES;
-        uint4 *stage = (uint4 *)shared().stages[ring.stage];
 #pragma unroll 1
-        for (int i = first * row_vectors + threadIdx.x % WARPGROUP; i < TILE * row_vectors;
-             i += WARPGROUP) {
+        for (int row = first + threadIdx.x % WARPGROUP / row_vectors; row < TILE;
+             row += WARPGROUP / row_vectors) {
+            char *to =
+                shared().stages[ring.stage] + call.layout.offset(row, threadIdx.x % row_vectors);
 #pragma unroll
             for (int chunk = 0; chunk < ROPE_CHUNK; chunk++) {
-                stage[chunk * TILE * row_vectors + i] = {};
+                *(uint4 *)(to + chunk * call.layout.chunks_apart) = {};
             }
         }
     }
@@ -157,7 +158,7 @@ struct Scorer {
 #pragma unroll
         for (int k = 0; k < CHUNK_DEPTH; k++) {
             const float *left = weights[2 * k], *right = weights[2 * k + 1];
-            store_matrices(ring.chunk(ROPE_CHUNK) + matrix_offset(k),
+            store_matrices(ring.chunk(call.layout, ROPE_CHUNK) + matrix_offset(k, call.layout),
                            {pack_bf16(left[0], left[1]), pack_bf16(left[2], left[3]),
                             pack_bf16(right[0], right[1]), pack_bf16(right[2], right[3])});
         }

@@ -10,6 +10,10 @@ int workers_of(const CudaDevice *device) {
     return min(device->info.processors, MAX_WORKERS);
 }
 
+int64_t tile_bound(const Rows &rows) {
+    return (int64_t)rows.span_count * max(divide_up(rows.max_context, TILE), 1);
+}
+
 // Gangs of fewer than four would be bound by memory. Larger ones read less, which is worth a few
 // idle multiprocessors; but on ragged spans more of their members have no rows.
 int choose_gang_size(int row_blocks, bool ragged, int workers) {
@@ -29,7 +33,7 @@ int choose_gang_size(int row_blocks, bool ragged, int workers) {
 // A small call is bound by the latency of moving a block's queries and results, so it is spread
 // over more blocks of fewer rows.
 int choose_block_rows(const Rows &rows, int span_rows, int max_block_rows, int workers) {
-    int64_t tiles = (int64_t)rows.span_count * divide_up(rows.max_context, TILE);
+    int64_t tiles = tile_bound(rows);
     auto blocks = [&](int block_rows) { return tiles * divide_up(span_rows, block_rows); };
     if (blocks(ROW_GRAIN) <= workers / 2) return ROW_GRAIN;
     int limit = blocks(2 * ROW_GRAIN) <= 2 * workers ? 2 * ROW_GRAIN : max_block_rows;
@@ -41,8 +45,9 @@ bool has_whole_card() {
     int index = 0, shared = 0;
     cudaGetDevice(&index);
 #if CUDART_VERSION >= 12030
-    if (cudaDeviceGetAttribute(&shared, cudaDevAttrMpsEnabled, index) != cudaSuccess)
-        cudaGetLastError();
+    if (cudaDeviceGetAttribute(&shared, cudaDevAttrMpsEnabled, index) != cudaSuccess) {
+        cudaGetLastError(); // an older driver does not know the attribute
+    }
 #endif
     return !shared;
 }
@@ -71,16 +76,19 @@ Schedule choose_schedule(const CudaDevice *device, const AttendLatentArgs &args,
     Schedule schedule = {};
     schedule.passes = 1;
     if (args.planner == PLANNER_STALE && span_rows > max(heads, max_block_rows)) {
+        // The gangs of a single query token. Those left without a tile help the others.
+        int token_blocks = min(divide_up(heads, max_block_rows), workers);
+        schedule.gangs = (int)min((int64_t)workers / token_blocks, tile_bound(args.rows));
         schedule.block_rows = max_block_rows;
-        schedule.gang_size = min(divide_up(heads, max_block_rows), workers);
+        schedule.gang_size = min(workers / schedule.gangs, divide_up(span_rows, max_block_rows));
         schedule.passes = divide_up(span_rows, schedule.pass_rows());
     } else {
         schedule.block_rows = choose_block_rows(args.rows, span_rows, max_block_rows, workers);
         bool ragged = args.rows.count < args.rows.span_count * args.rows.decode_query_length;
         schedule.gang_size =
             choose_gang_size(divide_up(span_rows, schedule.block_rows), ragged, workers);
+        schedule.gangs = workers / schedule.gang_size;
     }
-    schedule.gangs = workers / schedule.gang_size;
     schedule.split_cost = max(schedule.block_rows / ROW_GRAIN, 2);
     schedule.blocks_may_meet = has_whole_card();
     return schedule;
@@ -99,15 +107,15 @@ bool prepare_call(CudaDevice *device, const AttendLatentArgs &args, const Schedu
                     carver.used, scratch.bytes);
         return false;
     }
-    *call = {(const bf16 *)args.query,
-             (bf16 *)args.output,
-             args.lse,
-             args.rows.visible,
-             args.cache,
-             heads,
-             args.scale * log2_e,
-             schedule,
-             plan};
+    *call = {.query = (const bf16 *)args.query,
+             .output = (bf16 *)args.output,
+             .lse = args.lse,
+             .visible = args.rows.visible,
+             .cache = args.cache,
+             .heads = heads,
+             .scale_log2 = args.scale * log2_e,
+             .schedule = schedule,
+             .plan = plan};
     return true;
 }
 
@@ -116,8 +124,8 @@ size_t decode_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits
     if (device->info.dtype != DTYPE_BF16 || shape.latent != LATENT || shape.rope != ROPE) return 0;
     // Under the stale planner a block holds up to a block's rows of partial results for each token.
     int query_length = max(min(limits->decode_rows, (int)MAX_QUERY_LENGTH), 1);
-    int worker_rows = query_length * min(shape.heads, HOPPER_BLOCK_ROWS);
-    worker_rows = divide_up(worker_rows, HOPPER_BLOCK_ROWS) * HOPPER_BLOCK_ROWS;
+    int worker_rows =
+        round_up(query_length * min(shape.heads, HOPPER_BLOCK_ROWS), HOPPER_BLOCK_ROWS);
     Carver carver;
     int rows = max(limits->rows, limits->decode_rows);
     carve_plan(carver, max_units(limits->spans, rows, shape.heads, ROW_GRAIN),
