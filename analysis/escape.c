@@ -82,3 +82,18 @@ void escape_for_csv(Text *out, const char *text) {
     }
     if (quoted) text_append(out, "\"");
 }
+
+// Single quotes would not do: gnuplot's macro pass loses track of them after a backslash.
+void escape_for_gnuplot(Text *out, const char *text) {
+    char *plain = printable(text);
+    text_append(out, "\"");
+    for (const char *at = plain; *at; at++) {
+        if (strchr("`@\\", *at)) {
+            text_printf(out, "\\%03o", *at);
+        } else {
+            text_printf(out, "%s%c", *at == '"' ? "\\" : "", *at);
+        }
+    }
+    text_append(out, "\"");
+    free(plain);
+}

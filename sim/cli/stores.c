@@ -1,6 +1,7 @@
 #include "sim/cli/stores.h"
 
 #include "analysis/report.h"
+#include "base/file.h"
 #include "sim/cli/output.h"
 
 bool flag_format(const Arguments *arguments, Format *format, Error *err) {
@@ -67,4 +68,15 @@ void print_with_warnings(const Text *out, Format format, const Results *results)
     report_warnings(results, &warnings);
     print_messages(&warnings);
     text_free(&warnings);
+}
+
+char *flag_output_folder(const Arguments *arguments, const char *parent) {
+    if (flag_given(arguments, "output")) return string_copy(flag_text(arguments, "output", ""));
+    char *store = realpath(arguments->operands.items[0], NULL);
+    if (!store) return string_copy(parent);
+    char *home = folder_exists(store) ? string_copy(store) : path_folder(store);
+    char *folder = path_join(parent, path_name(home));
+    free(home);
+    free(store);
+    return folder;
 }

@@ -37,3 +37,5 @@ bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err)
 bool load_operands(const Arguments *arguments, Results *results, Error *err);
 // Prints `out`. JSON and CSV have no room for warnings, so those go to standard error.
 void print_with_warnings(const Text *out, Format format, const Results *results);
+// --output, or else a folder in `parent` with the name of the first store. The caller frees it.
+char *flag_output_folder(const Arguments *arguments, const char *parent);

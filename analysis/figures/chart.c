@@ -1,0 +1,153 @@
+#include "analysis/figures/chart.h"
+
+#include "analysis/figures/wording.h"
+#include "analysis/metrics.h"
+#include "analysis/report.h"
+#include "analysis/summary.h"
+
+#include <ctype.h>
+#include <math.h>
+
+// They change no result; device_name stands for `device`.
+static const char *const unshown_settings[] = {"output", "repeats", "device", "host_overhead_us"};
+static const char *const identities[] = {"kind", "device_name", "build"};
+static const char *const hashes[] = {"model_hash", "traces_hash"};
+// The first is shown only where the second does not tell the same points apart.
+static const char *const stand_ins[][2] = {
+    {"model_hash", "model"}, {"traces_hash", "traces"}, {"kind", "mode"}};
+
+void chart_set_name(Chart *chart, const char *name) {
+    free(chart->name);
+    chart->name = string_copy(name);
+    for (char *at = chart->name; *at; at++) {
+        if (!isalnum((unsigned char)*at)) *at = '-';
+    }
+}
+
+Chart chart_new(const char *name, ChartKind kind, const char *x, char *y_label) {
+    Chart chart = {.kind = kind, .x = string_copy(x), .y_label = y_label, .reference = NAN};
+    chart_set_name(&chart, name);
+    return chart;
+}
+
+static json_t *keys_of(const Result *result) {
+    json_t *keys = json_object(), *value;
+    const char *name;
+    json_object_foreach(result->settings, name, value) {
+        if (!result_ignores(result, name))
+            json_object_set_new(keys, name, shown_value(name, value));
+    }
+    for (size_t i = 0; i < COUNT_OF(unshown_settings); i++)
+        json_object_del(keys, unshown_settings[i]);
+    for (size_t i = 0; i < COUNT_OF(identities); i++)
+        json_object_set(keys, identities[i], json_object_get(result->row, identities[i]));
+    for (size_t i = 0; i < COUNT_OF(hashes); i++) {
+        const char *hash = json_text_or(result->row, hashes[i], NULL);
+        if (hash)
+            json_object_set_new(keys, hashes[i], json_sprintf("%.*s", SHOWN_HASH_DIGITS, hash));
+    }
+    return keys;
+}
+
+Point *chart_add(Chart *chart, const Result *result, Estimate y) {
+    chart->points = grow(chart->points, &chart->capacity, chart->count + 1, sizeof(Point));
+    Point *point = &chart->points[chart->count++];
+    *point = (Point){.result = *result, .keys = keys_of(result), .y = y, .guide = NAN};
+    return point;
+}
+
+void chart_add_figure(Chart *chart, const Results *results, const char *figure) {
+    const Metric *metric = metric_find(figure);
+    chart->interval = metric && metric->timed ? "repeats" : "traces";
+    for (size_t i = 0; i < results->count; i++) {
+        Estimate y = get_estimate(results->items[i].row, figure);
+        if (isfinite(y.value)) chart_add(chart, &results->items[i], y);
+    }
+}
+
+void chart_free(Chart *chart) {
+    for (size_t i = 0; i < chart->count; i++) json_decref(chart->points[i].keys);
+    free(chart->points);
+    free(chart->name);
+    free(chart->x);
+    free(chart->y_label);
+    free(chart->remark);
+    free(chart->series);
+    *chart = (Chart){0};
+}
+
+// Of the pairs of values, among the points that have `key`; `other` may be the same key.
+static size_t count_pairs(const Chart *chart, const char *key, const char *other) {
+    json_t *seen = json_object();
+    Text text = {0};
+    for (size_t i = 0; i < chart->count; i++) {
+        const json_t *keys = chart->points[i].keys;
+        if (!json_object_get(keys, key)) continue;
+        text_clear(&text);
+        value_write(&text, json_object_get(keys, key));
+        text_append(&text, "\n");
+        value_write(&text, json_object_get(keys, other));
+        json_put_bool(seen, text_string(&text), true);
+    }
+    size_t count = json_object_size(seen);
+    text_free(&text);
+    json_decref(seen);
+    return count;
+}
+
+size_t chart_values(const Chart *chart, const char *key) {
+    return count_pairs(chart, key, key);
+}
+
+const char *chart_first_varying(const Chart *chart, const char *const *keys) {
+    while (*keys && chart_values(chart, *keys) < 2) keys++;
+    return *keys;
+}
+
+void chart_set_x(Chart *chart, const char *key) {
+    char *copy = string_copy(key);
+    free(chart->x);
+    chart->x = copy;
+    for (size_t i = 0; chart->kind != CHART_STACKS && i < chart->count; i++) {
+        const json_t *x = json_object_get(chart->points[i].keys, copy);
+        if (x && !json_is_number(x)) chart->kind = CHART_DOTS;
+    }
+}
+
+static bool is_redundant(const Chart *chart, const char *key) {
+    for (size_t i = 0; i < COUNT_OF(stand_ins); i++) {
+        if (!string_equals(stand_ins[i][0], key)) continue;
+        const char *name = stand_ins[i][1];
+        size_t names = chart_values(chart, name);
+        return names > 1 && count_pairs(chart, name, key) == names;
+    }
+    return false;
+}
+
+json_t *chart_varying(const Chart *chart) {
+    json_t *all = json_object(), *varying = json_array(), *unused;
+    for (size_t i = 0; i < chart->count; i++) json_object_update(all, chart->points[i].keys);
+    const char *key;
+    json_object_foreach(all, key, unused) {
+        if (chart_values(chart, key) > 1 && !is_redundant(chart, key))
+            json_array_append_new(varying, json_string(key));
+    }
+    json_decref(all);
+    return varying;
+}
+
+void charts_offer(Charts *charts, Chart *chart, size_t least) {
+    if (chart->count == 0 || chart_values(chart, chart->x) < least) {
+        chart_free(chart);
+        return;
+    }
+    charts->items = grow(charts->items, &charts->capacity, charts->count + 1, sizeof(Chart));
+    charts->items[charts->count++] = *chart;
+    *chart = (Chart){0};
+}
+
+void charts_free(Charts *charts) {
+    for (size_t i = 0; i < charts->count; i++) chart_free(&charts->items[i]);
+    free(charts->items);
+    *charts = (Charts){0};
+}

@@ -1,0 +1,136 @@
+#include "analysis/figures/catalogue.h"
+
+#include "analysis/caveats.h"
+#include "analysis/compare.h"
+#include "analysis/figures/wording.h"
+
+#include <math.h>
+
+// A strategy's baseline is the first of its values that was run.
+static const struct {
+    const char *setting, *values[2];
+    bool changes_counts, changes_time;
+} strategies[] = {
+    {"padding", {"unpadded", "padded"}, .changes_counts = true, .changes_time = true},
+    {"fault", {"none"}, .changes_counts = true},
+    {"drafter", {"mtp", "draft_model"}, .changes_counts = true, .changes_time = true},
+    {"acceptance", {"exact", "rejection"}, .changes_counts = true},
+    {"dtype", {"fp32"}, .changes_counts = true, .changes_time = true},
+    {"attention", {"absorbed", "merged"}, .changes_time = true},
+    {"query_len", {"varlen", "uniform"}, .changes_time = true},
+    {"planner", {"query_aware"}, .changes_time = true},
+    {"decode_kernel", {"auto"}, .changes_time = true},
+    {"cuda_graph", {"on"}, .changes_time = true},
+};
+
+typedef struct {
+    const char *name, *label, *interval;
+    double unchanged;
+    Estimate (*of)(const Comparison *comparison);
+} Measure;
+
+static Estimate acceptance_change(const Comparison *comparison) {
+    if (row_has_label(comparison->candidate->row, "synthetic")) return (Estimate){NAN, NAN, NAN};
+    return estimate_scaled(comparison->length.change.estimate, 100);
+}
+
+static Estimate time_ratio(const Comparison *comparison) {
+    Estimate change = comparison->time.estimate;
+    return (Estimate){1 + change.value, 1 + change.low, 1 + change.high};
+}
+
+static const Measure counts = {"acceptance-change", "change in acceptance length (%)",
+                               "paired traces", 0, acceptance_change};
+static const Measure times = {"time-ratio", "time over the baseline's (×)", "repeats", 1,
+                              time_ratio};
+
+// The baselines are a series too, in the results' order, so that colours match the other figures.
+static void add_changes(Chart *chart, const Results *results, const Comparisons *all,
+                        const Measure *measure) {
+    for (const Result *result = results->items; result < results->items + results->count;
+         result++) {
+        for (const Comparison *item = all->items; item < all->items + all->count; item++) {
+            bool is_candidate = item->candidate->row == result->row;
+            if (!is_candidate && item->baseline->row != result->row) continue;
+            Estimate change = measure->of(item);
+            if (!isfinite(change.value)) continue;
+            chart_add(chart, result,
+                      is_candidate ? change : (Estimate){measure->unchanged, NAN, NAN});
+            break;
+        }
+    }
+}
+
+static char *baseline_remark(const Comparisons *all, const Filter *baseline) {
+    json_t *keys = json_array();
+    for (size_t i = 0; i < baseline->count; i++)
+        json_array_append_new(keys, json_string(filter_key(baseline, i)));
+    char *values = keys_listed(all->items[0].baseline->row, keys);
+    char *remark = string_format("The baseline is %s.", values);
+    free(values);
+    json_decref(keys);
+    return remark;
+}
+
+static void offer_changes(const Results *results, const Comparisons *all, const Filter *baseline,
+                          const Measure *measure, Charts *charts) {
+    const char *key = filter_key(baseline, 0);
+    char *name = string_format("%s-by-%s", measure->name, key);
+    Chart chart = chart_new(name, CHART_LINES, key, string_copy(measure->label));
+    free(name);
+    chart.interval = measure->interval;
+    chart.reference = measure->unchanged;
+    chart.logarithmic = measure == &times;
+    chart.remark = baseline_remark(all, baseline);
+    add_changes(&chart, results, all, measure);
+    const char *x = usual_x(&chart);
+    chart_set_x(&chart, chart_values(&chart, x) > 1 ? x : key);
+    if (!string_equals(chart.x, key)) chart.series = string_copy(key);
+    charts_offer(charts, &chart, 1);
+}
+
+static bool offer_pairs(const Results *results, const Pairs *pairs, const Filter *baseline,
+                        bool with_counts, bool with_times, Charts *charts, Error *err) {
+    Comparisons all = {0};
+    bool ok = compare_pairs(pairs, (CompareOptions){.alpha = DEFAULT_ALPHA}, &all, err);
+    if (ok && with_counts) offer_changes(results, &all, baseline, &counts, charts);
+    if (ok && with_times) offer_changes(results, &all, baseline, &times, charts);
+    comparisons_free(&all);
+    return ok;
+}
+
+static bool offer_strategy(const Results *results, size_t index, Charts *charts, Error *err) {
+    bool ok = true, paired = false;
+    for (size_t i = 0; ok && !paired && i < 2 && strategies[index].values[i]; i++) {
+        char *condition =
+            string_format("%s=%s", strategies[index].setting, strategies[index].values[i]);
+        Filter baseline = {0};
+        Pairs pairs = {0};
+        Error no_pairs = {0};
+        ok = filter_add(&baseline, condition, err);
+        paired = ok && pairs_within(results, &baseline, results, NULL, &pairs, &no_pairs);
+        if (paired) {
+            ok = offer_pairs(results, &pairs, &baseline, strategies[index].changes_counts,
+                             strategies[index].changes_time, charts, err);
+        }
+        pairs_free(&pairs);
+        filter_free(&baseline);
+        free(condition);
+    }
+    return ok;
+}
+
+bool paired_charts(const Results *results, const Filter *baseline, Charts *charts, Error *err) {
+    bool ok = true;
+    if (baseline->count == 0) {
+        for (size_t i = 0; ok && i < COUNT_OF(strategies); i++)
+            ok = offer_strategy(results, i, charts, err);
+        return ok;
+    }
+    Pairs pairs = {0};
+    ok = results_check_filter(results, baseline, err) &&
+         pairs_within(results, baseline, results, NULL, &pairs, err) &&
+         offer_pairs(results, &pairs, baseline, true, true, charts, err);
+    pairs_free(&pairs);
+    return ok || error_prefix(err, "--baseline");
+}
