@@ -83,17 +83,34 @@ void escape_for_csv(Text *out, const char *text) {
     if (quoted) text_append(out, "\"");
 }
 
+#define WORD_JOINER "\u2060" // invisible
+
+// gnuplot copies these into SVG as they are, where they are markup or no XML at all.
+static const char *const svg_traps[][2] = {{"&#", "&" WORD_JOINER "#"},
+                                           {"]>", "]" WORD_JOINER ">"},
+                                           {"\xef\xbf\xbe", "\ufffd"},
+                                           {"\xef\xbf\xbf", "\ufffd"}};
+
+// Returns the bytes that it took.
+static size_t append_for_gnuplot(Text *out, const char *text) {
+    for (size_t i = 0; i < COUNT_OF(svg_traps); i++) {
+        if (!string_starts_with(text, svg_traps[i][0])) continue;
+        text_append(out, svg_traps[i][1]);
+        return strlen(svg_traps[i][0]);
+    }
+    if (strchr("`@\\", *text)) {
+        text_printf(out, "\\%03o", *text);
+    } else {
+        text_printf(out, "%s%c", *text == '"' ? "\\" : "", *text);
+    }
+    return 1;
+}
+
 // Single quotes would not do: gnuplot's macro pass loses track of them after a backslash.
 void escape_for_gnuplot(Text *out, const char *text) {
     char *plain = printable(text);
     text_append(out, "\"");
-    for (const char *at = plain; *at; at++) {
-        if (strchr("`@\\", *at)) {
-            text_printf(out, "\\%03o", *at);
-        } else {
-            text_printf(out, "%s%c", *at == '"' ? "\\" : "", *at);
-        }
-    }
+    for (const char *at = plain; *at;) at += append_for_gnuplot(out, at);
     text_append(out, "\"");
     free(plain);
 }

@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { REAL_DIGITS = 15 };
-
 struct SheetColumn {
     char *heading;
     Alignment alignment;

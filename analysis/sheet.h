@@ -4,6 +4,8 @@
 #include "base/json.h"
 #include "base/text.h"
 
+enum { REAL_DIGITS = 15 }; // of a number in JSON and CSV
+
 typedef enum { FORMAT_TEXT, FORMAT_JSON, FORMAT_CSV, FORMAT_MARKDOWN, FORMAT_LATEX } Format;
 typedef enum { ALIGN_LEFT, ALIGN_RIGHT } Alignment;
 

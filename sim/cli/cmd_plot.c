@@ -1,6 +1,5 @@
 #include "analysis/figures/catalogue.h"
 #include "analysis/figures/draw.h"
-#include "analysis/report.h"
 #include "base/file.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
@@ -144,7 +143,7 @@ static bool plot_charts(Job *job, const Charts *charts, const json_t *only, Erro
 static Status plot(const Arguments *arguments, Error *err) {
     Results results = {0}, distinct = {0};
     Charts charts = {0};
-    Text formats = {0}, warnings = {0};
+    Text formats = {0};
     json_t *by = flag_list(arguments, "by"), *only = flag_list(arguments, "only");
     char *folder = flag_output_folder(arguments, "figures");
     Job job = {.by = by, .folder = folder};
@@ -156,8 +155,7 @@ static Status plot(const Arguments *arguments, Error *err) {
     ok = ok && make_charts(arguments, &distinct, by, &charts, err) &&
          check_chosen(&charts, only, err) && plot_charts(&job, &charts, only, err);
     if (ok) {
-        report_warnings(&distinct, &warnings);
-        print_messages(&warnings);
+        print_warnings(&distinct);
         print_message("drew %zu figure%s as %s, with data (.csv) and script (.gp), in %s",
                       job.pages, job.pages == 1 ? "" : "s", job.look.formats, folder);
     }
@@ -165,7 +163,6 @@ static Status plot(const Arguments *arguments, Error *err) {
     json_decref(by);
     json_decref(only);
     text_free(&formats);
-    text_free(&warnings);
     charts_free(&charts);
     view_free(&distinct);
     results_free(&results);

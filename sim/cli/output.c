@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-enum { BAR_WIDTH = 20, DEFAULT_COLUMNS = 80, REAL_DIGITS = 15 };
+enum { BAR_WIDTH = 20, DEFAULT_COLUMNS = 80 };
 static const double TERMINAL_INTERVAL_S = 0.1, LOG_INTERVAL_S = 10, FIRST_ESTIMATE_S = 1;
 
 // There is one standard error, so there is one bar.

@@ -61,13 +61,16 @@ bool load_operands(const Arguments *arguments, Results *results, Error *err) {
     return ok;
 }
 
-void print_with_warnings(const Text *out, Format format, const Results *results) {
-    print_text(out);
-    if (!format_is_for_programs(format)) return;
+void print_warnings(const Results *results) {
     Text warnings = {0};
     report_warnings(results, &warnings);
     print_messages(&warnings);
     text_free(&warnings);
+}
+
+void print_with_warnings(const Text *out, Format format, const Results *results) {
+    print_text(out);
+    if (format_is_for_programs(format)) print_warnings(results);
 }
 
 char *flag_output_folder(const Arguments *arguments, const char *parent) {

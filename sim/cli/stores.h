@@ -35,6 +35,7 @@ BuildChoice flag_builds(const Arguments *arguments);
 bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err);
 // The same for the operands, with --build and --where.
 bool load_operands(const Arguments *arguments, Results *results, Error *err);
+void print_warnings(const Results *results); // on standard error
 // Prints `out`. JSON and CSV have no room for warnings, so those go to standard error.
 void print_with_warnings(const Text *out, Format format, const Results *results);
 // --output, or else a folder in `parent` with the name of the first store. The caller frees it.

@@ -93,6 +93,17 @@ static void add_trace(const MadeUpRun *run, int index, Tables *tables) {
     free(id);
 }
 
+static void add_kernels(Record *record) {
+    static const KernelRow rows[] = {
+        {.phase = "draft", .operation = "norm", .kernel = "norm", .total_us = 200},
+        {.phase = "draft", .operation = "lm_head", .kernel = "product", .total_us = 2000},
+        {.phase = "verify", .operation = "lm_head", .kernel = "product", .total_us = 1000},
+        {.phase = "prefill", .operation = "lm_head", .kernel = "product", .total_us = 9000}};
+    Table *table = record_add_table(record, &kernel_schema);
+    for (size_t i = 0; i < COUNT_OF(rows); i++) table_append(table, &kernel_schema, &rows[i]);
+    json_put_int(record->facts, "kernel_pass_rounds", 10);
+}
+
 void made_up_record(MadeUpRun run, Record *record) {
     if (run.rate == 0) run.rate = 0.7;
     if (run.traces == 0) run.traces = 64;
@@ -104,6 +115,7 @@ void made_up_record(MadeUpRun run, Record *record) {
     tables.rounds = record_add_table(record, &round_schema);
     tables.steps = record_add_table(record, &step_schema);
     for (int i = 0; i < run.traces; i++) add_trace(&run, i, &tables);
+    if (run.with_kernels) add_kernels(record);
 }
 
 const char *store_made_up(const char *folder, MadeUpRun run) {

@@ -21,8 +21,9 @@ typedef struct {
     const char *category; // of the odd traces [prose]; the even ones are "code"
     const char *build, *device, *traces_hash, *model_hash;
     int repeat;
-    double slowdown; // [1]
-    bool untimed;    // as a scan
+    double slowdown;   // [1]
+    bool with_kernels; // a round has 300 us of lm_head's `product` and 20 us of `norm`
+    bool untimed;      // as a scan
 } MadeUpRun;
 
 void made_up_record(MadeUpRun run, Record *record);

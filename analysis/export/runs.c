@@ -1,0 +1,61 @@
+#include "analysis/export.h"
+
+#include "analysis/pairing.h"
+
+static bool is_repeat_of(const Run *run, const Result *result) {
+    const Run *first = &result->run;
+    return json_equal(json_object_get(run->identity, "pairing_key"),
+                      json_object_get(first->identity, "pairing_key")) &&
+           json_equal(json_object_get(run->identity, "build"),
+                      json_object_get(first->identity, "build")) &&
+           json_equal(json_object_get(run->provenance, "device"),
+                      json_object_get(first->provenance, "device"));
+}
+
+static bool list_columns(const Run *run, json_t *tables, Error *err) {
+    Record record;
+    bool ok = run_read(run, &record, err);
+    for (const Table *table = record.tables; ok && table < record.tables + record.table_count;
+         table++) {
+        if (table->rows == 0) continue;
+        if (!json_object_get(tables, table->name))
+            json_object_set_new(tables, table->name, json_object());
+        for (size_t i = 0; i < table->column_count; i++)
+            json_put_bool(json_object_get(tables, table->name), table->columns[i].name, true);
+    }
+    record_free(&record);
+    return ok;
+}
+
+bool export_open(Export *export, const char *store, const Results *results, const char *id,
+                 Error *err) {
+    *export = (Export){.fields = varying_fields(results), .columns = json_object()};
+    if (!store_list(store, &export->stored, err)) return false;
+    export->items = NEW(Exported, export->stored.count);
+    for (size_t i = 0; i < export->stored.count; i++) {
+        const Run *run = &export->stored.items[i];
+        if (id && !string_starts_with(json_text_or(run->identity, "id", ""), id)) continue;
+        size_t match = 0;
+        while (match < results->count && !is_repeat_of(run, &results->items[match])) match++;
+        if (match < results->count)
+            export->items[export->count++] = (Exported){run, &results->items[match]};
+    }
+    if (id && export->count != 1) {
+        return error_input(err,
+                           "%s: %zu runs have an id that starts with '%.80s'; 'specsim report "
+                           "--json' gives the ids",
+                           store, export->count, id);
+    }
+    for (size_t i = 0; i < export->count; i++) {
+        if (!list_columns(export->items[i].run, export->columns, err)) return false;
+    }
+    return true;
+}
+
+void export_close(Export *export) {
+    run_list_free(&export->stored);
+    free(export->items);
+    json_decref(export->fields);
+    json_decref(export->columns);
+    *export = (Export){0};
+}
