@@ -1,6 +1,7 @@
 // A ragged batch over a paged cache, with shuffled pages and seats and NaN in every unused slot.
 #pragma once
 
+#include "kernels/reference.h"
 #include "tests/support/rig.h"
 
 typedef struct {
@@ -23,15 +24,3 @@ PagedBatch paged_batch(Rig *rig, const Request *requests, int count, int page_si
 // Reserves scratch memory for exactly this batch.
 void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape);
 double *paged_entry(const PagedBatch *batch, int seat, int index);
-
-// One query's attention in float64. Add the keys one by one, then finish, which returns the lse.
-typedef struct {
-    double *output;
-    int width;
-    double mass;
-} ReferenceSoftmax;
-
-ReferenceSoftmax reference_softmax(double *output, int width);
-void reference_softmax_add(ReferenceSoftmax *softmax, double score, const double *value);
-double reference_softmax_finish(ReferenceSoftmax *softmax);
-double reference_dot(const double *a, const double *b, int count);

@@ -1,0 +1,54 @@
+#include "sim/bench/calls.h"
+
+#include "sim/model/attention.h"
+
+static AttendLatentArgs latent_args(const Fixture *fixture, PagedCache cache) {
+    const Forward *forward = &fixture->forward;
+    return (AttendLatentArgs){.query = forward->latent_query.data,
+                              .output = forward->latent_output.data,
+                              .cache = cache,
+                              .rows = fixture->rows,
+                              .shape = fixture->cell.shape,
+                              .scale = forward->softmax_scale,
+                              .planner = fixture->cell.planner,
+                              .kernel = fixture->cell.decode_kernel};
+}
+
+void call_planner(const Fixture *fixture) {
+    if (!fixture->requests.rows_by_route[ROUTE_LATENT]) return;
+    AttendLatentArgs args = latent_args(fixture, cache_layer(&fixture->cache, 0));
+    op_plan_attention(fixture->forward.device, &args);
+}
+
+static void call_kernels(const Fixture *fixture, Weight kv_b, PagedCache cache) {
+    const Forward *forward = &fixture->forward;
+    const int *rows_by_route = fixture->requests.rows_by_route;
+    MlaShape shape = fixture->cell.shape;
+    HeadView query = {forward->query.data, forward->query.stride, shape.nope + shape.rope};
+    HeadView output = {forward->head_outputs.data, forward->head_outputs.stride, shape.value};
+    if (rows_by_route[ROUTE_LATENT]) {
+        AttendLatentArgs args = latent_args(fixture, cache);
+        op_attend_latent(forward->device, &args);
+    }
+    if (rows_by_route[ROUTE_EXPANDED]) {
+        op_attend_expanded(forward->device,
+                           &(AttendExpandedArgs){query, output, kv_b, cache, fixture->rows, shape,
+                                                 .scale = forward->softmax_scale});
+    }
+    if (rows_by_route[ROUTE_HEADS]) {
+        op_attend_heads(forward->device,
+                        &(AttendHeadsArgs){query, output, cache, fixture->rows, shape,
+                                           .scale = forward->softmax_scale});
+    }
+}
+
+void call_attention(const Fixture *fixture, int layer) {
+    LayerWeights weights = fixture_weights(fixture, layer);
+    PagedCache cache = cache_layer(&fixture->cache, layer);
+    if (fixture->cell.scope == SCOPE_KERNEL) {
+        call_kernels(fixture, weights.kv_b, cache);
+    } else {
+        attention_forward(&fixture->forward, &weights,
+                          &(Pass){.rows = fixture->rows, .cache = cache, .started = true});
+    }
+}

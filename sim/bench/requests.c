@@ -1,0 +1,86 @@
+#include "sim/bench/requests.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "sim/spec/layout.h"
+
+// Ragged contexts come in pairs around the mean, so the batch holds as many tokens as a uniform
+// one.
+static int context_of(const Cell *cell, int index) {
+    bool unpaired = index == cell->batch_size - 1 && index % 2 == 0;
+    if (cell->lengths == LENGTHS_UNIFORM || unpaired) return cell->context;
+    Rng rng = {random_key(cell->seed, STREAM_CONTEXTS), index / 2};
+    int distance = rng_between(&rng, 0, cell->context - cell->q_len);
+    return cell->context + (index % 2 ? -distance : distance);
+}
+
+static int query_length_of(const Cell *cell, int index) {
+    Rng rng = {random_key(cell->seed, STREAM_QUERIES), index};
+    return cell->ragged_queries && index > 0 ? rng_between(&rng, 1, cell->q_len) : cell->q_len;
+}
+
+static Route route_of(const Cell *cell, const Span *span) {
+    if (cell->attention == ATTENTION_MHA) return ROUTE_HEADS;
+    return span->path == PATH_DECODE ? ROUTE_LATENT : ROUTE_EXPANDED;
+}
+
+CellRequests cell_requests(const Cell *cell) {
+    int count = cell->batch_size;
+    RoundRequest *round = NEW(RoundRequest, count);
+    for (int i = 0; i < count; i++) {
+        round[i].seat = i;
+        round[i].spans[PASS_VERIFY].row_count = query_length_of(cell, i);
+    }
+    Rows rows = {0};
+    lay_out(&(Layout){.query_len = cell->query_len}, round, count, PASS_VERIFY, 0, &rows);
+
+    CellRequests requests = {.items = NEW(CellRequest, count), .count = count, .rows = rows.count};
+    int pages = 0;
+    for (int i = 0; i < count; i++) {
+        const Span *span = &round[i].spans[PASS_VERIFY];
+        CellRequest request = {*span, context_of(cell, i), route_of(cell, span)};
+        requests.items[i] = request;
+        requests.rows_by_route[request.route] += span->row_count;
+        requests.longest = max_int(requests.longest, request.context);
+        pages += divide_up(request.context, cell->page_size);
+    }
+    requests.geometry =
+        (PageGeometry){count, divide_up(requests.longest, cell->page_size), cell->page_size, pages};
+    free(round);
+    return requests;
+}
+
+int request_visible(const CellRequest *request, int index) {
+    return request->context - request->span.row_count + index + 1;
+}
+
+static void deal_pages(const CellRequests *requests, uint64_t seed, BlockTable *table) {
+    int left = table->geometry.pages;
+    int32_t *free_pages = NEW(int32_t, left);
+    for (int page = 0; page < left; page++) free_pages[page] = page;
+    Rng rng = {.key = random_key(seed, STREAM_PAGES)};
+    for (int seat = 0; seat < requests->count; seat++) {
+        int pages = divide_up(requests->items[seat].context, table->geometry.page_size);
+        for (int i = 0; i < pages; i++) {
+            int drawn = rng_between(&rng, 0, --left);
+            block_table_row(table, seat)[i] = free_pages[drawn];
+            free_pages[drawn] = free_pages[left];
+        }
+    }
+    free(free_pages);
+}
+
+Rows requests_upload(const CellRequests *requests, uint64_t seed, BlockTable *table,
+                     RowBuffer *buffer, Device *device) {
+    deal_pages(requests, seed, table);
+    block_table_upload(table, device, 0, requests->count);
+    rows_begin(buffer);
+    for (int seat = 0; seat < requests->count; seat++) {
+        const CellRequest *request = &requests->items[seat];
+        rows_add_span(buffer, seat, request->span.path);
+        for (int i = 0; i < request->span.row_count; i++) {
+            rows_add(buffer, causal_row(table, seat, 0, request_visible(request, i) - 1));
+        }
+    }
+    return rows_upload(buffer, device);
+}

@@ -1,0 +1,14 @@
+// Attention alone, cell by cell: the study of `specsim bench`.
+#pragma once
+
+#include "sim/experiment/study.h"
+#include "sim/experiment/workbench.h"
+
+// Starts zeroed.
+typedef struct {
+    Workbench workbench;
+    double rested_at; // the clock_seconds from which the card may be timed again
+    bool merged_explained;
+} BenchState;
+
+Study bench_study(BenchState *state);
