@@ -180,8 +180,9 @@ static void decide(Diagnosis *diagnosis, const Trial *trial) {
         correct_lag = candidate->distance - ranking->distance;
         diagnosis->consistent = candidate->standing == STANDING_FITS;
     }
-    bool clear = diagnosis->consistent || trial->detail >= DETAIL_REQUESTS ||
-                 correct_lag >= NAMING_CHI_SQUARE;
+    // An approximate fault bends to fit the totals of many others.
+    bool telling = correct_lag >= NAMING_CHI_SQUARE && !ranking->hypothesis->approximate;
+    bool clear = diagnosis->consistent || trial->detail >= DETAIL_REQUESTS || telling;
     diagnosis->verdict = fitting == 0            ? VERDICT_NONE_OF_THESE
                          : fitting > 1 || !clear ? VERDICT_CANNOT_TELL
                          : diagnosis->consistent ? VERDICT_CORRECT
