@@ -67,6 +67,16 @@ static void rest(const BenchState *state) {
     if (seconds > 0) usleep((useconds_t)(seconds * MICROSECONDS_PER_SECOND));
 }
 
+// Zeros on the CPU, where a cell's data stays in the caches and so has no roofline.
+static Ceilings gpu_ceilings(BenchState *state) {
+    Device *device = state->workbench.device;
+    if (device_info(device)->kind == DEVICE_CPU) return (Ceilings){0};
+    double start = clock_seconds();
+    Ceilings ceilings = device_ceilings(device); // measured once
+    note_busy(state, start);
+    return ceilings;
+}
+
 static void put_timing(Record *record, const Timing *timing) {
     Table *samples = record_add_table(record, &sample_schema);
     for (int i = 0; i < CELL_SAMPLES; i++) {
@@ -80,12 +90,13 @@ static void put_timing(Record *record, const Timing *timing) {
 
 static void put_rates(json_t *facts, const CellWork *work, Ceilings ceilings, double median_us) {
     double seconds = median_us / MICROSECONDS_PER_SECOND;
-    double fastest =
-        fmax(work->bytes / ceilings.bytes_per_second, work->flops / ceilings.flops_per_second);
     json_put_real(facts, "bytes", work->bytes);
     json_put_real(facts, "flops", work->flops);
     json_put_real(facts, "gb_per_s", work->bytes / seconds / 1e9);
     json_put_real(facts, "tflop_per_s", work->flops / seconds / 1e12);
+    if (ceilings.bytes_per_second == 0) return;
+    double fastest =
+        fmax(work->bytes / ceilings.bytes_per_second, work->flops / ceilings.flops_per_second);
     json_put_real(facts, "bandwidth_bytes_per_s", ceilings.bytes_per_second);
     json_put_real(facts, "flops_per_s", ceilings.flops_per_second);
     json_put_real(facts, "roofline_share", fastest / seconds);
@@ -122,10 +133,7 @@ static bool compute(void *context, const Batch *batch, Error *err) {
     const Point *point = batch->points[0]; // a cell is its own family
     if (!workbench_open_device(&state->workbench, point->settings, err)) return false;
     Device *device = state->workbench.device;
-    double start = clock_seconds();
-    Ceilings ceilings = device_ceilings(device); // measured once
-    note_busy(state, start);
-
+    Ceilings ceilings = gpu_ceilings(state);
     Cell cell = cell_of(point);
     Fixture fixture;
     Record record;

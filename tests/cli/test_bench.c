@@ -1,4 +1,5 @@
-#include "base/text.h"
+#include "base/file.h"
+#include "sim/bench/settings.h"
 #include "tests/support/experiments.h"
 
 #include <glob.h>
@@ -26,7 +27,7 @@ Test(bench, stores_resumes_reports_and_compares) {
         cr_assert_str_eq(json_text_or(row, "kind", ""), "bench");
         cr_assert(figure(row, "min_us") <= us && us <= figure(row, "max_us"));
         cr_assert(fabs(figure(row, "gb_per_s") * us * 1e3 / figure(row, "bytes") - 1) < 1e-6);
-        cr_assert(figure(row, "roofline_share") > 0 && figure(row, "relative_error") < 1e-5);
+        cr_assert(isnan(figure(row, "roofline_share")) && figure(row, "relative_error") < 1e-5);
         cr_assert_eq(figure(row, "prefill_rows"), i == 3 ? 12 : 0);
     }
     Outcome again = run_specsim("bench", ini, "--json");
@@ -80,4 +81,15 @@ Test(bench, the_bundled_sweeps_are_valid) {
         assert_status(outcome, 0);
     }
     globfree(&found);
+}
+
+Test(bench, the_manual_lists_every_setting) {
+    Text manual = {0};
+    Error err = {0};
+    assert_ok(file_read("docs/bench.md", SIZE_MAX, &manual, &err), err);
+    for (size_t i = 0; i < bench_settings.count; i++) {
+        const char *name = keep_until_exit(string_format("`%s`", bench_settings.rows[i].name));
+        cr_expect_not_null(strstr(manual.data, name), "docs/bench.md lacks %s", name);
+    }
+    text_free(&manual);
 }
