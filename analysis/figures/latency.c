@@ -144,6 +144,7 @@ static bool offer_kernels(const Results *results, Charts *charts, Error *err) {
     Chart chart = chart_new("round-by-kernel", CHART_DOTS, "kernel", NULL);
     add_kernels(&chart, results, runs);
     label_time(&chart, "time in a round");
+    if (chart_values(&chart, "draft_length") > 1) chart.series = string_copy("draft_length");
     chart.logarithmic = true;
     chart.remark = string_copy("Kernels are timed in a pass of their own.");
     charts_offer(charts, &chart, 1);

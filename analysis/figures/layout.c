@@ -213,6 +213,12 @@ static void copy_share(json_t *to, const json_t *from, size_t share, size_t most
         json_array_append(to, json_array_get(from, i));
 }
 
+// So that the figure is no taller than a sheet of paper.
+static size_t panels_per_page(const Page *whole) {
+    size_t rows = json_array_size(whole->rows);
+    return rows > MAX_ROWS / 2 ? MAX_PANELS / 2 : MAX_PANELS;
+}
+
 static Page cut_page(const Page *whole, size_t panel_share, size_t series_share, size_t row_share) {
     Page page =
         page_new(whole->chart, json_incref(whole->varying), json_incref(whole->series_keys));
@@ -222,7 +228,7 @@ static Page cut_page(const Page *whole, size_t panel_share, size_t series_share,
     for (size_t i = 0; i < whole->count; i++) {
         Mark mark = whole->marks[i];
         size_t row = page_has_rows(whole) ? (size_t)mark.x : 0;
-        if (mark.panel / MAX_PANELS != panel_share || mark.series / MAX_SERIES != series_share ||
+        if (mark.panel / panels_per_page(whole) != panel_share || mark.series / MAX_SERIES != series_share ||
             row / MAX_ROWS != row_share)
             continue;
         mark.panel = intern(page.panels, string_copy(name_at(whole->panels, mark.panel)));
@@ -240,7 +246,7 @@ static Page cut_page(const Page *whole, size_t panel_share, size_t series_share,
 bool pages_lay_out(const Chart *chart, const json_t *by, Pages *pages, Error *err) {
     Page whole = arrange(chart, by);
     size_t series = shares(whole.series, MAX_SERIES), rows = shares(whole.rows, MAX_ROWS);
-    size_t count = shares(whole.panels, MAX_PANELS) * series * rows;
+    size_t count = shares(whole.panels, (int)panels_per_page(&whole)) * series * rows;
     bool ok =
         count <= MAX_PAGES ||
         error_input(err, "%s would fill %zu pages, and %d is the most; narrow it with --where",

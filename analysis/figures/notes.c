@@ -2,6 +2,8 @@
 
 #include "analysis/figures/wording.h"
 
+#include <inttypes.h>
+
 // Stated where all points agree on them; those that vary are in the legend or the titles.
 static const char *const conditions[] = {"model", "heads",      "draft_length",
                                          "q_len", "batch_size", "context"};
@@ -29,6 +31,15 @@ static json_t *common_value(const Page *page, const char *key) {
     return common;
 }
 
+// 0 unless it is the same in every run.
+static int64_t common_trace_count(const Page *page) {
+    int64_t count = json_int_or(page->marks[0].point->result.row, "num_traces", 0);
+    for (size_t i = 1; i < page->count; i++) {
+        if (json_int_or(page->marks[i].point->result.row, "num_traces", 0) != count) return 0;
+    }
+    return count;
+}
+
 static void append_conditions(const Page *page, Text *note) {
     json_t *keys = json_object(), *names = json_array();
     for (size_t i = 0; i < COUNT_OF(conditions); i++) {
@@ -43,7 +54,11 @@ static void append_conditions(const Page *page, Text *note) {
     char *settings = keys_described(keys, names);
     text_append(note, device ? device : "Several devices");
     if (dtype) text_printf(note, ", %s", dtype);
-    text_printf(note, "%s%s.", settings[0] ? "; " : "", settings);
+    text_printf(note, "%s%s", settings[0] ? "; " : "", settings);
+    int64_t traces = common_trace_count(page);
+    if (traces > 1 && !json_number_value(common_value(page, "steady_steps")))
+        text_printf(note, ", %" PRId64 " traces", traces);
+    text_append(note, ".");
     free(settings);
     json_decref(names);
     json_decref(keys);
@@ -87,6 +102,8 @@ json_t *page_notes(const Page *page) {
     if (page->chart->interval && has_intervals(page)) {
         text_printf(&method, " Bars: %g%% intervals over %s.", 100 * CONFIDENCE,
                     page->chart->interval);
+    } else if (string_equals(page->chart->interval, "repeats")) {
+        text_append(&method, " No repeats, so no intervals.");
     }
     if (page->chart->remark) text_printf(&method, " %s", page->chart->remark);
     json_t *notes = json_pack("[s s]", text_string(&labels), text_string(&method));
