@@ -8,6 +8,7 @@
 enum { SHOWN_KERNELS = 11 };
 #define OTHER_KERNELS "all others"
 #define MILLISECONDS_FROM_US 2000.0
+#define BENCH_REMARK "Synthetic data."
 #define TERA 1e12
 
 static Estimate exactly(double value) {
@@ -155,6 +156,7 @@ static bool offer_kernels(const Results *results, Charts *charts, Error *err) {
 static void offer_attention(const Results *results, Charts *charts) {
     Chart chart = chart_new("attention-latency", CHART_LINES, "q_len", axis_label("median_us"));
     chart.from_zero = chart.logarithmic = true;
+    chart.remark = string_copy(BENCH_REMARK);
     chart_add_figure(&chart, results, "median_us");
     chart_set_x(&chart, usual_x(&chart));
     charts_offer(charts, &chart, 1);
@@ -179,6 +181,7 @@ static void offer_roofline(const Results *results, Charts *charts) {
     chart.logarithmic = true;
     chart.interval = "repeats";
     chart.guide = "measured limits";
+    chart.remark = string_copy(BENCH_REMARK);
     double least = INFINITY, most = 0;
     for (const Result *result = results->items; result < results->items + results->count;
          result++) {

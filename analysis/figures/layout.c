@@ -228,8 +228,8 @@ static Page cut_page(const Page *whole, size_t panel_share, size_t series_share,
     for (size_t i = 0; i < whole->count; i++) {
         Mark mark = whole->marks[i];
         size_t row = page_has_rows(whole) ? (size_t)mark.x : 0;
-        if (mark.panel / panels_per_page(whole) != panel_share || mark.series / MAX_SERIES != series_share ||
-            row / MAX_ROWS != row_share)
+        if (mark.panel / panels_per_page(whole) != panel_share ||
+            mark.series / MAX_SERIES != series_share || row / MAX_ROWS != row_share)
             continue;
         mark.panel = intern(page.panels, string_copy(name_at(whole->panels, mark.panel)));
         mark.series %= MAX_SERIES;

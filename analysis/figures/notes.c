@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 // Stated where all points agree on them; those that vary are in the legend or the titles.
-static const char *const conditions[] = {"model", "heads",      "draft_length",
+static const char *const conditions[] = {"model", "scope",      "heads",  "draft_length",
                                          "q_len", "batch_size", "context"};
 
 static const struct {

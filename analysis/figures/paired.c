@@ -2,7 +2,7 @@
 
 #include "analysis/caveats.h"
 #include "analysis/compare.h"
-#include "analysis/figures/wording.h"
+#include "analysis/pairing.h"
 
 #include <math.h>
 
@@ -62,14 +62,14 @@ static void add_changes(Chart *chart, const Results *results, const Comparisons 
 }
 
 static char *baseline_remark(const Comparisons *all, const Filter *baseline) {
-    json_t *keys = json_array();
-    for (size_t i = 0; i < baseline->count; i++)
-        json_array_append_new(keys, json_string(filter_key(baseline, i)));
-    char *values = keys_listed(all->items[0].baseline->row, keys);
-    char *remark = string_format("The baseline is %s.", values);
-    free(values);
+    json_t *keys = json_object();
+    for (size_t i = 0; i < baseline->count; i++) json_put_bool(keys, filter_key(baseline, i), true);
+    Text remark = {0};
+    text_append(&remark, "Baseline: ");
+    result_describe(all->items[0].baseline, keys, &remark);
+    text_append(&remark, ".");
     json_decref(keys);
-    return remark;
+    return text_take(&remark);
 }
 
 static void offer_changes(const Results *results, const Comparisons *all, const Filter *baseline,
