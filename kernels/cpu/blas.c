@@ -1,10 +1,16 @@
 #include "kernels/cpu/blas.h"
 
+#include "base/text.h"
+#include "kernels/cpu/host.h"
+
 #include <cblas.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+
+enum { MAX_THREADS = 64 }; // OpenBLAS has buffers for a limited number of callers at once
+#define BUFFER_BYTES ((size_t)129 << 20)
 
 void blas_multiply(const Gemm *gemm) {
     cblas_sgemm(CblasRowMajor, gemm->left.transposed ? CblasTrans : CblasNoTrans,
@@ -39,7 +45,29 @@ static void choose_kernels(void) {
     unsetenv(variable);
 }
 
-void blas_open(DeviceInfo *info) {
+// OpenBLAS maps a buffer when a thread first needs one, and retries for ever if it cannot. So under
+// a limit they are mapped now, which also keeps them out of the free memory that a run counts on.
+static bool map_buffers(int threads, Error *err) {
+    static bool mapped; // OpenBLAS keeps them until the process ends
+    size_t left = host_mappable_bytes();
+    if (left == SIZE_MAX) return true;
+    if (!mapped && left < BUFFER_BYTES) {
+        return error_run(err, "OpenBLAS needs %s of memory, but ulimit -v or -d leaves %s",
+                         byte_size(BUFFER_BYTES).text, byte_size(left).text);
+    }
+    void *(*take)(int) = (void *(*)(int))dlsym(RTLD_DEFAULT, "blas_memory_alloc");
+    void (*give_back)(void *) = (void (*)(void *))dlsym(RTLD_DEFAULT, "blas_memory_free");
+    if (!take || !give_back) return true;
+    void *buffers[MAX_THREADS];
+    for (int i = 0; i < threads; i++) buffers[i] = take(0);
+    for (int i = 0; i < threads; i++) give_back(buffers[i]);
+    mapped = true;
+    return true;
+}
+
+bool blas_open(DeviceInfo *info, Error *err) {
     choose_kernels();
     snprintf(info->libraries, sizeof info->libraries, "%s", openblas_get_config());
+    info->processors = min_int(info->processors, MAX_THREADS);
+    return map_buffers(info->processors, err);
 }

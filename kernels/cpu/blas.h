@@ -26,5 +26,6 @@ typedef struct {
 
 // Call it from a task: see run_tasks.
 void blas_multiply(const Gemm *gemm);
-// Picks the kernels for this CPU, and names them in `info`.
-void blas_open(DeviceInfo *info);
+// Picks the kernels for this CPU and names them in `info`. It lowers the number of threads there to
+// what OpenBLAS can serve.
+bool blas_open(DeviceInfo *info, Error *err);

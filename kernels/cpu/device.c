@@ -8,8 +8,6 @@
 #include <omp.h>
 #include <string.h>
 
-enum { MAX_THREADS = 64 }; // OpenBLAS has buffers for a limited number of callers at once
-
 typedef void Run(CpuDevice *device, const void *args);
 
 typedef struct {
@@ -158,12 +156,12 @@ static const Backend backend = {.close = close_device,
 bool cpu_device_open(Device **device, Error *err) {
     Device *opened = &NEW(CpuDevice, 1)->base;
     opened->backend = &backend;
-    int threads = host_affordable_threads(min_int(omp_get_max_threads(), MAX_THREADS));
+    int threads = host_affordable_threads(omp_get_max_threads());
     opened->info = (DeviceInfo){.kind = DEVICE_CPU, .dtype = DTYPE_FP32, .processors = threads};
     host_describe(&opened->info);
-    blas_open(&opened->info);
-    cpu_release_scratch(opened);
-    if (!device_check(opened, err)) {
+    bool ok = blas_open(&opened->info, err);
+    if (ok) cpu_release_scratch(opened);
+    if (!ok || !device_check(opened, err)) {
         close_device(opened);
         return false;
     }

@@ -94,9 +94,13 @@ size_t host_free_bytes(void) {
     return within_process_limits(bytes);
 }
 
+size_t host_mappable_bytes(void) {
+    return within_process_limits(SIZE_MAX);
+}
+
 int host_affordable_threads(int wanted) {
     enum { ADDRESSES_PER_THREAD = 200 << 20 }; // OpenBLAS's buffer, a stack and a malloc arena
-    size_t affordable = within_process_limits(SIZE_MAX) / 2 / ADDRESSES_PER_THREAD;
+    size_t affordable = host_mappable_bytes() / 2 / ADDRESSES_PER_THREAD;
     return affordable < (size_t)wanted ? max_int((int)affordable, 1) : wanted;
 }
 

@@ -111,8 +111,13 @@ Test(device, free_memory_honours_the_limits_of_the_process) {
     cr_assert_eq(getrlimit(RLIMIT_DATA, &before), 0);
     cr_assert_eq(setrlimit(RLIMIT_DATA, &(struct rlimit){cap, before.rlim_max}), 0);
     size_t capped = device_free_bytes(rig.device);
+    Device *cramped;
+    Error err = {0};
+    bool opened = device_open(&cramped, DEVICE_CPU, 0, DTYPE_FP32, &err);
     setrlimit(RLIMIT_DATA, &before);
     cr_assert_lt(capped, cap);
+    cr_assert_not(opened, "OpenBLAS would wait for ever for its buffer");
+    assert_contains(err.message, "ulimit");
     cr_assert_gt(device_free_bytes(rig.device), cap);
     rig_close(&rig);
 }
