@@ -147,7 +147,12 @@ template <typename Shape, typename Products> struct Pipeline {
     __device__ __forceinline__ void meet() {
         wait_for_copies<Shape::STAGES - 2>();
         Products::publish_copies();
-        asm volatile("bar.sync 1, %0;" ::"n"(Shape::THREADS) : "memory"); // from two places
+        // The warpgroups arrive from different places, which __syncthreads does not allow.
+        if (Shape::THREADS == HOPPER_WARPS * WARP) {
+            asm volatile("barrier.sync 1, %0;" ::"n"(Shape::THREADS) : "memory");
+        } else {
+            __syncthreads();
+        }
         loader.copy_stage(stage_at(stage));
         stage = stage + 1 == Shape::STAGES ? 0 : stage + 1;
     }
