@@ -72,6 +72,11 @@ __device__ __forceinline__ uint32_t order_key(float value) {
     return bits >> 31 ? ~bits : bits | 1u << 31;
 }
 
+__device__ __forceinline__ float fast_exp2(float value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
 // N values that move in the fewest accesses.
 template <typename T, int N>
 struct alignas(sizeof(T) * N < VECTOR_BYTES ? sizeof(T) * N : VECTOR_BYTES) Packed {
@@ -111,6 +116,16 @@ template <typename T, typename Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
 #pragma unroll
     for (int distance = WARP / 2; distance > 0; distance /= 2) {
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    }
+    return value;
+}
+
+// Over aligned groups of LANES lanes.
+template <int LANES, typename Combine>
+__device__ __forceinline__ float group_reduce(float value, Combine combine) {
+#pragma unroll
+    for (int distance = 1; distance < LANES; distance *= 2) {
         value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
     }
     return value;

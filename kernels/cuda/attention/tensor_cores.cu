@@ -12,18 +12,6 @@ constexpr int HOPPER_WARPS = 8, PORTABLE_WARPS = 4, NARROW_BLOCKS_PER_PROCESSOR 
 // Blocks of this many heads are scheduled together, so that pieces meet the same keys in L2.
 constexpr int HEADS_TOGETHER = 32;
 
-__device__ __forceinline__ float fast_exp2(float x) {
-    float result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-    return result;
-}
-
-template <typename Combine>
-__device__ __forceinline__ float quad_reduce(float value, Combine combine) {
-    value = combine(value, __shfl_xor_sync(ALL_LANES, value, 1));
-    return combine(value, __shfl_xor_sync(ALL_LANES, value, 2));
-}
-
 // A thread has two queries, its "halves", and of each two columns in every eight.
 template <typename Shape> struct Softmax : Fragments<Shape> {
     float peak[2], mass[2], correction[2]; // `mass` is this thread's share
@@ -66,7 +54,7 @@ template <typename Shape> struct Softmax : Fragments<Shape> {
                 if (MASKS && i / 2 * MMA_COLUMNS + i % 2 >= seen) score = -INFINITY;
                 best = fmaxf(best, score);
             }
-            best = fmaxf(peak[half], quad_reduce(best, Max{}) * scale);
+            best = fmaxf(peak[half], group_reduce<4>(best, Max{}) * scale);
             correction[half] = fast_exp2(peak[half] - best);
             peak[half] = best;
 #pragma unroll
@@ -101,7 +89,7 @@ template <typename Shape> struct Softmax : Fragments<Shape> {
             bool live = query < piece.queries;
             float factor =
                 finish_softmax(problem, plan, piece, head, query, peak[half],
-                               quad_reduce(mass[half], Add{}), live && column_of(0) == 0);
+                               group_reduce<4>(mass[half], Add{}), live && column_of(0) == 0);
             bf16 *output = head_of<bf16>(problem.output, piece.first_query + query, head);
             float *partial =
                 plan.partial_outputs +

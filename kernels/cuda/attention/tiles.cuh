@@ -44,9 +44,10 @@ template <typename Shape> class Loader {
     }
 
     __device__ __forceinline__ const bf16 *start_of(HeadView view, int slot) const {
-        // One 32-bit multiplication. Nothing is read for NO_SLOT.
+        // One 32-bit multiplication. NO_SLOT reads nothing, but keeps a valid address.
         const char *first = (const char *)(head_of<bf16>(view, 0, key_head) + column);
-        return (const bf16 *)(first + (int64_t)slot * (int)(view.row_stride * sizeof(bf16)));
+        return (const bf16 *)(first +
+                              (int64_t)max(slot, 0) * (int)(view.row_stride * sizeof(bf16)));
     }
 
     __device__ __forceinline__ void advance() {

@@ -10,11 +10,6 @@ constexpr int QUAD = 4;            // lanes that share a row of a tensor-core ac
 constexpr float NO_SCORE = -1e30f; // finite, so that a row that sees nothing yields no NaN
 constexpr float LN_2 = 0.69314718056f;
 
-__device__ __forceinline__ float fast_exp2(float value) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
-    return value;
-}
-
 __device__ __forceinline__ float fast_reciprocal(float value) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
@@ -23,16 +18,6 @@ __device__ __forceinline__ float fast_reciprocal(float value) {
 // Among THREADS threads that use the same name. __syncthreads uses 0.
 template <int NAME, int THREADS> __device__ __forceinline__ void sync_group() {
     asm volatile("bar.sync %0, %1;" ::"n"(NAME), "n"(THREADS) : "memory");
-}
-
-// Over aligned groups of LANES lanes.
-template <int LANES, typename Combine>
-__device__ __forceinline__ float group_reduce(float value, Combine combine) {
-#pragma unroll
-    for (int distance = 1; distance < LANES; distance *= 2) {
-        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
-    }
-    return value;
 }
 
 // A row's weights are exp2(score - reference), with scores in base 2.
