@@ -55,19 +55,19 @@ int request_visible(const CellRequest *request, int index) {
 }
 
 static void deal_pages(const CellRequests *requests, uint64_t seed, BlockTable *table) {
-    int left = table->geometry.pages;
-    int32_t *free_pages = NEW(int32_t, left);
-    for (int page = 0; page < left; page++) free_pages[page] = page;
+    int32_t *shuffled = NEW(int32_t, table->geometry.pages);
     Rng rng = {.key = random_key(seed, STREAM_PAGES)};
+    for (int page = 0; page < table->geometry.pages; page++) {
+        int place = rng_between(&rng, 0, page);
+        shuffled[page] = shuffled[place];
+        shuffled[place] = page;
+    }
+    const int32_t *next = shuffled;
     for (int seat = 0; seat < requests->count; seat++) {
         int pages = divide_up(requests->items[seat].context, table->geometry.page_size);
-        for (int i = 0; i < pages; i++) {
-            int drawn = rng_between(&rng, 0, --left);
-            block_table_row(table, seat)[i] = free_pages[drawn];
-            free_pages[drawn] = free_pages[left];
-        }
+        for (int i = 0; i < pages; i++) block_table_row(table, seat)[i] = *next++;
     }
-    free(free_pages);
+    free(shuffled);
 }
 
 Rows requests_upload(const CellRequests *requests, uint64_t seed, BlockTable *table,
