@@ -71,18 +71,20 @@ Trace *stage_add_trace(Stage *stage, const int32_t *tokens, int prompt_length, i
     return trace;
 }
 
+bool job_fill_record(const Job *job, Record *record, Error *err) {
+    record_init(record);
+    if (job->engine.mode != MODE_SCAN) return engine_run(job, record, err);
+    Scan *scan = NULL;
+    if (!scan_run(job, &scan, err)) return false;
+    scan_count(scan, job->spec.draft_length, record);
+    scan_free(scan);
+    return true;
+}
+
 const Record *job_record(const Job *job) {
     Record *record = keep(sizeof *record);
     Error err = {0};
-    record_init(record);
-    if (job->engine.mode != MODE_SCAN) {
-        assert_ok(engine_run(job, record, &err), err);
-        return record;
-    }
-    Scan *scan = NULL;
-    assert_ok(scan_run(job, &scan, &err), err);
-    scan_count(scan, job->spec.draft_length, record);
-    scan_free(scan);
+    assert_ok(job_fill_record(job, record, &err), err);
     return record;
 }
 

@@ -18,6 +18,8 @@ Trace *stage_add_trace(Stage *stage, const int32_t *tokens, int prompt_length, i
 
 // Runs the job in its mode.
 const Record *job_record(const Job *job);
+// The same, into a record for the caller to free.
+bool job_fill_record(const Job *job, Record *record, Error *err);
 // The message with which job_check refuses it.
 const char *job_refusal(const Job *job);
 
