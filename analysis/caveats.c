@@ -46,6 +46,11 @@ static bool is_drafter_only(const json_t *row) {
     return number(row, "drafter_only") > 0;
 }
 
+static bool is_recycled(const json_t *row) {
+    return number(row, "steady_steps") > 0 && number(row, "draft_length") > 0 &&
+           !is_scripted(row) && !text_is(row, "mode", "scan");
+}
+
 static bool is_lossy(const json_t *row) {
     return text_is(row, "acceptance", "typical") || text_is(row, "acceptance", "relaxed");
 }
@@ -68,6 +73,9 @@ static const struct {
     {"drafter-only", is_drafter_only,
      "the drafter ran alone on saved states, so there are no times, and rejected rows are "
      "approximate"},
+    {"recycled", is_recycled,
+     "steady_steps repeats a short stretch of joined traces, so acceptance, tokens/s and speed-up "
+     "are not the workload's; 'specsim advise' joins these times with a scan's acceptance"},
     {"lossy", is_lossy, "the acceptance rule changes the text's distribution"},
 };
 
@@ -121,6 +129,7 @@ static void check_fit(json_t *row) {
 }
 
 static void check_batch(json_t *row) {
+    if (is_drafter_only(row)) return; // it has no times
     double wanted = number(row, "batch_size");
     bool unfilled =
         number(row, "max_batch") < wanted || number(row, "mean_batch") < MIN_BATCH_FILL * wanted;

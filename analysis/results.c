@@ -50,12 +50,19 @@ Change result_timed_change(const Result *baseline, const Result *candidate, cons
     return change;
 }
 
+// No time or rate is negative, however widely two or three repeats scatter.
+static Estimate not_negative(Estimate estimate) {
+    if (estimate.low < 0) estimate.low = 0;
+    return estimate;
+}
+
 static void fold_repeats(Result *result) {
     const Metric *metric;
     for (size_t i = 0; (metric = metric_at(i)); i++) {
         if (!metric->timed) continue;
         Sample values = over_repeats(result, metric->name);
-        put_estimate(result->row, metric->name, mean_interval(values.values, values.count));
+        put_estimate(result->row, metric->name,
+                     not_negative(mean_interval(values.values, values.count)));
         sample_free(&values);
     }
     Sample accepted = over_repeats(result, "num_accepted_tokens");
@@ -207,9 +214,9 @@ bool result_ignores(const Result *result, const char *setting) {
 static void put_speedup(Result *result, const Result *plain, const char *name, const char *rate) {
     Estimate change = result_timed_change(plain, result, rate).estimate;
     if (results_share(result, plain, "id")) change.low = change.high = NAN;
-    put_estimate(
-        result->row, name,
-        (Estimate){.value = 1 + change.value, .low = 1 + change.low, .high = 1 + change.high});
+    put_estimate(result->row, name,
+                 not_negative((Estimate){
+                     .value = 1 + change.value, .low = 1 + change.low, .high = 1 + change.high}));
 }
 
 void results_finish(Results *results) {

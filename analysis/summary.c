@@ -124,7 +124,7 @@ static void put_counts(const Record *record, const Table *traces, json_t *summar
     put_acceptance(&counts, summary);
     double tokens = tokens_from_rounds(traces, &counts);
     // A steady run uses its traces again and again, so their lengths bound nothing.
-    if (json_int_or(record->settings, "steady_steps", 0) > 0) {
+    if (json_int_or(record->settings, "steady_steps", 0) > 0 && record_table(record, "steps")) {
         tokens = counts_total(&counts, counts.rounds) + counts_total(&counts, counts.accepted);
     }
     put_figure(summary, "tokens_per_round", tokens / counts_total(&counts, counts.rounds));

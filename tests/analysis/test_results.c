@@ -194,6 +194,11 @@ Test(results, labels_and_warnings_appear_exactly_when_due) {
          "one-rank; fewer-layers", ""},
         {"{\"length_only\": 1, \"drafter_only\": 1}", "length-only; drafter-only", ""},
         {"{\"acceptance\": \"typical\", \"mode\": \"live\", \"excess_surprise\": 2}", "lossy", ""},
+        {"{\"steady_steps\": 8, \"draft_length\": 3}", "recycled", ""},
+        {"{\"steady_steps\": 8, \"draft_length\": 3, \"acceptance\": \"scripted\"}", "scripted",
+         ""},
+        {"{\"steady_steps\": 8, \"draft_length\": 0}", "", ""},
+        {"{\"batch_size\": 16, \"max_batch\": 3, \"drafter_only\": 1}", "drafter-only", ""},
         {"{\"excess_surprise\": 0.05, \"greedy_argmax_share\": 0.98}", "", ""},
         {"{\"excess_surprise\": 2}", "", "by 2.0 nats"},
         {"{\"greedy_argmax_share\": 0.4}", "", "only 40%"},
@@ -269,4 +274,18 @@ Test(results, the_manual_defines_every_figure) {
         cr_expect_not_null(strstr(manual.data, quoted), "%s", quoted);
     }
     text_free(&manual);
+}
+
+Test(results, scattered_repeats_give_no_negative_time) {
+    const char *store = scratch_path("store");
+    for (int repeat = 0; repeat < 2; repeat++) {
+        STORE_RUN(store, .draft_length = 0, .repeat = repeat);
+        STORE_RUN(store, .draft_length = 3, .repeat = repeat, .slowdown = 1 + repeat);
+    }
+    Results results = load_results(store);
+    const json_t *row = results.items[1].row;
+    assert_figure(row, "draft_length", 3, 0);
+    assert_figure(row, "round_us_low", 0, 0);
+    assert_figure(row, "speedup_low", 0, 0);
+    results_free(&results);
 }
