@@ -81,7 +81,8 @@ HOST_AND_DEVICE void emit_tokens(const RoundArgs *args, RoundRequest *request) {
     const int32_t *picked = args->choices.picked + target_row(request, 0);
     for (int i = 0; i < request->accepted; i++) {
         request->text[i + 1] = request->drafts[i];
-        if (!args->rule.sampled_drafts && request->drafts[i] != picked[i]) request->lenient++;
+        if (!args->rule.sampled_drafts && request->drafts[i] != picked[i])
+            request->lenient |= 1u << i;
     }
     bool ended = request->accepted == request->remaining;
     request->text[request->accepted + 1] = ended ? 0 : picked[request->accepted];

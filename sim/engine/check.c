@@ -78,8 +78,21 @@ bool job_check_inputs(const Job *job, Error *err) {
     return check_drafter(job, err);
 }
 
+static bool check_has_output(const Job *job, Error *err) {
+    const EngineOptions *engine = &job->engine;
+    if (engine->mode != MODE_SCAN && engine->steady_steps) return true;
+    if (engine->mode == MODE_LIVE && engine->max_new_tokens) return true;
+    for (size_t i = 0; i < job->traces->count; i++) {
+        if (job->traces->items[i].length > job->traces->items[i].prompt_length) return true;
+    }
+    return error_input(err,
+                       "%s: no trace has output tokens. To generate from the prompts, use mode = "
+                       "live with max_new_tokens",
+                       traces_name(job));
+}
+
 bool job_check(const Job *job, MemoryPlan *memory, Error *err) {
-    if (!job_check_inputs(job, err)) return false;
+    if (!job_check_inputs(job, err) || !check_has_output(job, err)) return false;
     if (job->engine.mode == MODE_SCAN) return teacher_plan(job, memory, err);
     Workload workload = {0};
     SpeculatorSetup setup;

@@ -43,6 +43,12 @@ static DrafterPlace drafter_place(const Job *job) {
     return drafter ? drafter->place : DRAFTS_ON_HOST;
 }
 
+int job_context(const Job *job) {
+    int context = job->target->config.context;
+    if (drafter_place(job) != DRAFTS_IN_SECOND_MODEL) return context;
+    return min_int(context, job->draft_model->config.context);
+}
+
 // The parts of each model that the job needs. One model may stand in both places.
 typedef struct {
     unsigned target, second;

@@ -11,6 +11,8 @@ bool uses_saved_states(const EngineOptions *engine);
 bool job_is_scripted(const Job *job);
 Sampling job_sampling(const Job *job, const Trace *trace);
 bool job_has_length_only_traces(const Job *job);
+// The most tokens that a request may have: the target's context, or a draft model's if shorter.
+int job_context(const Job *job);
 // Refuses traces and drafters that do not suit the model.
 bool job_check_inputs(const Job *job, Error *err);
 

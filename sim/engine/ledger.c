@@ -32,6 +32,13 @@ static void add_drafts(Ledger *ledger, const RoundRequest *request, const DraftS
     }
 }
 
+// An end-of-text token may have cut the accepted drafts short since the device judged them.
+static int count_lenient(const RoundRequest *request) {
+    int count = 0;
+    for (int i = 0; i < request->accepted; i++) count += (request->lenient >> i & 1) != 0;
+    return count;
+}
+
 void ledger_add_rounds(Ledger *ledger, const Speculator *speculator, const int *requests,
                        int count) {
     for (int i = 0; i < count; i++) {
@@ -41,7 +48,7 @@ void ledger_add_rounds(Ledger *ledger, const Speculator *speculator, const int *
                         .position = request->position,
                         .drafted = request->drafted,
                         .accepted = request->accepted,
-                        .lenient = request->lenient};
+                        .lenient = count_lenient(request)};
         if (ledger->drafts) {
             add_drafts(ledger, request,
                        speculator->sites ? speculator->sites + i * MAX_DRAFT_LENGTH : NULL);

@@ -153,6 +153,17 @@ static void retire_finished(Scheduler *scheduler) {
     scheduler->batch_count = kept;
 }
 
+// Keeps a steady batch near its context, whatever the draft length and the number of steps.
+static void hold_context(Scheduler *scheduler) {
+    for (int i = 0; i < scheduler->batch_count; i++) {
+        Sequence *sequence = scheduler->batch[i];
+        if (!sequence_is_prefilled(sequence)) continue;
+        if (!sequence->marked) speculator_mark(scheduler->speculator, sequence);
+        if (sequence->position - sequence->prompt_length < STEADY_WINDOW) continue;
+        speculator_rewind(scheduler->speculator, sequence);
+    }
+}
+
 void scheduler_step(Scheduler *scheduler, StepKind kind) {
     StepRow step;
     (kind == STEP_PREFILL ? run_prefill : run_round)(scheduler, &step);
@@ -161,6 +172,7 @@ void scheduler_step(Scheduler *scheduler, StepKind kind) {
     if (scheduler->ledger) ledger_add_step(scheduler->ledger, &step);
     scheduler->now += step.total_us / MICROSECONDS_PER_SECOND;
     retire_finished(scheduler);
+    if (scheduler->job->engine.steady_steps) hold_context(scheduler);
 }
 
 void scheduler_record_unfinished(const Scheduler *scheduler) {

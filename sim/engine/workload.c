@@ -2,22 +2,23 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "sim/engine/job.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { STREAM_REQUESTS, STREAM_ARRIVALS };
+enum { STREAM_REQUESTS, STREAM_ARRIVALS, STREAM_TEXT };
 
-static Request request_for(const Job *job, int index) {
+// The copies of a trace start evenly spread over it: rows with the same text would share experts.
+static Request request_for(const Job *job, int index, int copies) {
     int count = (int)job->traces->count;
     const Trace *trace = &job->traces->items[index % count];
     uint64_t key = random_key(random_key(job->engine.seed, STREAM_REQUESTS),
                               hash_bytes(trace->id, strlen(trace->id)));
-    // A trace that is used again starts further in, so that its copies route differently.
     int copy = index / count;
     return (Request){.index = index,
                      .trace = index % count,
-                     .skipped_tokens = copy,
+                     .skipped_tokens = (int)((int64_t)trace->length * copy / copies),
                      .prompt_length = trace->prompt_length,
                      .end = trace->length,
                      .key = random_key(key, copy),
@@ -26,19 +27,17 @@ static Request request_for(const Job *job, int index) {
 
 static bool set_length(Request *request, const Job *job, Error *err) {
     const EngineOptions *engine = &job->engine;
-    int context = job->target->config.context;
+    int context = job_context(job);
     if (engine->steady_steps) {
         if (engine->context) request->prompt_length = engine->context;
-        int64_t rounds = (int64_t)WARM_UP_ROUNDS + engine->steady_steps + KERNEL_PASS_ROUNDS;
-        int64_t end = request->prompt_length + rounds * (job->spec.draft_length + 1) + 2;
-        if (end > context) {
+        int growth = STEADY_WINDOW + job->spec.draft_length + 2; // so that it never finishes
+        request->end = request->prompt_length + growth;
+        if (request->end > context) {
             return error_input(err,
-                               "steady_steps = %d from a context of %d could reach %lld tokens, "
-                               "but the model's context is %d",
-                               engine->steady_steps, request->prompt_length, (long long)end,
-                               context);
+                               "steady_steps needs room for %d tokens after a context of %d, but "
+                               "the model's context is %d: lower `context`",
+                               growth, request->prompt_length, context);
         }
-        request->end = (int)end;
     } else if (engine->mode == MODE_LIVE && engine->max_new_tokens) {
         int room = context - request->prompt_length;
         request->end = request->prompt_length + min_int(engine->max_new_tokens, room);
@@ -76,11 +75,12 @@ bool workload_build(Workload *workload, const Job *job, Error *err) {
     const EngineOptions *engine = &job->engine;
     size_t count = engine->steady_steps ? (size_t)engine->batch_size : job->traces->count;
     *workload = (Workload){NEW(Request, count), count};
+    int copies = divide_up((int)count, (int)job->traces->count);
     for (size_t i = 0; i < count; i++) {
-        workload->items[i] = request_for(job, (int)i);
+        workload->items[i] = request_for(job, (int)i, copies);
         if (!set_length(&workload->items[i], job, err)) return false;
     }
-    if (engine->steady_steps || (engine->states && *engine->states)) return true;
+    if (engine->steady_steps || uses_saved_states(engine)) return true;
     if (engine->request_rate > 0) {
         draw_poisson_arrivals(workload, engine);
     } else if (engine->trace_arrivals) {
@@ -111,7 +111,9 @@ void workload_free(Workload *workload) {
 void request_text(const Request *request, const Job *job, int count, int32_t *text) {
     const TraceSet *traces = job->traces;
     size_t index = request->trace;
-    int next = request->skipped_tokens % traces->items[index].length;
+    // Not from the seed, which is no part of a plain replay's key.
+    uint64_t text_key = random_key(STREAM_TEXT, request->index);
+    int next = request->skipped_tokens;
     for (int i = 0; i < count; i++, next++) {
         if (next == traces->items[index].length) {
             index = (index + 1) % traces->count;
@@ -119,6 +121,6 @@ void request_text(const Request *request, const Job *job, int count, int32_t *te
         }
         const int32_t *tokens = traces->items[index].tokens;
         text[i] = tokens ? tokens[next]
-                         : (int32_t)(random_key(request->key, i) % job->target->config.vocabulary);
+                         : (int32_t)(random_key(text_key, i) % job->target->config.vocabulary);
     }
 }

@@ -6,6 +6,7 @@
 enum {
     WARM_UP_ROUNDS = 3,
     KERNEL_PASS_ROUNDS = 32, // the pass that times kernels stops after so many
+    STEADY_WINDOW = 64,      // a steady request returns to its prompt after so many tokens
 };
 
 typedef struct {

@@ -253,7 +253,6 @@ static void advance(const Round *round, Sequence *sequence, RoundRequest *reques
         // Drafts after an end-of-text token are past the end, as they would be in a replay.
         request->remaining = sequence_remaining(sequence);
         request->accepted = min_int(request->accepted, request->remaining);
-        request->lenient = min_int(request->lenient, request->accepted);
     }
     round->step->tokens += emitted_by(request);
     sequence->position += emitted_by(request);

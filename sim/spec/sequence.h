@@ -26,6 +26,8 @@ typedef struct {
     int last_rejected; // R
     int draft_count;
     DraftSite first_site;     // of the next d1
+    DraftSite prompt_site;    // first_site as the prompt left it
+    bool marked;              // by speculator_mark
     const char *saved_states; // the target's, before its final norm, where it does not run
     Fit fit;
 } Sequence;

@@ -1,5 +1,6 @@
 #include "sim/spec/speculator.h"
 
+#include "base/random.h"
 #include "sim/spec/faults.h"
 #include "sim/spec/padding.h"
 #include "sim/spec/rules.h"
@@ -48,6 +49,7 @@ static void allocate_network(Speculator *speculator, ForwardSetup shape) {
                      setup->draft_model, &speculator->table, shape);
     const Forward *forward = &speculator->network.forward;
     speculator->first_states = forward_new_view(forward, pool, seats, forward->config->hidden);
+    speculator->prompt_states = forward_new_view(forward, pool, seats, forward->config->hidden);
     row_buffer_allocate(&speculator->drafter_rows, pool, shape.rows, shape.spans);
     if (!setup->keep_sites) return;
     speculator->round.sites = POOL_NEW(pool, DraftSite, shape.spans * MAX_DRAFT_LENGTH);
@@ -163,4 +165,29 @@ void speculator_seat(Speculator *speculator, int seat, int pages) {
     if (drafter_is_network(speculator->drafter)) {
         cache_clear(&speculator->network.cache, speculator->device, seat, pages);
     }
+}
+
+static void copy_state(Speculator *speculator, int seat, View from, View to) {
+    if (!drafter_is_network(speculator->drafter)) return;
+    const Forward *forward = &speculator->network.forward;
+    op_copy_rows(speculator->device, &(CopyRowsArgs){.input = view_from(forward, from, seat, 0),
+                                                     .output = view_from(forward, to, seat, 0),
+                                                     .rows = 1,
+                                                     .width = forward->config->hidden});
+    device_wait(speculator->device);
+}
+
+void speculator_mark(Speculator *speculator, Sequence *sequence) {
+    copy_state(speculator, sequence->seat, speculator->first_states, speculator->prompt_states);
+    sequence->prompt_site = sequence->first_site;
+    sequence->marked = true;
+}
+
+// Rounds write only past the prompt, so both caches still hold it.
+void speculator_rewind(Speculator *speculator, Sequence *sequence) {
+    copy_state(speculator, sequence->seat, speculator->prompt_states, speculator->first_states);
+    sequence->first_site = sequence->prompt_site;
+    sequence->position = sequence->prompt_length;
+    sequence->last_rejected = 0;
+    sequence->key = random_bits(sequence->key); // or a script would repeat its outcomes
 }

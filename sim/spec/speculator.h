@@ -49,8 +49,9 @@ typedef struct {
     const Drafter *drafter; // NULL without speculation
     void *drafter_state;
     Network network;
-    View first_states; // by seat: the network's state for the next d1, before its norm
-    View last_states;  // the target's, of prompts' last rows
+    View first_states;  // by seat: the network's state for the next d1, before its norm
+    View prompt_states; // by seat: first_states as the prompt left them
+    View last_states;   // the target's, of prompts' last rows
     RowBuffer target_rows, drafter_rows;
     float *logits;
     Exchange *exchange, *device_exchange;
@@ -77,4 +78,7 @@ void speculator_close(Speculator *speculator); // safe on a zeroed one
 
 // Readies a seat whose row of the block table has just been given so many pages.
 void speculator_seat(Speculator *speculator, int seat, int pages);
+// A sequence that was marked at the end of its prefill can go back there. Both calls wait.
+void speculator_mark(Speculator *speculator, Sequence *sequence);
+void speculator_rewind(Speculator *speculator, Sequence *sequence);
 size_t exchange_bytes(int requests);

@@ -90,6 +90,40 @@ Test(live, an_end_token_ends_the_request_even_among_accepted_drafts) {
     cr_assert_eq(sum_in(record, "traces", "scored_tokens"), 3);
 }
 
+Test(live, a_draft_model_s_shorter_context_ends_the_request) {
+    Stage *stage = live_stage(DEVICE_CPU, 1, 2), *second = stage_bundled(DEVICE_CPU, 1, 2);
+    second->model.config.context = stage->traces.items[0].prompt_length + 5;
+    stage->job.draft_model = &second->model;
+    stage->job.spec.drafter = DRAFTER_DRAFT_MODEL;
+    stage->job.engine.max_new_tokens = 9;
+    cr_assert_eq(rows_in(job_record(&stage->job), "tokens"), 5);
+}
+
+// This rule lets every draft pass. The first is right, and ends the text.
+Test(live, drafts_after_an_end_token_are_not_counted_as_lenient) {
+    Stage *stage = live_stage(DEVICE_CPU, 1, 12);
+    Job job = stage->job;
+    job.engine.temperature = 0;
+    job.spec.drafter = DRAFTER_RECORDED;
+    job.spec.acceptance = ACCEPTANCE_RELAXED;
+    job.spec.relaxed_top_k = INT32_MAX;
+    job.spec.relaxed_delta = 1;
+    const int32_t *text = ints_in(plain_decoding(job), "tokens", "token");
+    cr_assert_neq(text[0], text[1]);
+    char line[128];
+    snprintf(
+        line, sizeof line,
+        "{\"id\": \"code-000\", \"drafts\": [[%d, 5, 5], [], [], [], [], [], [], [], [], [], []]}",
+        text[1]);
+    job.spec.drafts = scratch_write("drafts.jsonl", line);
+    cr_assert_gt(sum_in(job_record(&job), "rounds", "lenient"), 0);
+    stage->model.config.end_tokens[0] = text[1];
+    job.engine.stop_at_end_token = true;
+    const Record *record = job_record(&job);
+    cr_assert_eq(sum_in(record, "rounds", "accepted"), 1);
+    cr_assert_eq(sum_in(record, "rounds", "lenient"), 0);
+}
+
 TestOnBothBackEnds(live, lossy_rules_accept_what_the_exact_rule_would_not) {
     Job job = live_stage(kind, 4, 24)->job;
     const Record *exact = job_record(&job);

@@ -149,6 +149,38 @@ TestOnBothBackEnds(steps, steady_ones_are_full_and_free_of_prefill) {
     }
 }
 
+// Each lap repeats the first, so the drafter's state came back with the position.
+TestOnBothBackEnds(steps, steady_ones_return_to_their_context) {
+    Job job = stage_bundled(kind, 1, 0)->job;
+    job.engine.batch_size = 1;
+    job.engine.steady_steps = 90;
+    job.engine.keep_drafts = true;
+    int prompt = job.traces->items[0].prompt_length, repeats = 0;
+    const Record *record = job_record(&job);
+    const int32_t *starts = ints_in(record, "rounds", "position");
+    const int32_t *drafts = ints_in(record, "drafts", "token");
+    job.engine.steady_steps = 0;
+    const int32_t *first_drafts = ints_in(job_record(&job), "drafts", "token");
+    for (size_t i = 0; i < rows_in(record, "rounds"); i++) {
+        cr_assert(starts[i] >= prompt && starts[i] < prompt + STEADY_WINDOW);
+        if (starts[i] != prompt) continue;
+        cr_assert_arr_eq(drafts + 3 * i, first_drafts, 3 * sizeof *drafts);
+        repeats++;
+    }
+    cr_assert_gt(repeats, 0);
+}
+
+Test(steps, copies_of_a_trace_start_far_apart) {
+    Job job = scripted_stage(DEVICE_CPU, 1, 5, 80)->job;
+    job.engine.batch_size = 4;
+    job.engine.steady_steps = 1;
+    Workload workload;
+    Error err = {0};
+    assert_ok(workload_build(&workload, &job, &err), err);
+    for (int i = 0; i < 4; i++) cr_assert_eq(workload.items[i].skipped_tokens, 20 * i);
+    workload_free(&workload);
+}
+
 Test(arrivals, the_clock_moves_by_steps_and_jumps_over_idle_time) {
     Stage *stage = scripted_stage(DEVICE_CPU, 2, 5, 10);
     stage->traces.items[0].arrival_s = 9000;
@@ -213,6 +245,19 @@ Test(refusals, say_what_to_change) {
     assert_contains(job_refusal(&job), "needs draft_model");
     stage_add_trace(stage, NULL, 3, 9);
     assert_contains(job_refusal(&stage->job), ":2: the trace has lengths but no tokens");
+}
+
+Test(refusals, traces_without_output_serve_only_as_prompts) {
+    Stage *stage = stage_open(DEVICE_CPU, BUNDLED_MODEL, (ModelOptions){0});
+    stage_add_trace(stage, (int32_t[]){7, 8}, 2, 2);
+    Job job = stage->job;
+    for (job.engine.mode = MODE_REPLAY; job.engine.mode <= MODE_LIVE; job.engine.mode++) {
+        assert_contains(job_refusal(&job), "no trace has output tokens");
+    }
+    job.engine.mode = MODE_LIVE;
+    job.engine.max_new_tokens = 2;
+    Error err = {0};
+    assert_ok(job_check(&job, &(MemoryPlan){0}, &err), err);
 }
 
 Test(refusals, a_model_that_cannot_fit_is_refused_with_the_numbers) {
