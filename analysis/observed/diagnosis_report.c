@@ -1,5 +1,7 @@
 #include "analysis/observed/diagnosis.h"
 
+#include <math.h>
+
 static const struct {
     const char *key, *phrase;
 } standings[] = {
@@ -93,7 +95,7 @@ void diagnosis_write(const Diagnosis *diagnosis, Format format, Text *out) {
     text_append(out, between);
     double length = totals_length(&evidence->totals), correct = diagnosis->correct->length;
     note_write(out, format, "Acceptance length: %.3f, against %.3f in a correct replay (%+.2f%%).",
-               length, correct, 100 * (length / correct - 1));
+               length, correct, round(1e4 * (length / correct - 1)) / 100 + 0.0); // never -0.00
     note_write(out, format, "Evidence: %s; %s; %zu of %zu traces; draft length %d.",
                evidence->format, details[diagnosis->detail].phrase, evidence->covered,
                evidence->traces, diagnosis->correct->hypothesis->rounds.draft_length);

@@ -114,6 +114,24 @@ Test(diagnose, separates_the_text_from_the_engine) {
     assert_contains(SINCE_COLD(broken, "--markdown").out, "Cause: a fault in the engine.");
 }
 
+#define TRACE(id, category, output)                                                                \
+    "{\"id\":\"" id "\",\"category\":\"" category                                                  \
+    "\",\"prompt_token_ids\":[0,1000,996,200],\"output_token_ids\":" output "}\n"
+#define EASY(id) TRACE(id, "easy", "[1000,996,200,1000,996,200,1000,996,200,1000,996,200,1000]")
+#define HARD(id) TRACE(id, "hard", "[17,1501,42,977,310,1203,88,654,1999,5]")
+
+Test(diagnose, more_of_a_hard_category_is_a_change_of_mix) {
+    const char *before =
+        period(scratch_write("before.jsonl", EASY("a") HARD("b")), "none", "before.json");
+    const char *after =
+        period(scratch_write("after.jsonl", EASY("a") HARD("b") HARD("c")), "none", "after.json");
+    const json_t *answer =
+        answer_of(diagnose("--before", before, "--after", after, "--json", LARGE), 0);
+    double change = json_real_or(answer, "change", NAN);
+    cr_assert_lt(change, -0.01);
+    cr_assert_float_eq(json_real_or(answer, "category_mix_change", NAN), change, 1e-9);
+}
+
 Test(diagnose, refuses_before_any_replay) {
     const struct {
         Outcome outcome;
