@@ -9,7 +9,7 @@ FIGURES=${FIGURES:-figures}
 acceptance_studies="mtp-acceptance padded-drafter"
 round_studies="round-latency attention-in-round"
 bench_studies="verify-in-decode stale-planner absorbed-vs-mha"
-cpu_traces=64
+cpu_traces=32
 failed=
 
 say() { echo "figures: $*" >&2; }
