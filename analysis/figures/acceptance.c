@@ -72,7 +72,7 @@ static void offer_lengths(const Results *results, Charts *charts) {
     chart.guide = INDEPENDENT;
     chart.remark = string_copy("Dotted: each token accepted like the shortest draft's first.");
     Pairing pairing = but_for_draft_length(results);
-    for (size_t i = 0; i < chart.count; i++) { // every result gave a point
+    for (size_t i = 0; i < results->count; i++) { // every result gave a point
         double rate = first_draft_rate(extreme_draft(&pairing, i, SHORTEST)->row);
         chart.points[i].guide = 1;
         for (int power = 1; power <= draft_length(&results->items[i]); power++)

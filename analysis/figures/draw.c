@@ -1,17 +1,14 @@
 #include "analysis/figures/draw.h"
 
 #include "analysis/figures/data.h"
+#include "analysis/figures/fonts.h"
+#include "analysis/figures/process.h"
+#include "analysis/pairing.h"
 #include "base/file.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-enum { MAX_COMPLAINT_BYTES = 600 };
 
 static char *page_path(const Page *page, const char *folder, const char *ending) {
     char *name = string_format("%s.%s", page->name, ending), *path = path_join(folder, name);
@@ -33,21 +30,8 @@ bool page_save(const Page *page, Look look, const char *folder, Error *err) {
     page_write_data(page, &text);
     if (!save(page, folder, "csv", &text, err)) return false;
     page_write_script(page, look, &text);
+    guard_missing_glyphs(&text, look.glyphs);
     return save(page, folder, "gp", &text, err);
-}
-
-// Returns an errno value. No shell is involved, and the user's start-up files are not read.
-static int start_gnuplot(char *script, const char *folder, int messages, pid_t *child) {
-    char *arguments[] = {"gnuplot", "--default-settings", script, NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, messages, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, messages, STDERR_FILENO);
-    posix_spawn_file_actions_addchdir_np(&actions, folder);
-    int failure = posix_spawnp(child, arguments[0], &actions, NULL, arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return failure;
 }
 
 // gnuplot's last line is the cause; those before it quote the script.
@@ -58,31 +42,20 @@ static const char *last_line(Text *messages) {
     return last ? last + 1 : all;
 }
 
-static bool await_gnuplot(pid_t child, int pipe_end, Error *err) {
+// The user's start-up files are not read, so a store gives everyone the same figure.
+static bool run_gnuplot(const char *script, const char *folder, Error *err) {
     Text messages = {0};
-    char bytes[MAX_COMPLAINT_BYTES];
-    for (ssize_t count; (count = read(pipe_end, bytes, sizeof bytes)) > 0;)
-        text_append_bytes(&messages, bytes, (size_t)count);
-    int status = 0;
-    bool ok = (waitpid(child, &status, 0) == child && status == 0) ||
-              error_run(err, "gnuplot failed: %.*s", MAX_COMPLAINT_BYTES, last_line(&messages));
+    Ending ending = process_run(NAMES("gnuplot", "--default-settings", script), folder, &messages);
+    if (ending.start_error) {
+        error_set(err, ERROR_RUN,
+                  "cannot start gnuplot: %s. Install it (on Debian, gnuplot-nox), or copy the "
+                  "folder and run the .gp scripts elsewhere",
+                  strerror(ending.start_error));
+    } else if (!ending.succeeded) {
+        error_set(err, ERROR_RUN, "gnuplot failed: %.600s", last_line(&messages));
+    }
     text_free(&messages);
-    return ok;
-}
-
-static bool run_gnuplot(char *script, const char *folder, Error *err) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0) return error_run(err, "no pipe: %s", strerror(errno));
-    pid_t child = 0;
-    int failure = start_gnuplot(script, folder, ends[1], &child);
-    close(ends[1]);
-    bool ok = failure ? error_run(err,
-                                  "cannot start gnuplot: %s. Install it (on Debian, gnuplot-nox), "
-                                  "or copy the folder and run the .gp scripts elsewhere",
-                                  strerror(failure))
-                      : await_gnuplot(child, ends[0], err);
-    close(ends[0]);
-    return ok;
+    return ending.succeeded;
 }
 
 static const char *const pictures[] = {"pdf", "svg", "png"};

@@ -151,8 +151,16 @@ static void place_panels(Frame *frame, const Page *page, const char *upright) {
     }
 }
 
+static int usual_columns(const Page *page) {
+    for (size_t i = 0; i < json_array_size(page->rows); i++) {
+        if (text_width(name_at(page->rows, i), FONT_SIZE) > MAX_ROW_NAME_SHARE * ONE_COLUMN)
+            return 2;
+    }
+    return json_array_size(page->panels) > 1 ? 2 : 1;
+}
+
 Frame frame_of(const Page *page, int columns) {
-    if (columns == 0) columns = json_array_size(page->panels) > 1 ? 2 : 1;
+    if (columns == 0) columns = usual_columns(page);
     Frame frame = {.width = columns == 2 ? TWO_COLUMNS : ONE_COLUMN,
                    .height = EDGE,
                    .per_line = panels_per_line(page, columns),

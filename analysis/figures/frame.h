@@ -37,6 +37,6 @@ typedef struct {
     double notes_top;
 } Frame;
 
-// `columns` is the width in columns of a paper, or 0 for one with one panel and two with more.
+// `columns` is the width in columns of a paper, or 0 for as many as panels and names need.
 Frame frame_of(const Page *page, int columns);
 void frame_free(Frame *frame);

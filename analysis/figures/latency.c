@@ -76,7 +76,8 @@ static bool read_kernels(const Result *result, json_t *times, Error *err) {
     char **phases = table_texts(table, "phase"), **kernels = table_texts(table, "kernel");
     char **operations = table_texts(table, "operation");
     const double *totals = table_reals(table, "total_us");
-    for (size_t i = 0; phases && kernels && operations && totals && i < table->rows; i++) {
+    size_t rows = table && phases && kernels && operations && totals ? table->rows : 0;
+    for (size_t i = 0; i < rows; i++) {
         if (string_equals(phases[i], "prefill") || !operations[i] || !kernels[i]) continue;
         char *name = string_starts_with(kernels[i], operations[i])
                          ? string_copy(kernels[i])

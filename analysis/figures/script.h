@@ -6,6 +6,7 @@
 typedef struct {
     int columns;         // as in frame_of
     const char *formats; // some of "pdf svg png"
+    json_t *glyphs;      // as `installed` in guard_missing_glyphs
 } Look;
 
 void page_write_script(const Page *page, Look look, Text *out);

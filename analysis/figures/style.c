@@ -52,6 +52,8 @@ void style_begin(const char *name, const char *formats, double width, double hei
              "set encoding utf8\nset datafile separator comma\ndata = name.'.csv'\n"
              "# Columns: panel, series, x, y, y_low, y_high, and y_model or y_start.\n"
              "of(panel, series, value) = column(1) == panel && column(2) == series ? value : NaN\n"
+             "# For a character that no font of this machine has.\n"
+             "lacking(character) = format eq 'svg' ? character : '?'\n"
              "at_x(points) = 1.*points/width\nat_y(points) = 1 - 1.*points/height\n\n");
     text_append(out, terminals);
     for (int i = 0; i < MAX_SERIES; i++) {

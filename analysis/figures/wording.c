@@ -109,7 +109,7 @@ static double character_width(utf8proc_int32_t code) {
     return isupper(code) ? 0.72 : 0.62;
 }
 
-static size_t next_character(const char *text, utf8proc_int32_t *code) {
+size_t next_character(const char *text, int32_t *code) {
     utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, code);
     if (size < 1) *code = '?';
     return size < 1 ? 1 : (size_t)size;

@@ -16,6 +16,8 @@ char *keys_described(const json_t *keys, const json_t *fields);
 // The values alone: "8, padded".
 char *keys_listed(const json_t *keys, const json_t *fields);
 
+// Of UTF-8; returns its bytes.
+size_t next_character(const char *text, int32_t *code);
 // In points, for the widest of the usual sans-serif fonts.
 double text_width(const char *text, double font_size);
 // With control characters as escapes, and without its middle if it is wider than `width`.

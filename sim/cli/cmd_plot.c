@@ -1,5 +1,6 @@
 #include "analysis/figures/catalogue.h"
 #include "analysis/figures/draw.h"
+#include "analysis/figures/fonts.h"
 #include "base/file.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
@@ -19,7 +20,7 @@ static const Flag flags[] = {
      .repeatable = true,
      .help = "what the paired figures compare with, as in padding=padded"},
     {.name = "only", .value = "FIGURE", .repeatable = true, .help = "only the figure of this name"},
-    {.name = "columns", .value = "1|2", .help = "the width; by default 2 for several panels"},
+    {.name = "columns", .value = "1|2", .help = "the width; by default, as the figure needs"},
     {.name = "format", .value = "pdf|svg|png", .repeatable = true, .help = "by default, all three"},
     BUILD_FLAG,
 };
@@ -140,13 +141,27 @@ static bool plot_charts(Job *job, const Charts *charts, const json_t *only, Erro
     return err->kind == ERROR_NONE;
 }
 
+static void print_summary(const Job *job, const Results *results) {
+    Text missing = {0};
+    list_missing_glyphs(job->look.glyphs, &missing);
+    if (missing.length) {
+        print_message("warning: no installed font has '%s', so PDF and PNG show '?'; install one, "
+                      "such as fonts-noto-cjk",
+                      text_string(&missing));
+    }
+    text_free(&missing);
+    print_warnings(results);
+    print_message("drew %zu figure%s as %s, with data (.csv) and script (.gp), in %s", job->pages,
+                  job->pages == 1 ? "" : "s", job->look.formats, job->folder);
+}
+
 static Status plot(const Arguments *arguments, Error *err) {
     Results results = {0}, distinct = {0};
     Charts charts = {0};
     Text formats = {0};
     json_t *by = flag_list(arguments, "by"), *only = flag_list(arguments, "only");
     char *folder = flag_output_folder(arguments, "figures");
-    Job job = {.by = by, .folder = folder};
+    Job job = {.by = by, .folder = folder, .look.glyphs = json_object()};
     bool ok = flag_int(arguments, "columns", 1, 2, &job.look.columns, err) &&
               read_formats(arguments, &formats, err) && load_operands(arguments, &results, err);
     job.look.formats = text_string(&formats);
@@ -154,14 +169,11 @@ static Status plot(const Arguments *arguments, Error *err) {
     view_drop_duplicates(&distinct);
     ok = ok && make_charts(arguments, &distinct, by, &charts, err) &&
          check_chosen(&charts, only, err) && plot_charts(&job, &charts, only, err);
-    if (ok) {
-        print_warnings(&distinct);
-        print_message("drew %zu figure%s as %s, with data (.csv) and script (.gp), in %s",
-                      job.pages, job.pages == 1 ? "" : "s", job.look.formats, folder);
-    }
+    if (ok) print_summary(&job, &distinct);
     free(folder);
     json_decref(by);
     json_decref(only);
+    json_decref(job.look.glyphs);
     text_free(&formats);
     charts_free(&charts);
     view_free(&distinct);

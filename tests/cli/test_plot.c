@@ -195,6 +195,16 @@ Test(plot, users_names_stay_text) {
         0);
 }
 
+Test(plot, a_character_that_no_font_has_is_kept_out_of_pdf_and_png) {
+    const char *store = scratch_path("store"), *name = "acceptance-by-category";
+    STORE_RUN(store, .draft_length = 1, .traces = 4, .category = "\\\U000DFFFDé");
+    Outcome outcome = plot(store, "--only", name);
+    assert_status(outcome, 0);
+    assert_contains(outcome.err, "no installed font has '\U000DFFFD'");
+    assert_contains(figure_text(name, "gp"), "lacking(\"\U000DFFFD\")");
+    assert_contains(figure_text(name, "svg"), "\\\U000DFFFDé");
+}
+
 Test(plot, the_script_redraws_from_edited_data_wherever_the_folder_is) {
     const char *name = "speedup-by-draft-length";
     assert_status(plot_svg(padding_store(), "--only", name), 0);
