@@ -57,7 +57,7 @@ docs() {
         --where padding=padded,padded_stale
     publish padded-drafter-change padded-drafter acceptance-change-by-padding
     publish speedup round-latency speedup-by-draft-length
-    publish round-phases round-latency round-by-phase --where padding=padded
+    publish round-phases round-latency round-by-phase --where padding=unpadded
     publish verify-in-decode verify-in-decode attention-latency
     publish stale-planner stale-planner time-ratio-by-planner
     publish absorbed-vs-mha absorbed-vs-mha attention-latency

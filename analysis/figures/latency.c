@@ -1,6 +1,7 @@
 #include "analysis/figures/catalogue.h"
 
 #include "analysis/figures/wording.h"
+#include "analysis/pairing.h"
 #include "analysis/summary.h"
 
 #include <math.h>
@@ -66,24 +67,20 @@ static void add_to(json_t *totals, const char *name, double amount) {
     json_put_real(totals, name, json_real_or(totals, name, 0) + amount);
 }
 
-// Microseconds per round under each kernel's name, over the phases of decoding.
+// Microseconds per round of decoding. They are by operation, because the kernel that serves one
+// changes with the batch, and its time would move between rows.
 static bool read_kernels(const Result *result, json_t *times, Error *err) {
     double rounds = json_real_or(result->row, "kernel_pass_rounds", 0);
     if (rounds <= 0) return true;
     Record record;
     bool ok = run_read(&result->run, &record, err);
     const Table *table = ok ? record_table(&record, "kernels") : NULL;
-    char **phases = table_texts(table, "phase"), **kernels = table_texts(table, "kernel");
-    char **operations = table_texts(table, "operation");
+    char **phases = table_texts(table, "phase"), **operations = table_texts(table, "operation");
     const double *totals = table_reals(table, "total_us");
-    size_t rows = table && phases && kernels && operations && totals ? table->rows : 0;
+    size_t rows = table && phases && operations && totals ? table->rows : 0;
     for (size_t i = 0; i < rows; i++) {
-        if (string_equals(phases[i], "prefill") || !operations[i] || !kernels[i]) continue;
-        char *name = string_starts_with(kernels[i], operations[i])
-                         ? string_copy(kernels[i])
-                         : string_format("%s: %s", operations[i], kernels[i]);
-        add_to(times, name, totals[i] / rounds);
-        free(name);
+        if (operations[i] && !string_equals(phases[i], "prefill"))
+            add_to(times, operations[i], totals[i] / rounds);
     }
     record_free(&record);
     return ok;
@@ -129,7 +126,7 @@ static void add_kernels(Chart *chart, const Results *results, const json_t *runs
             double time = name ? json_real_or(times, name, 0) : sum_of(times);
             if (name) json_object_del(times, name);
             if (time <= 0) continue;
-            json_put_text(chart_add(chart, &results->items[i], exactly(time))->keys, "kernel",
+            json_put_text(chart_add(chart, &results->items[i], exactly(time))->keys, "operation",
                           name ? name : OTHER_KERNELS);
         }
     }
@@ -143,9 +140,9 @@ static bool offer_kernels(const Results *results, Charts *charts, Error *err) {
         json_array_append_new(runs, json_object());
         ok = read_kernels(&results->items[i], json_array_get(runs, i), err);
     }
-    Chart chart = chart_new("round-by-kernel", CHART_DOTS, "kernel", NULL);
+    Chart chart = chart_new("round-by-kernel", CHART_DOTS, "operation", NULL);
     add_kernels(&chart, results, runs);
-    label_time(&chart, "time in a round");
+    label_time(&chart, "kernel time in a round");
     if (chart_values(&chart, "draft_length") > 1) chart.series = string_copy("draft_length");
     chart.logarithmic = true;
     chart.remark = string_copy("Kernels are timed in a pass of their own.");
@@ -200,6 +197,9 @@ static void offer_roofline(const Results *results, Charts *charts) {
         while (!results_share(&chart.points[first].result, &result, "device_name")) first++;
         if (first == i) add_roof(&chart, &result, least, most);
     }
+    const char *series =
+        chart_first_varying(&chart, NAMES("attention", "query_len", "planner", "batch_size"));
+    if (series) chart.series = string_copy(series);
     charts_offer(charts, &chart, 1);
 }
 

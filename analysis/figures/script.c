@@ -17,7 +17,7 @@
 static void write_label(Text *out, const char *text, double x, double y, const char *options) {
     text_append(out, "set label ");
     escape_for_gnuplot(out, text);
-    text_printf(out, " at " AT " %s\n", x, y, options);
+    text_printf(out, " at screen at_x(%.1f),at_y(%.1f+drop) %s\n", x, y, options);
 }
 
 static void write_sample(const Page *page, const LegendEntry *entry, Text *out) {
@@ -73,7 +73,8 @@ static void write_surround(const Page *page, const Frame *frame, Text *out) {
 static void write_axis(char letter, const Axis *axis, Text *out) {
     text_printf(out, "set %crange [%.9g:%.9g]\n", letter, axis->low, axis->high);
     if (axis->logarithmic) text_printf(out, "set logscale %c\n", letter);
-    text_printf(out, "set %ctics offset %s (", letter, letter == 'x' ? "0,0.35" : "0.5,0");
+    text_printf(out, "set %ctics offset %s (", letter,
+                letter == 'x' ? "0,0.35-drop/10" : "0.5,-drop/10");
     for (size_t i = 0; i < axis->tick_count; i++) {
         text_printf(out, "%s'%s' %.9g", i ? ", " : "", tick_label(axis, axis->ticks[i]).text,
                     axis->ticks[i]);

@@ -15,25 +15,26 @@ static const struct {
     {"#56B4E9", "(6,3)", 7, 0.8},      {"#666666", "(9,3,2,3)", 5, 0.75},
 };
 
-// Each terminal has its own idea of a point; the factors make text, lines and markers agree.
+// Each terminal has its own idea of a point; the factors, and text's `drop`, make text, lines and
+// markers agree.
 static const char terminals[] =
     "do for [format in formats] {\n"
     "if (format eq 'pdf') {\n"
     "    set terminal pdfcairo noenhanced size width/72.,height/72. font font.',10' \\\n"
     "        fontscale 0.075*font_size linewidth 0.85 dashlength 1.3\n"
-    "    marker = 0.52\n"
+    "    marker = 0.52; drop = 0\n"
     "}\n"
     "if (format eq 'svg') {\n"
     "    set terminal svg noenhanced size 2*width,2*height font font.',10' \\\n"
     "        fontscale 0.2*font_size linewidth 1 dashlength 1 background 'white'\n"
-    "    marker = 0.95\n"
+    "    marker = 0.95; drop = 0.9\n"
     "}\n"
     "if (format eq 'png') {\n"
     "    zoom = dots_per_inch/72.\n"
     "    set terminal pngcairo noenhanced size int(zoom*width),int(zoom*height) font font.',10' "
     "\\\n"
     "        fontscale 0.075*font_size*zoom linewidth 0.42*zoom dashlength 0.65*zoom\n"
-    "    marker = 0.55*zoom\n"
+    "    marker = 0.55*zoom; drop = 0\n"
     "}\n"
     "set output name.'.'.format\n";
 
@@ -47,8 +48,8 @@ void style_begin(const char *name, const char *formats, double width, double hei
     for (int i = 0; i < MAX_SERIES; i++)
         text_printf(out, "%s%s", series_styles[i].colour, i + 1 < MAX_SERIES ? " " : "'\n");
     text_append(
-        out, "# These alternate between dark and light, for grey print.\n"
-             "fills = '#0072B2 #F5C766 #7A3100 #A6DBF7 #8C8C8C'\n\n"
+        out, "# These differ in lightness too, for grey print.\n"
+             "fills = '#005A94 #F5C766 #000000 #2FB592 #FFFFFF'\n\n"
              "set encoding utf8\nset datafile separator comma\ndata = name.'.csv'\n"
              "# Columns: panel, series, x, y, y_low, y_high, and y_model or y_start.\n"
              "of(panel, series, value) = column(1) == panel && column(2) == series ? value : NaN\n"

@@ -153,7 +153,7 @@ static size_t line_length(const char *text, double ems) {
     if (!text[fits]) return fits;
     for (size_t end = fits; end > 0; end--) {
         if (text[end] != ' ') continue;
-        if (strchr(",;.", text[end - 1]) && 2 * end > fits) return end;
+        if (strchr(",;.", text[end - 1]) && 3 * end > fits) return end;
         if (!word) word = end;
     }
     return word ? word : fits;

@@ -104,8 +104,8 @@ Test(plot, kernels_are_per_round_and_leave_out_prefill) {
     assert_status(plot_svg(store, "--only", "round-by-kernel"), 0);
     const json_t *data = figure_data("round-by-kernel");
     cr_assert_eq(json_array_size(data), 2);
-    assert_figure(find_row(data, "x=1 kernel='lm_head: product'"), "y", 300, 1e-9);
-    assert_figure(find_row(data, "x=2 kernel=norm"), "y", 20, 1e-9);
+    assert_figure(find_row(data, "x=1 operation=lm_head"), "y", 300, 1e-9);
+    assert_figure(find_row(data, "x=2 operation=norm"), "y", 20, 1e-9);
 }
 
 static void store_cell(const char *store, int q_len, const char *planner, double time_us) {
