@@ -42,6 +42,7 @@ Test(record, writes_a_trace_for_each_turn_with_its_settings, .timeout = 60) {
         cr_assert_eq(trace->length - trace->prompt_length, 6);
         cr_assert_eq(trace->temperature, i == 5 ? 0.5 : 0);
     }
+    cr_assert_eq(traces.items[2].tokens[0], 0, "the bundled model needs <bos> before a prompt");
     cr_assert_gt(traces.items[1].prompt_length, traces.items[0].length);
     cr_assert_not(folder_exists(scratch_path("t.jsonl.partial")));
     traces_free(&traces);

@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from config import Config, read_config
 
@@ -113,6 +113,10 @@ def train_tokenizer(corpus: dict[str, list[str]], config: Config) -> Tokenizer:
     )
     samples = ["".join(texts)[:TOKENIZER_SAMPLE_CHARS] for texts in corpus.values()]
     tokenizer.train_from_iterator(samples, trainer)
+    # Without <bos>, the model repeats a short prompt's last token for ever.
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<bos> $A", special_tokens=[("<bos>", config.bos_token_id)]
+    )
     return tokenizer
 
 
@@ -130,10 +134,7 @@ def main() -> None:
     tokenizer = train_tokenizer(corpus, config)
     tokenizer.save(str(args.model / "tokenizer.json"), pretty=False)
     for category, texts in corpus.items():
-        documents = (
-            [config.bos_token_id, *encoding.ids, config.eos_token_id]
-            for encoding in map(tokenizer.encode, texts)
-        )
+        documents = ([*tokenizer.encode(text).ids, config.eos_token_id] for text in texts)
         tokens = np.concatenate([np.array(ids, np.uint16) for ids in documents])
         np.save(args.corpus / f"{category}.npy", tokens)
         print(f"{category}: {sum(map(len, texts))} characters, {len(tokens)} tokens")

@@ -69,8 +69,8 @@ def generate(network: Network, openings: list[list[int]], length: int) -> list[l
 
 def sample_traces(network: Network, tokenizer: Tokenizer, category: str, count: int) -> list[str]:
     """`count` distinct traces, each as a line of JSON."""
-    bos, eos = network.config.bos_token_id, network.config.eos_token_id
-    openings = cycle([bos, *tokenizer.encode(text).ids] for text in OPENINGS[category])
+    eos = network.config.eos_token_id
+    openings = cycle(tokenizer.encode(text).ids for text in OPENINGS[category])
     lengths = random.Random(category)
     outputs: dict[tuple[int, ...], list[int]] = {}
     while len(outputs) < count:
