@@ -140,9 +140,12 @@ void trace_row_set_fit(TraceRow *row, const Fit *fit) {
 
 void job_put_facts(const Job *job, const MemoryPlan *memory, json_t *facts) {
     const ModelConfig *config = &job->target->config;
-    json_put_int(facts, "cache_bytes_per_token", (int64_t)memory->cache_bytes_per_token);
-    json_put_int(facts, "cache_tokens", memory->cache_tokens);
-    json_put_int(facts, "tokens_that_fit", memory->tokens_that_fit);
+    // The cache of a scan, or of a drafter alone, says nothing about serving the model.
+    if (job->engine.mode != MODE_SCAN && !uses_saved_states(&job->engine)) {
+        json_put_int(facts, "cache_bytes_per_token", (int64_t)memory->cache_bytes_per_token);
+        json_put_int(facts, "cache_tokens", memory->cache_tokens);
+        json_put_int(facts, "tokens_that_fit", memory->tokens_that_fit);
+    }
     json_put_int(facts, "weight_bytes", (int64_t)memory->weights);
     json_put_int(facts, "layers", config->layers);
     json_put_int(facts, "full_layers", config->full_layers);

@@ -72,7 +72,10 @@ void ledger_add_result(Ledger *ledger, int request, const Sequence *sequence) {
     TraceRow *row = &ledger->traces[request];
     row->output_tokens = sequence->position + 1 - sequence->prompt_length;
     trace_row_set_fit(row, &sequence->fit);
-    if (ledger->job->engine.mode != MODE_LIVE) return;
+    if (ledger->job->engine.mode != MODE_LIVE) {
+        row->output_tokens += sequence->tokens_taken_back; // a live run has written over those
+        return;
+    }
     ledger->outputs[request] =
         duplicate(sequence->text + sequence->prompt_length, row->output_tokens * sizeof(int32_t));
 }

@@ -53,10 +53,6 @@ bool scan_run(const Job *job, Scan **result, Error *err) {
     }
     teacher_close(&teacher);
     job_put_facts(job, &memory, scan->facts);
-    // A scan caches one layer, which says nothing about serving the model.
-    json_object_del(scan->facts, "cache_bytes_per_token");
-    json_object_del(scan->facts, "cache_tokens");
-    json_object_del(scan->facts, "tokens_that_fit");
     json_put_real(scan->facts, "scan_seconds", clock_seconds() - start);
     if (!ok) scan_free(scan);
     *result = ok ? scan : NULL;

@@ -63,7 +63,7 @@ static void seat_request(Scheduler *scheduler, const Request *request) {
             scheduler->states->data ? states_of(scheduler->states, request->trace) : NULL,
     };
     bool live = job->engine.mode == MODE_LIVE;
-    request_text(request, job, live ? request->prompt_length : request->end, sequence->text);
+    request_text(request, job, 0, live ? request->prompt_length : request->end, sequence->text);
     scheduler->batch_requests[scheduler->batch_count] = request->index;
     scheduler->batch[scheduler->batch_count++] = sequence;
     TraceRow *row = row_of(scheduler, request->index);
@@ -153,14 +153,28 @@ static void retire_finished(Scheduler *scheduler) {
     scheduler->batch_count = kept;
 }
 
-// Keeps a steady batch near its context, whatever the draft length and the number of steps.
+// The text moves on under the request, so that each round routes other tokens.
+static void slide_text(const Scheduler *scheduler, const Request *request, Sequence *sequence) {
+    int start = sequence->prompt_length;
+    sequence_go_back(sequence);
+    request_text(request, scheduler->job, start + sequence->tokens_taken_back,
+                 sequence->end - start, sequence->text + start);
+}
+
+// Keeps a steady batch at its context, whatever the draft length and the number of steps.
 static void hold_context(Scheduler *scheduler) {
     for (int i = 0; i < scheduler->batch_count; i++) {
         Sequence *sequence = scheduler->batch[i];
         if (!sequence_is_prefilled(sequence)) continue;
-        if (!sequence->marked) speculator_mark(scheduler->speculator, sequence);
-        if (sequence->position - sequence->prompt_length < STEADY_WINDOW) continue;
-        speculator_rewind(scheduler->speculator, sequence);
+        int emitted = sequence->position - sequence->prompt_length;
+        if (context_is_pinned(scheduler->job)) {
+            const Request *request = &scheduler->workload->items[scheduler->batch_requests[i]];
+            if (emitted) slide_text(scheduler, request, sequence);
+        } else if (!sequence->marked) {
+            speculator_mark(scheduler->speculator, sequence);
+        } else if (emitted >= STEADY_WINDOW) {
+            speculator_rewind(scheduler->speculator, sequence);
+        }
     }
 }
 

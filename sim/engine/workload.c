@@ -25,12 +25,17 @@ static Request request_for(const Job *job, int index, int copies) {
                      .arrival_s = NAN};
 }
 
+bool context_is_pinned(const Job *job) {
+    return job->engine.mode == MODE_REPLAY && (job_is_scripted(job) || job->spec.draft_length == 0);
+}
+
 static bool set_length(Request *request, const Job *job, Error *err) {
     const EngineOptions *engine = &job->engine;
     int context = job_context(job);
     if (engine->steady_steps) {
         if (engine->context) request->prompt_length = engine->context;
-        int growth = STEADY_WINDOW + job->spec.draft_length + 2; // so that it never finishes
+        int window = context_is_pinned(job) ? 1 : STEADY_WINDOW;
+        int growth = window + job->spec.draft_length + 2; // so that it never finishes
         request->end = request->prompt_length + growth;
         if (request->end > context) {
             return error_input(err,
@@ -108,19 +113,18 @@ void workload_free(Workload *workload) {
     *workload = (Workload){0};
 }
 
-void request_text(const Request *request, const Job *job, int count, int32_t *text) {
+void request_text(const Request *request, const Job *job, int first, int count, int32_t *text) {
     const TraceSet *traces = job->traces;
     size_t index = request->trace;
     // Not from the seed, which is no part of a plain replay's key.
     uint64_t text_key = random_key(STREAM_TEXT, request->index);
-    int next = request->skipped_tokens;
-    for (int i = 0; i < count; i++, next++) {
-        if (next == traces->items[index].length) {
+    int vocabulary = job->target->config.vocabulary;
+    for (int i = 0, next = request->skipped_tokens + first; i < count; i++, next++) {
+        while (next >= traces->items[index].length) {
+            next -= traces->items[index].length;
             index = (index + 1) % traces->count;
-            next = 0;
         }
         const int32_t *tokens = traces->items[index].tokens;
-        text[i] = tokens ? tokens[next]
-                         : (int32_t)(random_key(text_key, i) % job->target->config.vocabulary);
+        text[i] = tokens ? tokens[next] : (int32_t)(random_key(text_key, first + i) % vocabulary);
     }
 }

@@ -29,5 +29,9 @@ bool workload_build(Workload *workload, const Job *job, Error *err);
 Workload workload_for_warm_up(const Workload *workload, const Job *job);
 void workload_free(Workload *workload);
 
-// Writes the request's first `count` tokens. Those of a length-only trace are made up.
-void request_text(const Request *request, const Job *job, int count, int32_t *text);
+// Writes `count` of the request's tokens from `first` on. Those of a length-only trace are made up.
+void request_text(const Request *request, const Job *job, int first, int count, int32_t *text);
+
+// Whether a steady request goes back to its prompt after every round, and not after STEADY_WINDOW
+// tokens. It can where the text decides no acceptance.
+bool context_is_pinned(const Job *job);

@@ -25,12 +25,16 @@ typedef struct {
     int position;      // n, once all have
     int last_rejected; // R
     int draft_count;
+    int tokens_taken_back;    // by sequence_go_back
     DraftSite first_site;     // of the next d1
     DraftSite prompt_site;    // first_site as the prompt left it
     bool marked;              // by speculator_mark
     const char *saved_states; // the target's, before its final norm, where it does not run
     Fit fit;
 } Sequence;
+
+// To the end of the prompt, with fresh random numbers.
+void sequence_go_back(Sequence *sequence);
 
 static inline bool sequence_is_prefilled(const Sequence *sequence) {
     return sequence->prefilled == sequence->prompt_length;

@@ -1,6 +1,5 @@
 #include "sim/spec/speculator.h"
 
-#include "base/random.h"
 #include "sim/spec/faults.h"
 #include "sim/spec/padding.h"
 #include "sim/spec/rules.h"
@@ -187,7 +186,5 @@ void speculator_mark(Speculator *speculator, Sequence *sequence) {
 void speculator_rewind(Speculator *speculator, Sequence *sequence) {
     copy_state(speculator, sequence->seat, speculator->prompt_states, speculator->first_states);
     sequence->first_site = sequence->prompt_site;
-    sequence->position = sequence->prompt_length;
-    sequence->last_rejected = 0;
-    sequence->key = random_bits(sequence->key); // or a script would repeat its outcomes
+    sequence_go_back(sequence);
 }

@@ -134,7 +134,10 @@ TestOnBothBackEnds(steps, steady_ones_are_full_and_free_of_prefill) {
     const Record *record = job_record(&job);
     cr_assert_eq(rows_in(record, "steps"), 1 + 6);
     cr_assert_eq(rows_in(record, "rounds"), 5 * 6);
-    cr_assert_eq(reals_in(record, "steps", "context_tokens")[1], 5 * (41 + 2 * WARM_UP_ROUNDS));
+    for (int step = 1; step <= 6; step++) {
+        cr_assert_eq(reals_in(record, "steps", "context_tokens")[step], 5 * 41);
+    }
+    cr_assert_eq(ints_in(record, "traces", "output_tokens")[0], 1 + 2 * (WARM_UP_ROUNDS + 6));
     cr_assert_str_eq(table_texts(record_table(record, "traces"), "id")[4], "trace-1#3");
     cr_assert_eq(json_int_or(record->facts, "kernel_pass_rounds", 0), KERNEL_PASS_ROUNDS);
 
@@ -149,8 +152,24 @@ TestOnBothBackEnds(steps, steady_ones_are_full_and_free_of_prefill) {
     }
 }
 
+Test(steps, a_pinned_context_still_sees_new_tokens_and_new_outcomes) {
+    Job job = scripted_stage(DEVICE_CPU, 1, 5, 8)->job;
+    job.engine.batch_size = 1;
+    job.engine.steady_steps = 400;
+    job.spec.draft_length = 1;
+    job.spec.accept_rates = (Rates){1, {0.5}};
+    const Record *record = job_record(&job);
+    cr_assert(fabs(acceptance_length_in(record) - 1.5) < 0.1);
+    job.spec.accept_rates = (Rates){1, {0}};
+    job.engine.keep_drafts = true;
+    const int32_t *drafts = ints_in(job_record(&job), "drafts", "token");
+    int repeats = 0;
+    for (int i = 1; i < 400; i++) repeats += drafts[i] == drafts[i - 1];
+    cr_assert_lt(repeats, 100);
+}
+
 // Each lap repeats the first, so the drafter's state came back with the position.
-TestOnBothBackEnds(steps, steady_ones_return_to_their_context) {
+TestOnBothBackEnds(steps, steady_ones_that_follow_the_text_return_to_their_context) {
     Job job = stage_bundled(kind, 1, 0)->job;
     job.engine.batch_size = 1;
     job.engine.steady_steps = 90;
