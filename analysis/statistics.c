@@ -1,6 +1,7 @@
 #include "analysis/statistics.h"
 
 #include "base/memory.h"
+#include "base/random.h"
 
 #include <gsl/gsl_cdf.h>
 #include <gsl/gsl_rng.h>
@@ -8,7 +9,7 @@
 #include <gsl/gsl_statistics_double.h>
 #include <math.h>
 
-enum { BOOTSTRAP_SEED = 29845 };
+enum { PARALLEL_TRACES = 128, BOOTSTRAP_SEED = 29845 };
 #define TAIL ((1 - CONFIDENCE) / 2)
 
 void sample_add(Sample *sample, double value) {
@@ -58,20 +59,34 @@ static double evaluate(const Statistic *statistic, const size_t *picks) {
     return statistic->scale == CHANGE_RELATIVE ? value / baseline - 1 : value - baseline;
 }
 
+// Each resample has its own seed, so the number of threads changes nothing.
+static void resample_all(const Statistic *statistic, double *values) {
+    size_t count = statistic->ratio.count;
+#pragma omp parallel if (count >= PARALLEL_TRACES)
+    {
+        gsl_rng *rng = gsl_rng_alloc(gsl_rng_taus2);
+        size_t *picks = NEW(size_t, count);
+#pragma omp for
+        for (int resample = 0; resample < BOOTSTRAP_RESAMPLES; resample++) {
+            gsl_rng_set(rng, (uint32_t)random_key(BOOTSTRAP_SEED, resample));
+            for (size_t i = 0; i < count; i++) picks[i] = (size_t)(gsl_rng_uniform(rng) * count);
+            values[resample] = evaluate(statistic, picks);
+        }
+        free(picks);
+        gsl_rng_free(rng);
+    }
+}
+
 static Estimate bootstrap(const Statistic *statistic, double *standard_error) {
     size_t count = statistic->ratio.count;
     Estimate estimate = {.value = evaluate(statistic, NULL), .low = NAN, .high = NAN};
     *standard_error = NAN;
     if (count < 2 || !isfinite(estimate.value)) return estimate;
 
-    gsl_rng *rng = gsl_rng_alloc(gsl_rng_taus2);
-    gsl_rng_set(rng, BOOTSTRAP_SEED);
-    size_t *picks = NEW(size_t, count);
+    double values[BOOTSTRAP_RESAMPLES];
+    resample_all(statistic, values);
     Sample resampled = {0};
-    for (int resample = 0; resample < BOOTSTRAP_RESAMPLES; resample++) {
-        for (size_t i = 0; i < count; i++) picks[i] = (size_t)(gsl_rng_uniform(rng) * count);
-        sample_add(&resampled, evaluate(statistic, picks));
-    }
+    for (int i = 0; i < BOOTSTRAP_RESAMPLES; i++) sample_add(&resampled, values[i]);
     estimate.low = sample_quantile(&resampled, TAIL);
     estimate.high = sample_quantile(&resampled, 1 - TAIL);
     if (resampled.count > 1) {
@@ -80,8 +95,6 @@ static Estimate bootstrap(const Statistic *statistic, double *standard_error) {
             gsl_stats_sd(resampled.values, 1, resampled.count) * sqrt(count / (count - 1.0));
     }
     sample_free(&resampled);
-    free(picks);
-    gsl_rng_free(rng);
     return estimate;
 }
 

@@ -3,11 +3,21 @@
 #include "base/file.h"
 #include "sim/engine/job.h"
 
+// A CPU is fastest on chunks that stay in its cache, as long as each expert gets enough rows.
+enum { CPU_CHUNK_ROWS = 256, CPU_ROWS_PER_EXPERT = 64 };
+
+static int chunk_limit(const Job *job) {
+    if (device_info(job->target->device)->kind != DEVICE_CPU) return job->engine.prefill_chunk;
+    const Routing *routing = &job->target->config.routing;
+    int for_experts = CPU_ROWS_PER_EXPERT * routing->experts / max_int(routing->top_k, 1);
+    return min_int(job->engine.prefill_chunk, max_int(CPU_CHUNK_ROWS, for_experts));
+}
+
 static int chunk_capacity(const Job *job) {
     int64_t rows = 1;
     for (size_t i = 0; i < job->traces->count; i++)
         rows += trace_state_count(&job->traces->items[i]);
-    return rows < job->engine.prefill_chunk ? (int)rows : job->engine.prefill_chunk;
+    return rows < chunk_limit(job) ? (int)rows : chunk_limit(job);
 }
 
 // With no device, it only counts.
