@@ -31,7 +31,8 @@ const char *tiny_experiment(const char *name, const char *rest) {
         text_append(&lines, "]}\n");
     }
     scratch_write("tiny.jsonl", keep_until_exit(text_take(&lines)));
-    return write_ini(name, TINY_MODEL, "tiny.jsonl", keep_until_exit(string_format("drafter = ngram\n%s", rest)));
+    return write_ini(name, TINY_MODEL, "tiny.jsonl",
+                     keep_until_exit(string_format("drafter = ngram\n%s", rest)));
 }
 
 const char *bundled_experiment(const char *name, const char *rest) {
