@@ -57,6 +57,7 @@ static const Metric metrics[] = {
     TIMED(decode_tokens_per_s, "decode throughput", "tokens/s"),
     TIMED(tokens_per_s, "throughput with prefill", "tokens/s"),
     TIMED(prefill_tokens_per_s, "prefill throughput", "tokens/s"),
+    TIMED(prefill_flops_share, "prefill's share of the card's arithmetic rate", ""),
     TIMED(speedup, "speed-up over plain decoding", ""),
     TIMED(end_to_end_speedup, "speed-up with prefill", ""),
     TIMED(estimated_full_round_us, "estimated round time at full depth", "us"),

@@ -84,7 +84,8 @@ static void put_rounds(const Record *record, const Steps *decode, json_t *summar
     if (isfinite(floor_us)) put_figure(summary, "floor_ratio", round_us / floor_us);
 }
 
-static void put_rates(const Steps *decode, const Steps *prefill, json_t *summary) {
+static void put_rates(const Record *record, const Steps *decode, const Steps *prefill,
+                      json_t *summary) {
     double decode_s = total(decode, "total_us") / MICROSECONDS_PER_SECOND;
     double prefill_s = total(prefill, "total_us") / MICROSECONDS_PER_SECOND;
     double tokens = total(decode, "tokens");
@@ -93,6 +94,9 @@ static void put_rates(const Steps *decode, const Steps *prefill, json_t *summary
                (tokens + total(prefill, "tokens")) / (decode_s + prefill_s));
     put_figure(summary, "prefill_tokens_per_s",
                (total(prefill, "decode_rows") + total(prefill, "prefill_rows")) / prefill_s);
+    put_figure(summary, "prefill_flops_share",
+               total(prefill, "prefill_flops") / prefill_s /
+                   json_real_or(record->facts, "flops_per_s", NAN));
 }
 
 // Only verification grows with the target's depth. It includes the head, so this errs high.
@@ -145,7 +149,7 @@ void summarise_timing(const Record *record, json_t *summary) {
     Steps decode = steps_of_kind(steps, "decode"), prefill = steps_of_kind(steps, "prefill");
     put_load(&decode, summary);
     put_rounds(record, &decode, summary);
-    put_rates(&decode, &prefill, summary);
+    put_rates(record, &decode, &prefill, summary);
     put_full_depth_estimate(record, summary);
     if (traces) put_request_latencies(traces, summary);
     free(decode.rows);

@@ -45,7 +45,7 @@ template <typename T> __global__ void rope_and_cache_kernel(RopeAndCacheArgs arg
     take_turn();
     int row = blockIdx.x, live = *args.rows.live, position = args.rows.position[row];
     int64_t slot = args.cache_entries ? args.rows.slot[row] : NO_SLOT;
-    if (row >= live) return;
+    if (row >= live && slot == NO_SLOT) return;
     T *entry = row_of<T>(args.entry, row);
     T *cached =
         slot == NO_SLOT ? nullptr : (T *)args.cache_entries + slot * (shape.latent + shape.rope);
@@ -68,7 +68,7 @@ template <typename T> __global__ void cache_heads_kernel(CacheHeadsArgs args) {
     const MlaShape &shape = args.shape;
     int row = blockIdx.x, head = blockIdx.y, key_width = shape.nope + shape.rope;
     int64_t slot = args.rows.slot[row];
-    if (row >= *args.rows.live || slot == NO_SLOT) return;
+    if (slot == NO_SLOT) return;
     const T *expanded = row_of<T>(args.expanded, row) + head * (shape.nope + shape.value);
     const T *rope = row_of<T>(args.key_rope, row);
     T *cached = (T *)args.cache_entries + (slot * shape.heads + head) * (key_width + shape.value);

@@ -18,6 +18,11 @@ template <typename T> static __global__ void fill_kernel(FillRandomArgs args) {
     }
 }
 
+// Products read their weights before they wait, so none may start until a fill is complete.
+static __global__ void fence_kernel() {
+    wait_for_earlier_kernels();
+}
+
 void cuda_fill_random(CudaDevice *device, const FillRandomArgs *args) {
     auto kernel = args->type == DTYPE_FP32   ? fill_kernel<float>
                   : args->type == DTYPE_BF16 ? fill_kernel<bf16>
@@ -26,4 +31,5 @@ void cuda_fill_random(CudaDevice *device, const FillRandomArgs *args) {
     size_t blocks = std::min<size_t>((args->count + FILL_THREADS - 1) / FILL_THREADS,
                                      device->info.processors * FILL_BLOCKS_PER_PROCESSOR);
     launch(device, "fill_random", kernel, {(unsigned)blocks, FILL_THREADS}, *args);
+    if (device->overlap_launches) launch(device, "fence", fence_kernel, {1, 1});
 }

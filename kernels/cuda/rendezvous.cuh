@@ -5,10 +5,12 @@
 
 constexpr int RENDEZVOUS_COUNTERS = 128;
 constexpr int RENDEZVOUS_PARTS = 1024;
+constexpr int RENDEZVOUS_GROUPS = 2048;
 
 struct Rendezvous {
-    unsigned arrived[RENDEZVOUS_COUNTERS]; // zero between kernels
-    float4 parts[RENDEZVOUS_PARTS];        // for the blocks' results
+    unsigned arrived[RENDEZVOUS_COUNTERS];      // zero between kernels
+    float4 parts[RENDEZVOUS_PARTS];             // for the blocks' results
+    unsigned group_progress[RENDEZVOUS_GROUPS]; // zero between layers
 };
 
 // True in the last of `blocks` blocks to call it, which then sees what the others wrote before.

@@ -63,7 +63,7 @@ void ledger_add_step(Ledger *ledger, const StepRow *step) {
     if (uses_saved_states(&ledger->job->engine)) {
         row.draft_us = row.verify_us = row.accept_us = row.catch_up_us = NAN;
         row.host_wait_us = row.total_us = row.start_s = NAN;
-        row.floor_bytes = row.experts_touched = NAN;
+        row.floor_bytes = row.prefill_flops = row.experts_touched = NAN;
     }
     table_append(ledger->steps, &step_schema, &row);
 }

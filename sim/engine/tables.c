@@ -47,6 +47,7 @@ static const Field step_fields[] = {
     FIELD(StepRow, prefill_rows, "rows"),
     FIELD(StepRow, experts_touched, "experts"),
     FIELD(StepRow, floor_bytes, "B"),
+    FIELD(StepRow, prefill_flops, "FLOP"),
     FIELD(StepRow, start_s, "s"),
     FIELD(StepRow, draft_us, "us"),
     FIELD(StepRow, verify_us, "us"),

@@ -1,4 +1,5 @@
-// The bytes that a pass cannot avoid reading, from which a step's floor follows.
+// The bytes that a pass cannot avoid reading, from which a step's floor follows, and the
+// arithmetic that a prefill cannot avoid.
 #pragma once
 
 #include "sim/model/model.h"
@@ -8,9 +9,13 @@ typedef struct {
     double per_expert; // for each routed expert that a layer touches
     double per_token;  // of cache, over all the layers
     int moe_layers;
+    double flops_per_row;  // of the products
+    double flops_per_pair; // of a row's attention to one token, on the prefill path
 } Traffic;
 
 double weight_bytes(const Weight *weight);
+double weight_flops(const Weight *weight); // for one row
 // Of `count` layers of that model, on the decode path.
 Traffic layers_traffic(const Model *model, const LayerWeights *layers, int count);
 double traffic_bytes(const Traffic *traffic, int passes, int experts_touched, double tokens_seen);
+double traffic_flops(const Traffic *traffic, int rows, double pairs);

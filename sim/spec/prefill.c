@@ -96,6 +96,17 @@ static void measure_fit(Speculator *speculator, const Chunk *chunks, int count) 
     }
 }
 
+// Each row sees itself and all before it. Call this before the sequences move on.
+static double count_flops(const Speculator *speculator, const Chunk *chunks, int count) {
+    double flops = 0;
+    for (const Chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        double pairs = chunk->count * (chunk->sequence->prefilled + (chunk->count + 1) / 2.0);
+        flops += traffic_flops(&speculator->target_traffic, chunk->count, pairs) +
+                 traffic_flops(&speculator->drafter_traffic, chunk->count, pairs);
+    }
+    return flops;
+}
+
 static void account(const Speculator *speculator, const Rows *rows, StepRow *step) {
     const Exchange *exchange = speculator->exchange;
     const Traffic *target = &speculator->target_traffic;
@@ -146,6 +157,7 @@ void prefill_run(Speculator *speculator, const Chunk *chunks, int count, StepRow
     step->total_us = (clock_seconds() - start) * MICROSECONDS_PER_SECOND;
 
     account(speculator, &rows, step);
+    step->prefill_flops = count_flops(speculator, chunks, count);
     if (ended && speculator->measures_fit) measure_fit(speculator, chunks, count);
     for (const Chunk *chunk = chunks; chunk < chunks + count; chunk++) {
         chunk->sequence->prefilled += chunk->count;

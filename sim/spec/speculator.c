@@ -118,6 +118,7 @@ static void prepare_network(Speculator *speculator) {
         layers_traffic(network->model, network->layers, network->cache.layers);
     if (network->drafter->place == DRAFTS_IN_MTP_LAYER) {
         speculator->drafter_traffic.fixed += weight_bytes(&network->model->mtp.eh_proj);
+        speculator->drafter_traffic.flops_per_row += weight_flops(&network->model->mtp.eh_proj);
     }
     speculator->round.shift = network->drafter->shift;
     speculator->round.state_seat = row_buffer_destinations(&speculator->drafter_rows);

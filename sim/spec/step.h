@@ -14,7 +14,8 @@ typedef struct {
     int32_t decode_rows, prefill_rows; // the target's rows, by attention path
     double experts_touched;            // by the target, the mean over its MoE layers
     double floor_bytes;                // weights touched and cache read: what the step must read
-    double start_s;                    // on the simulated clock
+    double prefill_flops; // the arithmetic that a prefill step must do; 0 in a decode step
+    double start_s;       // on the simulated clock
     // By the device's clock. In a prefill step, verify is the target and catch_up the drafter.
     double draft_us, verify_us, accept_us, catch_up_us;
     double host_wait_us; // the host blocked for the device in mid-round; overlaps the phases

@@ -15,6 +15,7 @@ static json_t *small_summary(const char *rule) {
     record_init(&record);
     json_object_update_new(record.settings,
                            json_pack("{si ss}", "draft_length", 2, "acceptance", rule));
+    json_put_real(record.facts, "flops_per_s", 1e12);
     json_object_update_new(record.facts, json_pack("{sf si si}", "bandwidth_bytes_per_s", 1e9,
                                                    "layers", 2, "full_layers", 6));
     const TraceRow traces[] = {{.id = "a",
@@ -45,6 +46,7 @@ static json_t *small_summary(const char *rule) {
                               .tokens = 2,
                               .rows = 99,
                               .prefill_rows = 50,
+                              .prefill_flops = 3e8,
                               .total_us = 1000},
                              {.kind = "decode",
                               .requests = 2,
@@ -108,6 +110,7 @@ Test(results, every_figure_of_a_run_small_enough_to_work_out) {
                     {"decode_tokens_per_s", 15000},
                     {"tokens_per_s", 8 / 1400e-6},
                     {"prefill_tokens_per_s", 50000},
+                    {"prefill_flops_share", 0.3},
                     {"estimated_full_round_us", 400},
                     {"estimated_full_decode_tokens_per_s", 7500},
                     {"ttft_p50_ms", 20},

@@ -98,6 +98,21 @@ Test(steps, a_plain_step_s_floor_is_the_weights_that_it_touches_and_the_cache) {
     cr_assert_eq(json_int_or(record->facts, "cache_bytes_per_token", 0), 2 * 576 * 4);
 }
 
+Test(steps, a_prefill_s_arithmetic_is_the_same_in_any_chunks) {
+    Stage *stage = stage_bundled(DEVICE_CPU, 1, 2);
+    stage->job.spec.draft_length = 0;
+    stage->job.engine.prefill_chunk = 7;
+    const Record *record = job_record(&stage->job);
+    double attention = 192 * (96 + 576) + 96 * 16 * 96 + 512 * 16 * 48 + 256 * 192;
+    double mlps = 3 * 192 * (512 + 64 + 2 * 64) + 8 * 192, per_pair = 16 * (96 + 16);
+    double rows = stage->traces.items[0].prompt_length, flops = 0;
+    for (size_t i = 0; i < rows_in(record, "steps"); i++) {
+        flops += reals_in(record, "steps", "prefill_flops")[i];
+    }
+    cr_assert_eq(flops, 2 * (rows * (2 * attention + mlps) + rows * (rows + 1) * per_pair), "%g",
+                 flops);
+}
+
 Test(steps, follow_a_trace_s_own_accepted_counts) {
     Stage *stage = scripted_stage(DEVICE_CPU, 1, 2, 13);
     stage->job.spec.accept_rates.count = 0;

@@ -128,6 +128,21 @@ static void reserve_for(Rig *rig, const Layer *layer, int rows) {
                                            .fp8_elements = 2 * widest * layer->hidden});
 }
 
+static FeedForwardArgs arguments_of(Rig *rig, const Weights *weights, const Array *input,
+                                    const Array *output, int32_t live) {
+    return (FeedForwardArgs){
+        .input = array_view(input, 0),
+        .output = array_view(output, 0),
+        .shared = {weights->shared.gate_up.weight, weights->shared.down.weight},
+        .experts = {weights->experts.gate_up.weight, weights->experts.down.weight},
+        .router = weights->router.weight,
+        .router_bias = weights->bias.data,
+        .routing = weights->layer->routing,
+        .live_rows = rig_upload(rig, &live, sizeof live),
+        .rows = (int)input->rows,
+    };
+}
+
 // Fillers hold NaN, which must reach no live row and touch no expert.
 static void check_rows(Rig *rig, const Weights *weights, int32_t live, int fillers) {
     const Layer *layer = weights->layer;
@@ -137,18 +152,8 @@ static void check_rows(Rig *rig, const Weights *weights, int32_t live, int fille
     array_store(rig, &input);
     Array output = rig_poisoned(rig, rig->type, rows, hidden + 8);
     int32_t expected_count = 100;
-    FeedForwardArgs args = {
-        .input = array_view(&input, 0),
-        .output = array_view(&output, 0),
-        .shared = {weights->shared.gate_up.weight, weights->shared.down.weight},
-        .experts = {weights->experts.gate_up.weight, weights->experts.down.weight},
-        .router = weights->router.weight,
-        .router_bias = weights->bias.data,
-        .routing = layer->routing,
-        .live_rows = rig_upload(rig, &live, sizeof live),
-        .experts_touched = rig_upload(rig, &expected_count, sizeof expected_count),
-        .rows = rows,
-    };
+    FeedForwardArgs args = arguments_of(rig, weights, &input, &output, live);
+    args.experts_touched = rig_upload(rig, &expected_count, sizeof expected_count);
     reserve_for(rig, layer, rows);
     op_feed_forward(rig->device, &args);
     const double *first_result = array_load(rig, &output);
@@ -197,4 +202,42 @@ Test(feed_forward, a_long_pass_is_taken_in_batches_cpu) {
     Weights weights = random_weights(&rig, &layer, DTYPE_FP16);
     check_rows(&rig, &weights, 4201, 2);
     rig_close(&rig);
+}
+
+// A GPU lets one kernel start while the last still runs, and each layer reuses the same scratch.
+static double *run_stack(Rig *rig, const Weights *weights, const Array *input, bool waits) {
+    enum { DEPTH = 12 };
+    int32_t rows = (int32_t)input->rows;
+    int hidden = weights->layer->hidden;
+    Array state = rig_poisoned(rig, rig->type, rows, hidden);
+    Array normed = rig_poisoned(rig, rig->type, rows, hidden);
+    Array gain = rig_poisoned(rig, DTYPE_FP32, 1, hidden);
+    for (int i = 0; i < hidden; i++) gain.values[i] = 1;
+    array_store(rig, &gain);
+    FeedForwardArgs args = arguments_of(rig, weights, &normed, &state, rows);
+    for (int depth = 0; depth < DEPTH; depth++) {
+        op_norm(rig->device, &(NormArgs){.input = array_view(depth ? &state : input, 0),
+                                         .output = args.input,
+                                         .gain = gain.data,
+                                         .rows = rows,
+                                         .width = hidden});
+        if (waits) rig_wait(rig);
+        op_feed_forward(rig->device, &args);
+        if (waits) rig_wait(rig);
+    }
+    return array_load(rig, &state);
+}
+
+TestOnEveryDevice(feed_forward, layers_queued_together_equal_layers_run_one_by_one) {
+    const Layer *layer = &layers[3];
+    Weights weights = random_weights(rig, layer, rig->type);
+    for (int rows = 3; rows <= 192; rows *= 4) {
+        reserve_for(rig, layer, rows);
+        Array input = rig_random(rig, rig->type, rows, layer->hidden, 1);
+        const double *expected = run_stack(rig, &weights, &input, true);
+        const double *found = run_stack(rig, &weights, &input, false);
+        int differences = 0;
+        for (int i = 0; i < rows * layer->hidden; i++) differences += found[i] != expected[i];
+        cr_expect_eq(differences, 0, "%s: %d rows", rig_name(rig), rows);
+    }
 }

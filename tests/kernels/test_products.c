@@ -43,9 +43,9 @@ static void check_matmul(Rig *rig, Size size, DType weight_type) {
 }
 
 TestOnEveryDevice(products, matmul_matches_float64) {
-    const Size sizes[] = {{1, 37, 13},     {3, 130, 200},  {1, 576, 2048},  {4, 264, 1536},
-                          {9, 1000, 256},  {16, 128, 640}, {33, 200, 1152}, {64, 256, 512},
-                          {128, 136, 384}, {530, 140, 128}};
+    const Size sizes[] = {{1, 37, 13},     {3, 130, 200},   {1, 576, 2048},  {4, 264, 1536},
+                          {9, 1000, 256},  {16, 128, 640},  {33, 200, 1152}, {64, 256, 512},
+                          {128, 136, 384}, {530, 140, 128}, {530, 1030, 64}};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         for (size_t j = 0; j < COUNT_OF(weight_types); j++) {
             if (rig_takes_weights(rig, weight_types[j]))

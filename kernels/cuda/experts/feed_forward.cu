@@ -1,13 +1,15 @@
 // Dense and mixture-of-experts layers. The latter take five launches: router, routing, gate and up,
 // down, and the weighted sum. The host never learns the routing.
-#include "kernels/cuda/experts/route.cuh"
+#include "kernels/cuda/experts/combine.cuh"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/products/grid.cuh"
+#include "kernels/cuda/rendezvous.cuh"
 #include "kernels/cuda/rowwise.cuh"
 
 namespace {
 
-constexpr int MOST_ROWS_FOR_SKINNY_EXPERTS = 32;
+// For each expert. The tiled kernel expands FP8 through shared memory, so it wins later there.
+constexpr int MOST_ROWS_FOR_SKINNY = 1, MOST_FP8_ROWS_FOR_SKINNY = 16;
 
 struct Sizes {
     int rows, hidden, mlp_width, experts, top_k, expert_width;
@@ -95,52 +97,8 @@ void run_dense(CudaDevice *device, const MlpProducts &mlp, const Buffers &buffer
     multiply(device, mlp.down);
 }
 
-struct CombineArgs {
-    View output, expert_output;
-    const Choice *choices;
-    const int32_t *live_rows;
-    int top_k, width;
-    bool has_shared; // whose result is already in the output
-};
-
-template <typename T, int N>
-__device__ __forceinline__ void add_experts(float (&sums)[N], View results, int column,
-                                            const Choice *choices, int count) {
-    constexpr int batch = 8; // loads in flight
-    for (int first = 0; first < count; first += batch) {
-        Packed<T, N> values[batch];
-#pragma unroll
-        for (int i = 0; i < batch; i++) {
-            int place = choices[min(first + i, count - 1)].place;
-            values[i] = packed_at<N>(row_of<T>(results, place) + column);
-        }
-#pragma unroll
-        for (int i = 0; i < batch; i++) {
-            float weight = first + i < count ? choices[first + i].weight : 0;
-            for (int j = 0; j < N; j++) sums[j] += weight * to_float(values[i].at[j]);
-        }
-    }
-}
-
-template <typename T, int N>
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) combine_kernel(CombineArgs args) {
-    __shared__ Choice choices[MAX_TOP_K];
-    take_turn();
-    int row = blockIdx.x, chosen = !args.live_rows || row < *args.live_rows ? args.top_k : 0;
-    if (threadIdx.x < args.top_k)
-        choices[threadIdx.x] = args.choices[row * args.top_k + threadIdx.x];
-    __syncthreads();
-    T *output = row_of<T>(args.output, row);
-    for (int i = threadIdx.x * N; i < args.width; i += blockDim.x * N) {
-        Packed<T, N> result = args.has_shared ? packed_at<N>(output + i) : Packed<T, N>{};
-        float sums[N] = {};
-        add_experts<T>(sums, args.expert_output, i, choices, chosen);
-        for (int j = 0; j < N; j++) result.at[j] = from_float<T>(to_float(result.at[j]) + sums[j]);
-        packed_at<N>(output + i) = result;
-    }
-}
-
-void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buffers) {
+void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buffers,
+             int tracked_groups) {
     int hidden = args.experts.gate_up.columns;
     CombineArgs combine = {};
     combine.output = args.output;
@@ -149,11 +107,11 @@ void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buf
     combine.live_rows = args.live_rows;
     combine.top_k = args.routing.top_k;
     combine.width = hidden;
+    combine.group_progress = device->rendezvous->group_progress;
+    combine.tracked_groups = tracked_groups;
     combine.has_shared = args.shared.down.data != nullptr;
-    with_row_vectors(device, hidden, {args.output}, [&](auto zero, auto lanes) {
-        launch(device, "combine_experts", combine_kernel<decltype(zero), lanes()>,
-               block_per_row(args.rows, hidden, lanes), combine);
-    });
+    combine.rows = args.rows;
+    combine_experts(device, combine);
 }
 
 bool suits_tensor_cores(const CudaDevice *device, const MlpProducts &mlp) {
@@ -164,20 +122,24 @@ ProductKernel kernel_for_experts(const CudaDevice *device, const FeedForwardArgs
                                  const MlpProducts &experts) {
     if (!suits_tensor_cores(device, experts)) return general_kernel();
     int expected_rows = divide_up(experts.down.rows, args.routing.experts);
-    if (args.rows <= MOST_ROWS_FOR_SKINNY_EXPERTS) {
+    int most =
+        args.experts.down.type == DTYPE_FP8 ? MOST_FP8_ROWS_FOR_SKINNY : MOST_ROWS_FOR_SKINNY;
+    if (experts.down.rows / args.routing.experts <= most) {
         return skinny_kernel(min_int(args.rows, 2 * expected_rows));
     }
     return tiled_kernel(device, expected_rows);
 }
 
+Product router_product(const FeedForwardArgs &args, const Buffers &buffers) {
+    int experts = args.routing.experts;
+    Product router = {args.input, {buffers.logits, experts}, args.router, args.rows, experts};
+    router.fp32_output = true;
+    return router;
+}
+
 // Fills in the groups of `experts`.
 void route_rows(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buffers,
                 int group_rows, MlpProducts &experts) {
-    int count = args.routing.experts;
-    Product router = {args.input, {buffers.logits, count}, args.router, args.rows, count};
-    router.fp32_output = true;
-    multiply(device, router);
-
     RouteArgs routes = {};
     routes.logits = buffers.logits;
     routes.bias = args.router_bias;
@@ -190,7 +152,7 @@ void route_rows(CudaDevice *device, const FeedForwardArgs &args, const Buffers &
     experts.gate_up.source = routes.source = buffers.source;
     experts.gate_up.groups = experts.down.groups = routes.groups = buffers.groups;
     experts.gate_up.group_count = experts.down.group_count = routes.group_count =
-        most_groups(experts.down.rows, count, group_rows);
+        most_groups(experts.down.rows, args.routing.experts, group_rows);
     route(device, routes);
 }
 
@@ -200,7 +162,26 @@ bool can_share_launches(const CudaDevice *device, const MlpProducts &a, const Ml
            suits_tensor_cores(device, a) == suits_tensor_cores(device, b);
 }
 
-void run_mixture(CudaDevice *device, const FeedForwardArgs &args, const MlpProducts &shared,
+void track_groups(MlpProducts &mlp, unsigned *counters) {
+    mlp.down.progress.awaited = mlp.gate_up.progress.signalled = counters;
+    mlp.down.start = Start::AFTER_GROUP;
+}
+
+// Lets the down products fill the card while the last gate and up blocks finish. Returns the number
+// of counters used.
+int overlap_down_products(CudaDevice *device, ProductKernel kernel, MlpProducts &shared,
+                          MlpProducts &experts) {
+    experts.down.start = Start::ROUTING_KNOWN;
+    int routed = experts.down.group_count;
+    int all = routed + divide_up(shared.down.rows, kernel.group_rows);
+    bool in_place = shared.down.output.data == shared.gate_up.input.data;
+    if (!kernel.tracks_groups || all > RENDEZVOUS_GROUPS || in_place) return 0;
+    track_groups(experts, device->rendezvous->group_progress);
+    track_groups(shared, device->rendezvous->group_progress + routed);
+    return all;
+}
+
+void run_mixture(CudaDevice *device, const FeedForwardArgs &args, MlpProducts shared,
                  const Buffers &buffers) {
     if (!check_weight_type(device, args.experts.gate_up)) return;
     if (!check_weight_type(device, args.experts.down)) return;
@@ -208,19 +189,26 @@ void run_mixture(CudaDevice *device, const FeedForwardArgs &args, const MlpProdu
     MlpProducts experts = products_of(args.experts, args.input, buffers.expert_hidden,
                                       expert_output, args.rows * args.routing.top_k);
     ProductKernel kernel = kernel_for_experts(device, args, experts);
+    Product router = router_product(args, buffers);
+    multiply(device, router);
     route_rows(device, args, buffers, kernel.group_rows, experts);
     if (device->failure.kind != ERROR_NONE) return; // the groups were never written
 
     bool has_shared = args.shared.down.data != nullptr;
+    int tracked_groups = 0;
     if (has_shared && can_share_launches(device, shared, experts)) {
+        // Our router starts the next kernels only when its input, which is theirs, is complete.
+        if (!prefers_blas(device, router)) shared.gate_up.start = Start::AT_ONCE;
+        tracked_groups = overlap_down_products(device, kernel, shared, experts);
         kernel.run(device, {{shared.gate_up, experts.gate_up}, 2});
+        if (device->failure.kind != ERROR_NONE) return; // `down` would wait for ever
         kernel.run(device, {{shared.down, experts.down}, 2});
     } else {
         kernel.run(device, {{experts.gate_up}, 1});
         kernel.run(device, {{experts.down}, 1});
         if (has_shared) run_dense(device, shared, buffers);
     }
-    combine(device, args, buffers);
+    combine(device, args, buffers, tracked_groups);
 }
 
 } // namespace

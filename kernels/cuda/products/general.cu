@@ -37,10 +37,11 @@ template <typename W> __device__ float weight_at(const Weight &weight, int64_t r
 template <typename T, typename W>
 __global__ void __launch_bounds__(WARPS *WARP)
     general_product(const __grid_constant__ ProductGrid grid) {
-    take_turn();
+    wait_for_earlier_kernels();
+    let_next_kernel_start(); // in this order: see overlap.cuh
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
-    BlockWork work = find_work(part);
+    BlockWork work = find_work(part, true);
     int lane = threadIdx.x % WARP, width = warp_outputs(product);
     int first_output = work.first_output + threadIdx.x / WARP * width;
     if (work.rows == 0 || first_output >= product.outputs) return;
@@ -75,9 +76,8 @@ void run(CudaDevice *device, const ProductList &products) {
                   : type == DTYPE_FP32             ? general_product<bf16, float>
                   : type == DTYPE_BF16             ? general_product<bf16, bf16>
                                                    : general_product<bf16, fp8>;
-    ProductGrid grid = plan_grid(device, products, GROUP_ROWS, [](const Product &product) {
-        return WARPS * warp_outputs(product);
-    });
+    ProductGrid grid = plan_grid(
+        products, GROUP_ROWS, [](const Product &product) { return WARPS * warp_outputs(product); });
     launch(device, "general_product", kernel, {grid.blocks, WARPS * WARP}, grid);
 }
 

@@ -1,25 +1,12 @@
 // Dense and per-head products, and the choice of kernel for them.
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/ops.cuh"
-#include "kernels/cuda/products/grid.cuh"
+#include "kernels/cuda/products/product.cuh"
 
-constexpr int MOST_ROWS_FOR_SKINNY_DENSE = 32;
+constexpr int MOST_ROWS_FOR_SKINNY_DENSE = 16;
 constexpr int MOST_ROWS_FOR_GENERAL = 16;
 // Below this, a product takes as long as its launch, and ours overlap the kernel before.
-constexpr int MOST_MEGAFLOPS_FOR_SKINNY = 400;
-
-// Weights fetched early must still be in L2 when their turn comes.
-constexpr int PREFETCH_PERCENT_OF_L2 = 40;
-
-int count_prefetching_blocks(const CudaDevice *device, const ProductGrid &grid) {
-    const ProductGrid::Part &part = grid.parts[0];
-    const Weight &weight = part.product.weight;
-    if (part.product.groups || !device->overlap_launches) return 0;
-    size_t tile_bytes = dtype_size(weight.type) * weight.columns * part.block_outputs *
-                        (part.product.gated ? 2 : 1);
-    int tiles = device->info.cache_bytes / 100 * PREFETCH_PERCENT_OF_L2 / tile_bytes;
-    return min_int(tiles * part.groups, grid.parts[1].first_block);
-}
+constexpr int MOST_MEGAFLOPS_FOR_SKINNY = 40;
 
 static bool is_small(const Product &product) {
     double weights = (double)product.weight.rows * product.weight.columns;
@@ -64,13 +51,21 @@ static void multiply_with_blas(CudaDevice *device, const Product &product) {
     blas_multiply(device, blas);
 }
 
+// A multiprocessor reads only so fast, so a narrow product takes smaller groups to use more of
+// them.
+static int skinny_group_rows(const CudaDevice *device, const Product &product) {
+    constexpr int block_rows = 16;
+    int groups = max_int(device->info.processors / divide_up(product.weight.rows, block_rows), 1);
+    return divide_up(product.rows, groups);
+}
+
 static ProductKernel own_kernel_for(const CudaDevice *device, const Product &product) {
     if (!suits_tensor_cores(device, product)) return general_kernel();
     // With few tiles, the tiled kernel would leave most of the card idle.
     constexpr int fewest_outputs_per_processor = 4096;
     bool few_tiles = (int64_t)product.rows * product.outputs <
                      fewest_outputs_per_processor * device->info.processors;
-    if (is_small(product) || few_tiles) return skinny_kernel(product.rows);
+    if (is_small(product) || few_tiles) return skinny_kernel(skinny_group_rows(device, product));
     return tiled_kernel(device, product.rows * 3 / 4); // an exact count needs no room above it
 }
 

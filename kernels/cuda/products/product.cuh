@@ -8,6 +8,20 @@ struct RowGroup {
     int32_t matrix, first_row, rows;
 };
 
+// What a block may do while earlier kernels still run. It may always read weights; see overlap.cuh.
+enum class Start {
+    AFTER_ALL,     // a routed block does nothing; any other prepares
+    ROUTING_KNOWN, // a routed block prepares too
+    AT_ONCE,       // the input is complete, and another product of the launch waits
+    AFTER_GROUP,   // ROUTING_KNOWN, and it goes on as soon as its own group's input is complete
+};
+
+// Counts the finished outputs of each group, for a next product that starts AFTER_GROUP.
+struct GroupProgress {
+    unsigned *signalled = nullptr;
+    const unsigned *awaited = nullptr;
+};
+
 struct Product {
     View input, output;
     Weight weight; // a stack of matrices: one, or one for each head or expert
@@ -23,6 +37,9 @@ struct Product {
     const RowGroup *groups = nullptr;
     int group_count = 0;
     const int32_t *source = nullptr; // optional: the input row of each output row
+
+    Start start = Start::AFTER_ALL;
+    GroupProgress progress = {};
 };
 
 // One launch serves up to two products, such as the shared and the routed experts.
@@ -35,6 +52,7 @@ struct ProductList {
 struct ProductKernel {
     int group_rows; // the most rows that a group may have
     void (*run)(CudaDevice *device, const ProductList &products);
+    bool tracks_groups = false; // whether it takes a GroupProgress
 };
 
 // Any type and shape, without tensor cores.

@@ -2,7 +2,7 @@
 // the tensor cores' 16-row operand, and the input rows are its 8-column one. A sum does not care
 // about order, so each lane feeds in 8 adjacent columns of both, and every load is a vector.
 #include "kernels/cuda/mma.cuh"
-#include "kernels/cuda/products/grid.cuh"
+#include "kernels/cuda/products/overlap.cuh"
 
 namespace {
 
@@ -11,57 +11,64 @@ constexpr int MMA_ROWS = 8, LANE_COLUMNS = 8, STEP_COLUMNS = 4 * LANE_COLUMNS;
 constexpr int STEPS = 4, CHUNK_COLUMNS = STEPS * STEP_COLUMNS; // loaded before any is used
 static_assert(CHUNK_COLUMNS == FP8_BLOCK, "a chunk has one scale");
 
-constexpr int WANTED_WARPS_PER_PROCESSOR = 256;
+template <int TILES> constexpr int RESIDENT = TILES == 1 ? 3 : 2; // blocks on a multiprocessor
+// Over a whole launch. An FP8 warp has less to read, and so more start-up cost to repay.
+constexpr int WANTED_WARPS_PER_PROCESSOR = 128, WANTED_FP8_WARPS_PER_PROCESSOR = 32;
 
 // A lane holds two weight rows: two outputs, or one's gate and up.
 __host__ __device__ int warp_outputs(const Product &product) {
     return product.gated ? MMA_ROWS : 2 * MMA_ROWS;
 }
 
-// Weights are read once, so they leave L1 to the inputs.
-template <typename W> struct WeightRow;
+// Weights are read once, so they leave L1 to the inputs, and L2 to activations and code.
+__device__ __forceinline__ uint4 load_once(const void *from, bool valid) {
+    uint4 to = {};
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    if (!valid) return to;
+    asm volatile(
+        "ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+        : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+        : "l"(from), "l"(policy));
+    return to;
+}
 
-template <> struct WeightRow<bf16> {
-    const bf16 *data;
-    uint4 loaded[STEPS];
+// A lane's share of one chunk of a weight row.
+template <typename W> struct WeightRow {
+    static constexpr bool QUANTISED = sizeof(W) == 1;
+    static constexpr int LOAD_STEPS = VECTOR_BYTES / sizeof(W) / LANE_COLUMNS; // fed by one load
 
-    __device__ WeightRow(const Weight &weight, int64_t row)
-        : data((const bf16 *)weight.data + row * weight.columns) {}
-
-    __device__ void load(int first, int step, bool valid) {
-        uint4 &to = loaded[step] = {};
-        if (!valid) return;
-        asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
-                     : "l"(data + first + step * STEP_COLUMNS));
-    }
-
-    __device__ uint4 values(int step) const {
-        return loaded[step];
-    }
-};
-
-template <> struct WeightRow<fp8> {
-    const fp8 *data;
+    const W *data;
     const float *scales;
-    uint2 loaded[STEPS];
+    uint4 loaded[STEPS / LOAD_STEPS];
     float scale;
 
     __device__ WeightRow(const Weight &weight, int64_t row)
-        : data((const fp8 *)weight.data + row * weight.columns),
-          scales(scales_of_row(weight, row)) {}
+        : data((const W *)weight.data + row * weight.columns), scales(scales_of_row(weight, row)) {}
 
-    __device__ void load(int first, int step, bool valid) {
-        uint2 &to = loaded[step] = {};
-        if (step == 0) scale = valid ? scales[first / FP8_BLOCK] : 0;
-        if (!valid) return;
-        asm volatile("ld.global.L2::256B.v2.u32 {%0, %1}, [%2];"
-                     : "=r"(to.x), "=r"(to.y)
-                     : "l"(data + first + step * STEP_COLUMNS));
+    static __device__ int first_column(int start) {
+        return start + threadIdx.x % 4 * LOAD_STEPS * LANE_COLUMNS;
     }
 
-    __device__ uint4 values(int step) const {
-        return expand_fp8(loaded[step], scale);
+    // Of a step's columns from that one.
+    static __device__ int offset_of(int step) {
+        return (step - step % LOAD_STEPS) * STEP_COLUMNS + step % LOAD_STEPS * LANE_COLUMNS;
+    }
+
+    __device__ __forceinline__ void load(int start, int columns) {
+        if (QUANTISED) scale = start < columns ? scales[start / FP8_BLOCK] : 0;
+        int first = first_column(start);
+#pragma unroll
+        for (int step = 0; step < STEPS; step += LOAD_STEPS) {
+            int offset = offset_of(step);
+            loaded[step / LOAD_STEPS] = load_once(data + first + offset, first + offset < columns);
+        }
+    }
+
+    __device__ __forceinline__ uint4 values(int step) const {
+        uint4 bits = loaded[step / LOAD_STEPS];
+        if (!QUANTISED) return bits;
+        return expand_fp8(step % LOAD_STEPS ? uint2{bits.z, bits.w} : uint2{bits.x, bits.y}, scale);
     }
 };
 
@@ -84,19 +91,18 @@ template <typename W, int TILES> struct Chunk {
     }
 
     // Columns past the end give zeros.
-    __device__ __forceinline__ void load(int start, int columns) {
-        int first = start + threadIdx.x % 4 * LANE_COLUMNS;
-#pragma unroll
-        for (int step = 0; step < STEPS; step++) {
-            upper.load(first, step, first + step * STEP_COLUMNS < columns);
-            lower.load(first, step, first + step * STEP_COLUMNS < columns);
-        }
+    __device__ __forceinline__ void load_weights(int start, int columns) {
+        upper.load(start, columns);
+        lower.load(start, columns);
+    }
+
+    __device__ __forceinline__ void load_inputs(int start, int columns) {
+        int first = WeightRow<W>::first_column(start);
 #pragma unroll
         for (int i = 0; i < TILES * STEPS; i++) {
-            int tile = i / STEPS, step = i % STEPS;
-            const bf16 *from = inputs[tile] + first + step * STEP_COLUMNS;
-            loaded[tile][step] =
-                first + step * STEP_COLUMNS < columns ? *(const uint4 *)from : uint4{};
+            int tile = i / STEPS, step = i % STEPS, offset = WeightRow<W>::offset_of(step);
+            const bf16 *from = inputs[tile] + first + offset;
+            loaded[tile][step] = first + offset < columns ? *(const uint4 *)from : uint4{};
         }
     }
 
@@ -129,29 +135,32 @@ __device__ void store_tile(const Product &product, const BlockWork &work, int ti
 }
 
 template <typename W, int TILES>
-__global__ void __launch_bounds__(WARPS *WARP, TILES == 1 ? 3 : 2)
-    skinny_product(const __grid_constant__ ProductGrid grid) {
+__global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES>)
+    skinny_product(const __grid_constant__ ProductGrid grid, unsigned resident_blocks) {
     __shared__ float4 partial[WARPS][TILES][WARP];
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
     int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, width = warp_outputs(product);
     int splits = WARPS * width / part.block_outputs, split = warp % splits;
     int output = warp / splits * width + lane / 4, columns = product.weight.columns;
-    BlockWork work = begin_block<W>(grid, part);
+    BlockStart block(part, blockIdx.x >= resident_blocks);
+    const BlockWork &work = block.work;
     if (work.rows == 0) return;
     output += work.first_output;
     Chunk<W, TILES> chunk(product, work, output);
-    wait_for_earlier_kernels();
+    int start = split * CHUNK_COLUMNS;
+    chunk.load_weights(start, columns);
+    block.await_input(product);
+    chunk.load_inputs(start, columns);
 
     // Loading across the loop's edge keeps the compiler from putting a wait between two loads.
     float sums[TILES][4] = {};
-    int start = split * CHUNK_COLUMNS;
-    chunk.load(start, columns);
 #pragma unroll 1
     while (start < columns) {
         chunk.add_to(sums);
         start += splits * CHUNK_COLUMNS;
-        chunk.load(start, columns);
+        chunk.load_weights(start, columns);
+        chunk.load_inputs(start, columns);
     }
 
 #pragma unroll
@@ -177,8 +186,9 @@ int column_splits(const CudaDevice *device, const Product &product, int group_ro
     int64_t warps =
         (int64_t)groups * product.heads * divide_up(product.outputs, warp_outputs(product));
     int chunks = divide_up(product.weight.columns, CHUNK_COLUMNS), splits = 1;
-    while (splits < WARPS && splits < chunks &&
-           warps * splits < WANTED_WARPS_PER_PROCESSOR * device->info.processors) {
+    int wanted = product.weight.type == DTYPE_FP8 ? WANTED_FP8_WARPS_PER_PROCESSOR
+                                                  : WANTED_WARPS_PER_PROCESSOR;
+    while (splits < WARPS && splits < chunks && warps * splits < wanted * device->info.processors) {
         splits *= 2;
     }
     // Unequal shares would leave warps idle.
@@ -188,13 +198,13 @@ int column_splits(const CudaDevice *device, const Product &product, int group_ro
 
 template <int TILES> void run(CudaDevice *device, const ProductList &products) {
     constexpr int group_rows = TILES * MMA_ROWS;
-    ProductGrid grid = plan_grid(device, products, group_rows, [&](const Product &product) {
+    ProductGrid grid = plan_grid(products, group_rows, [&](const Product &product) {
         return WARPS / column_splits(device, product, group_rows) * warp_outputs(product);
     });
     bool quantised = products.at[0].weight.type == DTYPE_FP8;
     launch(device, "skinny_product",
            quantised ? skinny_product<fp8, TILES> : skinny_product<bf16, TILES>,
-           {grid.blocks, WARPS * WARP}, grid);
+           {grid.blocks, WARPS * WARP}, grid, RESIDENT<TILES> * device->info.processors);
 }
 
 } // namespace

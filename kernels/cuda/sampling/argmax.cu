@@ -1,36 +1,21 @@
 // The operations that summarise a row of logits.
 #include "kernels/cuda/ops.cuh"
-#include "kernels/cuda/rendezvous.cuh"
 #include "kernels/cuda/sampling/peak.cuh"
 
 namespace {
 
 constexpr int ARGMAX_THREADS = 512, STATS_THREADS = 1024;
-constexpr int FEWEST_TOKENS_PER_PART = 4096;
 
-// A few rows would leave the card idle, so each is split into gridDim.y parts.
 __global__ void argmax_kernel(ArgmaxArgs args, Rendezvous *rendezvous) {
     take_turn();
-    int row = blockIdx.x, parts = gridDim.y, length = divide_up(args.vocabulary, parts);
-    int begin = blockIdx.y * length, end = min(begin + length, args.vocabulary);
+    int row = blockIdx.x;
     const float *logits = args.logits + (int64_t)row * args.vocabulary;
-    Peak peak = find_peak(logits, begin, end);
-    float mass = 0;
-    if (args.confidence && peak.logit > -INFINITY) {
-        mass = sum_over_tokens(logits, begin, end, [&](float x) { return expf(x - peak.logit); });
-    }
-    if (parts > 1) {
-        float4 *results = rendezvous->parts + row * parts;
-        if (threadIdx.x == 0) results[blockIdx.y] = {peak.logit, __int_as_float(peak.token), mass};
-        if (!last_to_arrive(&rendezvous->arrived[row], parts)) return;
-        float4 part = threadIdx.x < parts ? __ldcg(results + threadIdx.x)
-                                          : float4{-INFINITY, __int_as_float(INT_MAX)};
-        peak = block_peak({part.x, __float_as_int(part.y)});
-        if (args.confidence) mass = block_sum(part.z * expf(part.x - peak.logit));
-    }
+    RowSummary summary;
+    if (!summarise_row(summary, logits, args.vocabulary, args.confidence ? 1 : 0, rendezvous))
+        return;
     if (threadIdx.x != 0) return;
-    args.token[row] = peak.token_or_zero();
-    if (args.confidence) args.confidence[row] = 1 / mass;
+    args.token[row] = summary.peak.token_or_zero();
+    if (args.confidence) args.confidence[row] = 1 / summary.mass;
 }
 
 __global__ void __launch_bounds__(STATS_THREADS) token_stats_kernel(TokenStatsArgs args) {
@@ -62,17 +47,12 @@ __global__ void __launch_bounds__(STATS_THREADS) token_stats_kernel(TokenStatsAr
     stats.rank = above;
 }
 
-int parts_per_row(const ArgmaxArgs *args) {
-    if (args->rows == 0 || args->rows > RENDEZVOUS_COUNTERS) return 1;
-    int most = min_int(RENDEZVOUS_PARTS / args->rows, ARGMAX_THREADS);
-    return min_int(divide_up(args->vocabulary, FEWEST_TOKENS_PER_PART), most);
-}
-
 } // namespace
 
 void cuda_argmax(CudaDevice *device, const ArgmaxArgs *args) {
-    launch(device, "argmax", argmax_kernel, {dim3(args->rows, parts_per_row(args)), ARGMAX_THREADS},
-           *args, device->rendezvous);
+    launch(device, "argmax", argmax_kernel,
+           {dim3(args->rows, parts_per_row(args->rows, args->vocabulary)), ARGMAX_THREADS}, *args,
+           device->rendezvous);
 }
 
 void cuda_token_stats(CudaDevice *device, const TokenStatsArgs *args) {

@@ -1,7 +1,7 @@
 // The largest logit of a row, and the softmax's denominator.
 #pragma once
 
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/rendezvous.cuh"
 
 #include <climits>
 
@@ -49,4 +49,51 @@ __device__ float sum_over_tokens(const float *row, int begin, int end, Term term
     float sum = 0;
     for_each_token(row, begin, end, [&](float value, int) { sum += term(value); });
     return block_sum(sum);
+}
+
+// A few rows would leave the card idle, so a kernel may split row blockIdx.x into gridDim.y parts.
+inline int parts_per_row(int rows, int vocabulary) {
+    constexpr int fewest_tokens = 4096, most_parts = 64;
+    if (rows == 0 || rows > RENDEZVOUS_COUNTERS) return 1;
+    int most = min_int(RENDEZVOUS_PARTS / rows, most_parts);
+    return min_int(divide_up(vocabulary, fewest_tokens), most);
+}
+
+struct RowPart {
+    int begin, end;
+
+    __device__ explicit RowPart(int vocabulary) {
+        int length = divide_up(vocabulary, gridDim.y);
+        begin = blockIdx.y * length;
+        end = min(begin + length, vocabulary);
+    }
+};
+
+struct RowSummary {
+    Peak peak;
+    float mass; // the sum of exp((logit - the peak's) / temperature); 0 at temperature 0
+};
+
+// True in one block of the row, whose summary then covers all its parts.
+__device__ inline bool summarise_row(RowSummary &summary, const float *logits, int vocabulary,
+                                     float temperature, Rendezvous *rendezvous) {
+    RowPart mine(vocabulary);
+    Peak &peak = summary.peak;
+    auto weight = [&](float logit) {
+        return logit > -INFINITY ? expf((logit - peak.logit) / temperature) : 0; // 0 for NaN too
+    };
+    peak = find_peak(logits, mine.begin, mine.end);
+    summary.mass = temperature > 0 ? sum_over_tokens(logits, mine.begin, mine.end, weight) : 0;
+    unsigned parts = gridDim.y;
+    if (parts == 1) return true;
+
+    float4 *results = rendezvous->parts + blockIdx.x * parts;
+    if (threadIdx.x == 0)
+        results[blockIdx.y] = {peak.logit, __int_as_float(peak.token), summary.mass};
+    if (!last_to_arrive(&rendezvous->arrived[blockIdx.x], parts)) return false;
+    float4 part = threadIdx.x < parts ? __ldcg(results + threadIdx.x)
+                                      : float4{-INFINITY, __int_as_float(INT_MAX)};
+    peak = block_peak({part.x, __float_as_int(part.y)});
+    if (temperature > 0) summary.mass = block_sum(part.z * weight(part.x));
+    return true;
 }

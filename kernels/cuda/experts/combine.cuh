@@ -1,0 +1,16 @@
+// Adds each row's weighted expert results to its output.
+#pragma once
+
+#include "kernels/cuda/experts/route.cuh"
+
+struct CombineArgs {
+    View output, expert_output;
+    const Choice *choices;
+    const int32_t *live_rows;
+    int rows, top_k, width;
+    bool has_shared;          // whose result is already in the output
+    unsigned *group_progress; // to clear
+    int tracked_groups;
+};
+
+void combine_experts(CudaDevice *device, const CombineArgs &args);
