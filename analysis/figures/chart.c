@@ -99,8 +99,18 @@ size_t chart_values(const Chart *chart, const char *key) {
     return count_pairs(chart, key, key);
 }
 
+static bool varies(const Chart *chart, const char *key) {
+    const json_t *first = NULL;
+    for (size_t i = 0; i < chart->count; i++) {
+        const json_t *value = json_object_get(chart->points[i].keys, key);
+        if (first && value && !json_equal(first, value)) return true;
+        if (!first) first = value;
+    }
+    return false;
+}
+
 const char *chart_first_varying(const Chart *chart, const char *const *keys) {
-    while (*keys && chart_values(chart, *keys) < 2) keys++;
+    while (*keys && !varies(chart, *keys)) keys++;
     return *keys;
 }
 
@@ -129,7 +139,7 @@ json_t *chart_varying(const Chart *chart) {
     for (size_t i = 0; i < chart->count; i++) json_object_update(all, chart->points[i].keys);
     const char *key;
     json_object_foreach(all, key, unused) {
-        if (chart_values(chart, key) > 1 && !is_redundant(chart, key))
+        if (varies(chart, key) && !is_redundant(chart, key))
             json_array_append_new(varying, json_string(key));
     }
     json_decref(all);

@@ -158,6 +158,18 @@ Test(plot, more_series_than_styles_go_on_to_another_page) {
     cr_assert_eq(json_array_size(figure_data("acceptance-length-by-category-2")), 2);
 }
 
+Test(plot, a_figure_of_too_many_pages_is_refused_with_advice) {
+    const char *store = scratch_path("store");
+    for (int i = 0; i <= MAX_PAGES * MAX_SERIES; i++) {
+        char *settings = string_format("{\"seed\": %d}", i);
+        STORE_RUN(store, .traces = 1, .tokens = 2, .settings = settings);
+        free(settings);
+    }
+    Outcome outcome = plot_svg(store, "--y", "round_us");
+    assert_status(outcome, 2);
+    assert_contains(outcome.err, "would fill 13 pages");
+}
+
 Test(plot, what_is_not_the_real_thing_says_so_in_figure_and_data) {
     const char *store = scratch_path("store"), *name = "estimated-full-round-us-by-draft-length";
     STORE_RUN(store, .draft_length = 2, .facts = "{\"layers\": 2, \"full_layers\": 8}",
