@@ -26,9 +26,10 @@ static json_t *baseline_differences(const Comparison *comparison) {
     json_object_foreach(fields, name, unused) {
         json_object_set(differences, name, json_object_get(comparison->baseline->row, name));
     }
-    if (results_share(comparison->baseline, comparison->candidate, "model_hash"))
-        json_object_del(differences, "model");
-    json_object_del(differences, "traces"); // the same, wherever the file lay
+    for (size_t i = 0; i < HASHED_INPUT_COUNT; i++) { // the same input, wherever it lay
+        if (results_share(comparison->baseline, comparison->candidate, hashed_inputs[i].hash))
+            json_object_del(differences, hashed_inputs[i].setting);
+    }
     json_decref(fields);
     view_free(&both);
     return differences;

@@ -22,8 +22,10 @@ static uint64_t value_code(const json_t *value) {
 static uint64_t field_code(const Result *result, const char *field) {
     if (result_ignores(result, field)) return LIKE_ANY;
     const json_t *content = NULL;
-    if (string_equals(field, "model")) content = json_object_get(result->row, "model_hash");
-    if (string_equals(field, "traces")) content = json_object_get(result->row, "traces_hash");
+    for (size_t i = 0; i < HASHED_INPUT_COUNT; i++) {
+        if (string_equals(field, hashed_inputs[i].setting))
+            content = json_object_get(result->row, hashed_inputs[i].hash);
+    }
     return value_code(content ? content : json_object_get(result->row, field));
 }
 
@@ -145,6 +147,22 @@ static void add_if_varying(json_t *fields, const Results *results, const char *f
     }
 }
 
+// Whether one path stood for different contents, as when a file is edited between two sweeps.
+static bool hash_tells_more(const Results *results, const HashedInput *input) {
+    json_t *seen = json_object();
+    bool edited = false;
+    for (size_t i = 0; !edited && i < results->count; i++) {
+        const json_t *row = results->items[i].row;
+        const char *path = json_text_or(row, input->setting, "");
+        json_t *hash = json_object_get(row, input->hash), *earlier = json_object_get(seen, path);
+        if (!hash) continue;
+        edited = earlier && !json_equal(earlier, hash);
+        json_object_set(seen, path, hash);
+    }
+    json_decref(seen);
+    return edited;
+}
+
 json_t *varying_fields(const Results *results) {
     json_t *names = setting_names(results), *fields = json_object(), *unused;
     const char *name;
@@ -155,8 +173,10 @@ json_t *varying_fields(const Results *results) {
         }
     }
     add_if_varying(fields, results, "kind", "mode");
-    add_if_varying(fields, results, "model_hash", "model");
-    add_if_varying(fields, results, "traces_hash", "traces");
+    for (size_t i = 0; i < HASHED_INPUT_COUNT; i++) {
+        const HashedInput *input = &hashed_inputs[i];
+        if (hash_tells_more(results, input)) json_object_set_new(fields, input->hash, json_null());
+    }
     add_if_varying(fields, results, "device_name", "");
     add_if_varying(fields, results, "build", "");
     json_decref(names);

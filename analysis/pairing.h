@@ -1,5 +1,5 @@
 // Which results are alike but for some settings. A setting that a run ignores, or that its store
-// lacks, is like any value. Model and traces are compared by content, not by path.
+// lacks, is like any value. Input files are compared by content, not by path.
 #pragma once
 
 #include "analysis/results.h"
@@ -25,7 +25,7 @@ size_t pairing_distance(const Pairing *pairing, size_t left, size_t right, Text 
 void pairing_free(Pairing *pairing);
 
 // The row fields that tell the results apart, as the keys of an object that the caller releases:
-// settings, then what else differs of kind, device_name and build.
+// settings, then what else differs of kind, input hashes, device_name and build.
 json_t *varying_fields(const Results *results);
 // "draft_length=3 padding=padded", over the keys of `fields`.
 void result_describe(const Result *result, const json_t *fields, Text *out);

@@ -43,11 +43,11 @@ void report_warnings(const Results *results, Text *out) {
     write_warnings(results, FORMAT_TEXT, out);
 }
 
-static void append_input(Text *line, const json_t *row, const char *name, const char *hash_name) {
-    const char *path = json_text_or(row, name, NULL);
-    if (!path) return;
-    text_printf(line, "; %s %s (%.*s)", name, path, SHOWN_HASH_DIGITS,
-                json_text_or(row, hash_name, "no hash"));
+static void append_input(Text *line, const json_t *row, const HashedInput *input) {
+    const char *hash = json_text_or(row, input->hash, NULL);
+    if (!hash) return;
+    text_printf(line, "; %s %s (%.*s)", input->setting, json_text_or(row, input->setting, ""),
+                SHOWN_HASH_DIGITS, hash);
 }
 
 static void append_provenance(Text *line, const Result *result, Format format) {
@@ -64,8 +64,8 @@ static void append_provenance(Text *line, const Result *result, Format format) {
         text_printf(line, "; %s ", details[i]);
         value_write(line, value);
     }
-    append_input(line, result->row, "model", "model_hash");
-    append_input(line, result->row, "traces", "traces_hash");
+    for (size_t i = 0; i < HASHED_INPUT_COUNT; i++)
+        append_input(line, result->row, &hashed_inputs[i]);
 }
 
 static void write_provenance(const Results *results, Format format, Text *out) {

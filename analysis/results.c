@@ -16,11 +16,13 @@ typedef struct {
 // A setting keeps its name in the row, so facts and provenance of the same name give way.
 static const Rename renamed_facts[] = {{"layers", "layers_run"},
                                        {"cache_tokens", "cache_capacity_tokens"}};
-static const Rename row_provenance[] = {{"device", "device_name"},
-                                        {"commit", "commit"},
-                                        {"model_hash", "model_hash"},
-                                        {"traces_hash", "traces_hash"}};
+static const Rename row_provenance[] = {{"device", "device_name"}, {"commit", "commit"}};
 static const char *const row_identity[] = {"id", "pairing_key", "kind", "build", "created"};
+
+const HashedInput hashed_inputs[HASHED_INPUT_COUNT] = {{"model", "model_hash"},
+                                                       {"traces", "traces_hash"},
+                                                       {"draft_model", "draft_model_hash"},
+                                                       {"drafts", "drafts_hash"}};
 
 static json_t *figures_of_run(const Run *run) {
     json_t *figures = json_copy(run->summary);
@@ -84,6 +86,10 @@ static void make_row(Result *result) {
     for (size_t i = 0; i < COUNT_OF(row_provenance); i++) {
         json_object_set(row, row_provenance[i].in_row,
                         json_object_get(run->provenance, row_provenance[i].stored));
+    }
+    for (size_t i = 0; i < HASHED_INPUT_COUNT; i++) {
+        const char *hash = hashed_inputs[i].hash;
+        json_object_set(row, hash, json_object_get(run->provenance, hash));
     }
     caveats_add(row);
     if (result->repeats > 1) fold_repeats(result);

@@ -19,6 +19,14 @@ typedef struct {
     json_t *damaged; // as in RunList
 } Results;
 
+// A setting that names a file or folder, and the field of a row that hashes its contents.
+typedef struct {
+    const char *setting, *hash;
+} HashedInput;
+
+enum { HASHED_INPUT_COUNT = 4 };
+extern const HashedInput hashed_inputs[HASHED_INPUT_COUNT];
+
 // Zeroed values take the newest build's runs for each pairing key and device.
 typedef struct {
     const char *build; // only the builds whose name starts so

@@ -11,10 +11,6 @@
 // They change no result; device_name stands for `device`.
 static const char *const unshown_settings[] = {"output", "repeats", "device", "host_overhead_us"};
 static const char *const identities[] = {"kind", "device_name", "build"};
-static const char *const hashes[] = {"model_hash", "traces_hash"};
-// The first is shown only where the second does not tell the same points apart.
-static const char *const stand_ins[][2] = {
-    {"model_hash", "model"}, {"traces_hash", "traces"}, {"kind", "mode"}};
 
 void chart_set_name(Chart *chart, const char *name) {
     free(chart->name);
@@ -41,10 +37,9 @@ static json_t *keys_of(const Result *result) {
         json_object_del(keys, unshown_settings[i]);
     for (size_t i = 0; i < COUNT_OF(identities); i++)
         json_object_set(keys, identities[i], json_object_get(result->row, identities[i]));
-    for (size_t i = 0; i < COUNT_OF(hashes); i++) {
-        const char *hash = json_text_or(result->row, hashes[i], NULL);
-        if (hash)
-            json_object_set_new(keys, hashes[i], json_sprintf("%.*s", SHOWN_HASH_DIGITS, hash));
+    for (size_t i = 0; i < HASHED_INPUT_COUNT; i++) {
+        const char *field = hashed_inputs[i].hash, *hash = json_text_or(result->row, field, NULL);
+        if (hash) json_object_set_new(keys, field, json_sprintf("%.*s", SHOWN_HASH_DIGITS, hash));
     }
     return keys;
 }
@@ -65,7 +60,7 @@ void chart_add_figure(Chart *chart, const Results *results, const char *figure) 
     }
 }
 
-void chart_free(Chart *chart) {
+static void chart_free(Chart *chart) {
     for (size_t i = 0; i < chart->count; i++) json_decref(chart->points[i].keys);
     free(chart->points);
     free(chart->name);
@@ -124,14 +119,18 @@ void chart_set_x(Chart *chart, const char *key) {
     }
 }
 
-static bool is_redundant(const Chart *chart, const char *key) {
-    for (size_t i = 0; i < COUNT_OF(stand_ins); i++) {
-        if (!string_equals(stand_ins[i][0], key)) continue;
-        const char *name = stand_ins[i][1];
-        size_t names = chart_values(chart, name);
-        return names > 1 && count_pairs(chart, name, key) == names;
+// The setting for which `key` is shown, where that setting does not tell the same points apart.
+static const char *stands_in_for(const char *key) {
+    for (size_t i = 0; i < HASHED_INPUT_COUNT; i++) {
+        if (string_equals(key, hashed_inputs[i].hash)) return hashed_inputs[i].setting;
     }
-    return false;
+    return string_equals(key, "kind") ? "mode" : NULL;
+}
+
+static bool is_redundant(const Chart *chart, const char *key) {
+    const char *name = stands_in_for(key);
+    size_t names = name ? chart_values(chart, name) : 0;
+    return names > 1 && count_pairs(chart, name, key) == names;
 }
 
 json_t *chart_varying(const Chart *chart) {

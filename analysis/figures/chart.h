@@ -49,7 +49,6 @@ void chart_set_name(Chart *chart, const char *name);
 Point *chart_add(Chart *chart, const Result *result, Estimate y);
 // Adds `figure` of every result that has it.
 void chart_add_figure(Chart *chart, const Results *results, const char *figure);
-void chart_free(Chart *chart);
 
 // The number of values that the key has among the points.
 size_t chart_values(const Chart *chart, const char *key);

@@ -90,6 +90,12 @@ static bool find_pairs(Inputs *inputs, Error *err) {
                                      : pairs_between(&inputs->baselines, &chosen, inputs->ignored,
                                                      &inputs->pairs, err);
     view_free(&chosen);
+    if (!ok && json_array_size(inputs->pairs.unpaired)) {
+        error_set(
+            err, err->kind,
+            "%s. --ignore SETTING pairs runs that differ in that setting, unless it is traces",
+            err->message);
+    }
     for (size_t i = 0; ok && i < json_array_size(inputs->pairs.unpaired); i++) {
         print_message("warning: %s", json_string_value(json_array_get(inputs->pairs.unpaired, i)));
     }

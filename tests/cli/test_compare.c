@@ -70,7 +70,20 @@ Test(compare, another_model_is_paired_only_on_request) {
     Outcome outcome = run_specsim("compare", before, after);
     assert_status(outcome, 2);
     assert_contains(outcome.err, "differs in model");
+    assert_contains(outcome.err, "--ignore SETTING");
     assert_contains(run_specsim("compare", before, after, "--ignore", "model").out, "higher");
+}
+
+Test(compare, a_drafters_file_is_matched_by_its_contents) {
+    const char *store = scratch_path("store"), *moved = scratch_path("moved");
+    const char *here = "{\"drafts\": \"here.jsonl\"}", *there = "{\"drafts\": \"there.jsonl\"}";
+    STORE_RUN(store, .draft_length = 3, .settings = here, .drafts_hash = "first");
+    STORE_RUN(store, .draft_length = 3, .settings = here, .drafts_hash = "edited", .rate = 0.5);
+    STORE_RUN(moved, .draft_length = 3, .settings = there, .drafts_hash = "edited", .rate = 0.5);
+    assert_contains(run_specsim("report", store).out, "drafts_hash");
+    assert_contains(run_specsim("compare", store, store).out, "0 of 2 pairs");
+    assert_contains(run_specsim("compare", store, moved).out, "0 of 1 pairs");
+    assert_status(run_specsim("compare", store, moved, "--ignore", "drafts"), 1);
 }
 
 Test(compare, never_pairs_different_traces) {

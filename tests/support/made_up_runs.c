@@ -28,11 +28,12 @@ static void describe(const MadeUpRun *run, Record *record) {
     json_put_text(record->provenance, "device", text_or(run->device, "Made-up card"));
     json_put_text(record->provenance, "model_hash", text_or(run->model_hash, "aaaa"));
     json_put_text(record->provenance, "traces_hash", text_or(run->traces_hash, "bbbb"));
+    if (run->drafts_hash) json_put_text(record->provenance, "drafts_hash", run->drafts_hash);
 
     const char *build = text_or(run->build, "first");
     char *settings = json_dumps(record->settings, JSON_SORT_KEYS);
-    char *point = string_format("%s %s %s", settings, text_or(run->model_hash, ""),
-                                text_or(run->traces_hash, ""));
+    char *point = string_format("%s %s %s%s", settings, text_or(run->model_hash, ""),
+                                text_or(run->traces_hash, ""), text_or(run->drafts_hash, ""));
     char *whole = string_format("%s %s %s %d", point, build, text_or(run->device, ""), run->repeat);
     json_put_text(record->identity, "id", digest_of(whole, strlen(whole)).hex);
     json_put_text(record->identity, "pairing_key", digest_of(point, strlen(point)).hex);

@@ -20,6 +20,7 @@ typedef struct {
     const char *facts;    // as a JSON object
     const char *category; // of the odd traces [prose]; the even ones are "code"
     const char *build, *device, *traces_hash, *model_hash;
+    const char *drafts_hash; // [none]
     int repeat;
     double slowdown;   // [1]
     bool with_kernels; // a round has 300 us of lm_head's `product` and 20 us of `norm`
