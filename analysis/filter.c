@@ -9,6 +9,8 @@
 #include <string.h>
 #include <strings.h>
 
+enum { MAX_LISTED_VALUES = 16 };
+
 typedef enum { IS_NOT, AT_MOST, AT_LEAST, IS_EXACTLY, IS, BELOW, ABOVE } Operator;
 
 // Longer spellings come first.
@@ -224,9 +226,46 @@ bool results_check_filter(const Results *results, const Filter *filter, Error *e
     return known;
 }
 
+// The values that the runs have for a key whose condition none of them meets.
+static void explain_no_match(const Results *results, const Filter *filter, Error *err) {
+    for (size_t i = 0; i < filter->count; i++) {
+        const Condition *condition = &filter->conditions[i];
+        json_t *values = json_object(), *unused;
+        Text text = {0};
+        bool met = false;
+        for (size_t j = 0; j < results->count; j++) {
+            const json_t *value = json_object_get(results->items[j].row, condition->key);
+            met |= condition_holds(condition, value);
+            text_clear(&text);
+            value_write(&text, value);
+            if (text.length) json_put_bool(values, text_string(&text), true);
+        }
+        const char *name;
+        text_clear(&text);
+        json_object_foreach(values, name, unused) {
+            text_printf(&text, "%s%s", text.length ? ", " : "", name);
+        }
+        if (!met && text.length && json_object_size(values) <= MAX_LISTED_VALUES) {
+            error_set(err, err->kind, "%s; %s is %s", err->message, condition->key, text.data);
+        }
+        text_free(&text);
+        json_decref(values);
+    }
+}
+
+static bool check_any_match(const Results *results, const Filter *filter, Error *err) {
+    for (size_t i = 0; i < results->count; i++) {
+        if (filter_accepts(filter, results->items[i].row)) return true;
+    }
+    error_set(err, ERROR_INPUT, "none of the %zu runs meets the conditions", results->count);
+    explain_no_match(results, filter, err);
+    return false;
+}
+
 bool results_filter(Results *results, const Filter *filter, Error *err) {
     if (filter->count == 0) return true;
-    if (!results_check_filter(results, filter, err)) return false;
+    if (!results_check_filter(results, filter, err) || !check_any_match(results, filter, err))
+        return false;
     size_t before = results->count;
     results->count = 0;
     for (size_t i = 0; i < before; i++) {
@@ -236,6 +275,5 @@ bool results_filter(Results *results, const Filter *filter, Error *err) {
             result_free(&results->items[i]);
         }
     }
-    return results->count > 0 ||
-           error_input(err, "none of the %zu runs meets the conditions", before);
+    return true;
 }

@@ -9,6 +9,8 @@
 #include <math.h>
 
 enum { SHOWN_POSITIONS = 10 };
+// Below it, the bootstrap's interval holds the true value in under about 90% of samples.
+enum { TRACES_FOR_AN_INTERVAL = 16 };
 
 static void put_value(Sheet *sheet, const char *heading, const json_t *value) {
     Text text = {0};
@@ -81,11 +83,34 @@ static void write_section(const Section *section, const json_t *rows, const json
     free(visible);
 }
 
+static bool any_has_few_traces(const json_t *rows) {
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        double traces = json_real_or(row, "num_traces", NAN);
+        bool has_interval = traces > 1 && json_real_or(row, "num_drafts", 0) > 0;
+        if (has_interval && traces < TRACES_FOR_AN_INTERVAL) return true;
+    }
+    return false;
+}
+
 static void write_legend(const json_t *rows, Format format, Text *out) {
     if (any_has(rows, "num_drafts", -1)) {
         note_write(out, format,
                    "Acceptance length is 1 + accepted / drafts, pooled over rounds, with a 95%% "
                    "bootstrap interval over traces.");
+    }
+    if (any_has_few_traces(rows)) {
+        note_write(out, format, "With fewer than %d traces, that interval is too narrow.",
+                   TRACES_FOR_AN_INTERVAL);
+    }
+    if (any_has(rows, "oracle_acceptance_length", 0)) {
+        note_write(
+            out, format,
+            "The oracle picks each round's draft length, up to the run's, and so wastes no draft.");
+    }
+    if (any_has(rows, "lenient_share", -1)) {
+        note_write(out, format,
+                   "Lenient tokens are those that the exact rule would have rejected.");
     }
     if (any_has(rows, "round_us", 0)) {
         note_write(out, format,

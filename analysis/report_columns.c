@@ -37,7 +37,8 @@ static const Shown acceptance_columns[] = {
     FIGURE(num_drafts, "drafts", 1, 0),
     FIGURE(acceptance_length, "acceptance length", 1, 3, .with_interval = true),
     FIGURE(oracle_acceptance_length, "oracle", 1, 3),
-    FIGURE(lenient_share, "inexact tokens", 100, 1, .suffix = "%"),
+    FIGURE(oracle_draft_tokens_per_round, "oracle drafts", 1, 2),
+    FIGURE(lenient_share, "lenient tokens", 100, 1, .suffix = "%"),
     FIGURE(logprob_per_token, "log p/token", 1, 3, .is_shown = any_is_lossy),
 };
 

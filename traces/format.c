@@ -47,7 +47,10 @@ bool trace_read_sampling(Trace *trace, const json_t *record, Error *err) {
 }
 
 static bool missing(const char *key, Error *err) {
-    return error_input(err, "%s is missing (`specsim import` converts other formats)", key);
+    return error_input(err,
+                       "%s is missing (`specsim import` converts other formats, and `specsim "
+                       "record` answers prompts)",
+                       key);
 }
 
 static bool read_lengths(Trace *trace, const json_t *record, Error *err) {

@@ -1,8 +1,11 @@
 #include "sim/cli/stores.h"
 
 #include "analysis/report.h"
+#include "analysis/store/run_file.h"
 #include "base/file.h"
 #include "sim/cli/output.h"
+
+#include <dirent.h>
 
 bool flag_format(const Arguments *arguments, Format *format, Error *err) {
     static const char *const names[] = {[FORMAT_JSON] = "json",
@@ -33,10 +36,37 @@ BuildChoice flag_builds(const Arguments *arguments) {
                                       : (BuildChoice){.build = name};
 }
 
+// `results` is an easy slip for `results/demo`, and so is the experiment's ini.
+static bool suggest_store(const char *path, Error *err) {
+    if (string_ends_with(path, ".ini")) {
+        return error_input(err,
+                           "%s is an experiment; give its store, which 'specsim run' names "
+                           "and which is results/<ini name> by default",
+                           path);
+    }
+    struct dirent **entries = NULL;
+    int count = folder_exists(path) ? scandir(path, &entries, NULL, alphasort) : 0;
+    bool found = false;
+    for (int i = 0; i < count; i++) {
+        char *store = path_join(path, entries[i]->d_name), *runs = path_join(store, RUNS_FOLDER);
+        if (!found && entries[i]->d_name[0] != '.' && folder_exists(runs)) {
+            found = true;
+            error_set(err, err->kind, "%s; give a store within it, such as %s", err->message,
+                      store);
+        }
+        free(runs);
+        free(store);
+        free(entries[i]);
+    }
+    free(entries);
+    return false;
+}
+
 bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err) {
     for (size_t i = 0; i < stores.count; i++) {
         size_t before = results->count;
-        if (!results_load(results, stores.items[i], builds, err)) return false;
+        if (!results_load(results, stores.items[i], builds, err))
+            return suggest_store(stores.items[i], err);
         for (size_t j = 0; j < json_array_size(results->damaged); j++) {
             print_message("warning: left out %s",
                           json_string_value(json_array_get(results->damaged, j)));

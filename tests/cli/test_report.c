@@ -85,14 +85,49 @@ Test(report, a_damaged_run_is_named_and_the_others_are_printed) {
     json_decref(rows);
 }
 
+Test(report, an_edited_input_shows_its_hash_even_where_the_path_varies_too) {
+    const char *store = scratch_path("store");
+    STORE_RUN(store, .draft_length = 3);
+    STORE_RUN(store, .draft_length = 3, .traces_hash = "other", .settings = "{\"traces\": \"b\"}");
+    cr_assert_null(strstr(run_specsim("report", store).out, "traces_hash"));
+    STORE_RUN(store, .draft_length = 3, .traces_hash = "edited");
+    assert_contains(run_specsim("report", store).out, "traces_hash");
+}
+
+Test(report, points_from_an_ini_or_a_parent_folder_to_the_store) {
+    STORE_RUN(scratch_path("results/study"), .draft_length = 1);
+    Outcome parent = run_specsim("report", scratch_path("results"));
+    assert_status(parent, 2);
+    assert_contains(parent.err, scratch_path("results/study"));
+    assert_contains(run_specsim("report", scratch_write("study.ini", "")).err, "is an experiment");
+}
+
+Test(report, says_when_there_are_too_few_traces_for_the_interval) {
+    STORE_RUN(scratch_path("few"), .draft_length = 1, .traces = 15);
+    STORE_RUN(scratch_path("enough"), .draft_length = 1, .traces = 16);
+    assert_contains(run_specsim("report", scratch_path("few")).out, "too narrow");
+    cr_assert_null(strstr(run_specsim("report", scratch_path("enough")).out, "too narrow"));
+}
+
+Test(report, a_scan_shows_what_its_oracle_drafts) {
+    STORE_RUN(scratch_path("scan"), .draft_length = 4, .untimed = true,
+              .facts =
+                  "{\"oracle_acceptance_length\": 3.25, \"oracle_draft_tokens_per_round\": 2.25}");
+    const char *table = run_specsim("report", scratch_path("scan")).out;
+    assert_contains(table, "3.250           2.25");
+    assert_contains(table, "The oracle picks");
+}
+
 Test(report, refuses_what_it_cannot_do) {
     const char *store = small_store();
-    static const char *const cases[][3] = {{"--where", "paddin=padded", "did you mean 'padding'"},
-                                           {"--where", "draft_length=7", "none of the 3 runs"},
-                                           {"--by", "colour", "category or kernel"},
-                                           {"--by", "kernel", "no run has kernel times"},
-                                           {"--build", "third", "no run of build"},
-                                           {"--json", "--csv", "not both"}};
+    static const char *const cases[][3] = {
+        {"--where", "paddin=padded", "did you mean 'padding'"},
+        {"--where", "draft_length=7", "none of the 3 runs"},
+        {"--where", "padding=paded draft_length=2", "; padding is padded, unpadded\n"},
+        {"--by", "colour", "category or kernel"},
+        {"--by", "kernel", "no run has kernel times"},
+        {"--build", "third", "no run of build"},
+        {"--json", "--csv", "not both"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Outcome outcome = run_specsim("report", store, cases[i][0], cases[i][1]);
         assert_status(outcome, 2);
