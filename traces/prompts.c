@@ -14,7 +14,7 @@ static void prompt_free(Prompt *prompt) {
 
 static const json_t *text_of(const json_t *record) {
     if (json_is_string(record)) return record;
-    static const char *const names[] = {"prompt", "question", "text"};
+    static const char *const names[] = {"prompt", "question", "problem", "text"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const json_t *value = column_value(record, names[i]);
         if (json_is_string(value)) return value;
@@ -65,8 +65,8 @@ static bool read_tokens(Prompt *prompt, const json_t *record, const PromptOption
     if (record_messages(record)) return read_chat(record, codec, ids, err);
     if (json_is_array(turns)) return read_question(prompt, turns, codec, ids, err);
     if (!text) {
-        return error_input(err, "no prompt here: expected turns, messages, conversations, prompt "
-                                "or prompt_token_ids");
+        return error_input(err, "no prompt here: expected turns, messages, conversations, prompt, "
+                                "question, problem, text or prompt_token_ids");
     }
     if (json_string_length(text) == 0) return true;
     return options->as_chat ? ask(&prompt->conversation, text, codec, ids, err)

@@ -40,6 +40,7 @@ Test(prompts, come_from_every_kind_of_file) {
          "1 [" ASKED "];"},
         {"p", "{'custom_id':'c','body':{'prompt':'A'}}\n{'prompt_token_ids':[1]}",
          "c [<|begin|>A];2 [<|end|>];"},
+        {"p", "{'problem':'A','answer':'B'}", "1 [<|begin|>A];"},
         {"p", "['A', 'B']", "1 [<|begin|>A];2 [<|begin|>B];"},
         {"p", "  A\r\n \r\n[B]", "1 [<|begin|>  A];2 [<|begin|>[B]];"},
         {"p.txt", "{A}", "1 [<|begin|>{A}];"},
