@@ -84,14 +84,25 @@ static void write_sheet(const Advice *advice, const json_t *rows, bool every_len
     view_free(&examples);
 }
 
-static void write_notes(const Advice *advice, Format format, Text *out) {
+// Nothing ties the two models together, so the reader has to see both.
+static void write_origin(const Advice *advice, Format format, Text *out) {
     const json_t *source = advice->acceptance.items[0].row;
-    note_write(
-        out, format,
-        "These are predictions for decoding, not measurements: acceptance from a %s of %s, joined "
-        "with measured step times and %g us of host overhead a step.",
-        json_text_or(source, "mode", "run"), json_text_or(source, "traces", "traces"),
-        advice->scenarios[0].host_overhead_us);
+    const char *timed = json_text_or(scenario_example(&advice->scenarios[0])->row, "model", "");
+    for (size_t i = 1; i < advice->count; i++) {
+        if (!results_share(scenario_example(&advice->scenarios[0]),
+                           scenario_example(&advice->scenarios[i]), "model"))
+            timed = "each row's model";
+    }
+    note_write(out, format, "These are predictions for decoding, not measurements.");
+    note_write(out, format, "Acceptance is from a %s of %s on %s.",
+               json_text_or(source, "mode", "run"), json_text_or(source, "model", "a model"),
+               json_text_or(source, "traces", "traces"));
+    note_write(out, format, "Step times are measured on %s, plus %g us of host overhead a step.",
+               timed, advice->scenarios[0].host_overhead_us);
+}
+
+static void write_notes(const Advice *advice, Format format, Text *out) {
+    write_origin(advice, format, out);
     size_t at_the_edge = 0, without_plain = 0, scaled = 0;
     for (size_t i = 0; i < advice->count; i++) {
         const Scenario *scenario = &advice->scenarios[i];

@@ -36,6 +36,16 @@ Test(advise, finds_the_best_draft_length_between_those_timed) {
     assert_contains(outcome.out, "synthetic: the weights are random");
 }
 
+Test(advise, names_the_model_behind_each_half_of_its_advice) {
+    const char *store = scratch_path("store");
+    STORE_RUN(store, .draft_length = 2, .untimed = true, .settings = "{\"model\": \"small\"}");
+    STORE_RUN(store, .draft_length = 2, .model_hash = "other",
+              .settings = "{\"model\": \"large\", \"acceptance\": \"scripted\"}");
+    const char *advice = run_specsim("advise", store).out;
+    assert_contains(advice, "from a scan of small on traces.jsonl");
+    assert_contains(advice, "measured on large");
+}
+
 Test(advise, says_not_to_speculate_where_it_does_not_pay) {
     const char *store = scratch_path("store");
     STORE_RUN(store, .draft_length = 0);
