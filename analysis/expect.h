@@ -16,11 +16,15 @@ typedef struct Expectation Expectation;
 typedef struct {
     Expectation *items;
     size_t count, capacity;
+    json_t *replaced; // its keys are the settings given to expectations_excuse
 } Expectations;
 
 // Parses one line. A baseline's path is taken from the folder of `file`.
 bool expectations_add(Expectations *all, const char *name, const char *statement, const char *file,
                       int line, Error *err);
+// The user replaced this setting's values, so a line that selects by it and is left with no run is
+// skipped, with a note.
+void expectations_excuse(Expectations *all, const char *setting);
 // Before any work: refuses an unknown setting or figure, a baseline that cannot be read, and an
 // expectation that matches no point. `points` is an array with the settings object of each.
 bool expectations_check(const Expectations *all, const json_t *points, Error *err);

@@ -13,9 +13,24 @@ static bool names_a_figure(const Filter *filter) {
     return false;
 }
 
-static bool check_filter(const Filter *filter, const json_t *points, const char *side, Error *err) {
+void expectations_excuse(Expectations *all, const char *setting) {
+    if (!all->replaced) all->replaced = json_object();
+    json_put_bool(all->replaced, setting, true);
+}
+
+// A replaced setting that the filter selects by, or NULL.
+static const char *excuse_of(const Expectations *all, const Filter *filter) {
+    for (size_t i = 0; i < filter->count; i++) {
+        if (json_object_get(all->replaced, filter_key(filter, i))) return filter_key(filter, i);
+    }
+    return NULL;
+}
+
+static bool check_filter(const Expectations *all, const Filter *filter, const json_t *points,
+                         const char *side, Error *err) {
     if (!filter_check_keys(filter, points, err)) return false;
     if (names_a_figure(filter)) return true; // known only after the runs
+    if (excuse_of(all, filter)) return true;
     for (size_t i = 0; i < json_array_size(points); i++) {
         if (filter_accepts(filter, json_array_get(points, i))) return true;
     }
@@ -30,11 +45,12 @@ static bool load_baseline(const char *store, Results *baseline, Error *err) {
     return baseline->count > 0 || error_input(err, "%s: holds no runs", store);
 }
 
-static bool check_one(const Expectation *expectation, const json_t *points, Error *err) {
+static bool check_one(const Expectations *all, const Expectation *expectation, const json_t *points,
+                      Error *err) {
     Results baseline = {0};
     bool ok = (!expectation->figure || field_check_name(expectation->figure, NULL, err)) &&
-              check_filter(&expectation->subject, points, "left", err) &&
-              check_filter(&expectation->reference, points, "right", err) &&
+              check_filter(all, &expectation->subject, points, "left", err) &&
+              check_filter(all, &expectation->reference, points, "right", err) &&
               (!expectation->store || load_baseline(expectation->store, &baseline, err));
     results_free(&baseline);
     return ok;
@@ -43,7 +59,7 @@ static bool check_one(const Expectation *expectation, const json_t *points, Erro
 bool expectations_check(const Expectations *all, const json_t *points, Error *err) {
     for (size_t i = 0; i < all->count; i++) {
         const Expectation *item = &all->items[i];
-        if (!check_one(item, points, err))
+        if (!check_one(all, item, points, err))
             return error_prefix(err, "%s: %s", item->place, item->name);
     }
     return true;
@@ -183,6 +199,24 @@ static bool run_trial(Trial *trial, const Results *results, Error *err) {
     return ok;
 }
 
+// The replaced setting that left this side with no run, or NULL.
+static const char *emptied_by(const Expectations *all, const Filter *side, const Results *results) {
+    for (size_t i = 0; i < results->count; i++) {
+        if (filter_accepts(side, results->items[i].row)) return NULL;
+    }
+    return excuse_of(all, side);
+}
+
+static bool skip(const Expectations *all, const Expectation *item, const Results *results,
+                 Text *out) {
+    const char *setting = emptied_by(all, &item->subject, results);
+    if (!setting) setting = emptied_by(all, &item->reference, results);
+    if (!setting) return false;
+    note_write(out, FORMAT_TEXT, "skipped %s (%s): --set %s left it no runs", item->name,
+               item->place, setting);
+    return true;
+}
+
 bool expectations_evaluate(const Expectations *all, const Results *results, Text *out,
                            size_t *failed, Error *err) {
     json_t *fields = varying_fields(results);
@@ -190,6 +224,7 @@ bool expectations_evaluate(const Expectations *all, const Results *results, Text
     *failed = 0;
     for (size_t i = 0; ok && i < all->count; i++) {
         const Expectation *item = &all->items[i];
+        if (skip(all, item, results, out)) continue;
         Trial trial = {.expectation = item, .fields = fields};
         ok =
             run_trial(&trial, results, err) || error_prefix(err, "%s: %s", item->place, item->name);

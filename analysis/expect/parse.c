@@ -120,5 +120,6 @@ bool expectations_add(Expectations *all, const char *name, const char *statement
 void expectations_free(Expectations *all) {
     for (size_t i = 0; i < all->count; i++) expectation_free(&all->items[i]);
     free(all->items);
+    json_decref(all->replaced);
     *all = (Expectations){0};
 }

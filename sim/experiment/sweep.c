@@ -142,6 +142,7 @@ static bool override(Sweep *sweep, const char *name, const char *text, ValuesFor
     }
     Axis *axis = give_axis(sweep, setting);
     axis->replaced = true;
+    expectations_excuse(&sweep->expectations, setting->name);
     return replace_values(axis, values);
 }
 
