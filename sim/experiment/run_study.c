@@ -1,6 +1,6 @@
 #include "sim/experiment/run_study.h"
 
-#include "base/file.h"
+#include "sim/engine/states.h"
 
 #include <math.h>
 
@@ -83,7 +83,7 @@ static bool resolve(void *context, Point *point, Error *err) {
     resolve_sampling(&job, point->settings);
     if (job.engine.mode == MODE_SCAN) {
         point->family = scan_family(point);
-        point->must_run = job.engine.states && !folder_exists(job.engine.states);
+        point->must_run = job.engine.states && !states_check_saved(&job, &(Error){0});
     }
     return true;
 }

@@ -29,11 +29,14 @@ static NAMES(mode_name, "replay", "scan", "live") static NAMES(weights_name, "ch
 #define STEPS (s->engine.mode != MODE_SCAN)
 #define DRAFTER_IS(kind) (DRAFTS && s->spec.drafter == (kind))
 #define RULE_IS(kind) (DRAFTS && s->spec.acceptance == (kind))
+#define NETWORK (DRAFTER_IS(DRAFTER_MTP) || DRAFTER_IS(DRAFTER_DRAFT_MODEL))
 #define ARRIVES (STEPS && !s->engine.steady_steps)
 
     CONDITION(drafting, "draft_length > 0", DRAFTS);
 CONDITION(stepping, "mode = replay or live", STEPS);
 CONDITION(in_rounds, "draft_length > 0 and no scan", DRAFTS &&STEPS);
+CONDITION(with_network, "drafter = mtp or draft_model", NETWORK);
+CONDITION(catching_up, "drafter = mtp or draft_model, and no scan", (NETWORK && STEPS));
 CONDITION(live, "mode = live", s->engine.mode == MODE_LIVE);
 CONDITION(steady, "steady_steps > 0", s->engine.steady_steps > 0);
 CONDITION(arriving, "no scan and no steady_steps", ARRIVES);
@@ -82,7 +85,7 @@ static const Setting rows[] = {
     {ROW("drafter", spec.drafter, CHOICE, "mtp"), .choice = drafter_name, .affects = AFFECTS_BOTH,
      .applies = &drafting, .help = "what proposes drafts"},
     {ROW("padding", spec.padding, CHOICE, "padded"), .choice = padding_name,
-     .affects = AFFECTS_BOTH, .applies = &in_rounds,
+     .affects = AFFECTS_BOTH, .applies = &catching_up,
      .help = "what the drafter does with rejected rows"},
     {ROW("acceptance", spec.acceptance, CHOICE, "exact"), .choice = acceptance_name,
      .affects = AFFECTS_BOTH, .applies = &drafting, .help = "the rule that accepts drafts"},
@@ -90,7 +93,7 @@ static const Setting rows[] = {
      .affects = AFFECTS_BOTH, .applies = &drafting,
      .help = "bugs to inject, from 'specsim faults', joined by +"},
     {ROW("draft_confidence", spec.draft_confidence, REAL, "0"), .max = 1, .affects = AFFECTS_BOTH,
-     .applies = &drafting, .help = "a draft of lower probability ends the proposal; 0 is off"},
+     .applies = &with_network, .help = "a draft of lower probability ends the proposal; 0 is off"},
     {ROW("speculate_below_batch", spec.speculate_below_batch, INT, "0"), .max = MAX_BATCH_SIZE,
      .affects = AFFECTS_BOTH, .applies = &drafting,
      .help = "no drafts in steps with this many requests or more; 0 is off"},
@@ -138,12 +141,13 @@ static const Setting rows[] = {
      .affects = AFFECTS_BOTH, .help = "only the first so many traces that pass; 0 is all"},
 
     {ROW("batch_size", engine.batch_size, INT, "16"), .min = 1, .max = MAX_BATCH_SIZE,
-     .affects = AFFECTS_TIME, .help = "requests in a step, at most"},
+     .affects = AFFECTS_TIME, .applies = &stepping, .help = "requests in a step, at most"},
     {ROW("page_size", engine.page_size, INT, "64"), .min = 1, .max = MAX_PAGE_SIZE,
-     .affects = AFFECTS_TIME, .help = "tokens in a page of the cache"},
+     .affects = AFFECTS_TIME, .applies = &stepping, .help = "tokens in a page of the cache"},
     {ROW("prefill_chunk", engine.prefill_chunk, INT, "2048"), .min = 1, .max = MAX_PREFILL_CHUNK,
      .affects = AFFECTS_TIME, .help = "prompt tokens in a step, at most"},
     {ROW("cache_tokens", engine.cache_tokens, INT, "0"), .max = MAX_COUNT, .affects = AFFECTS_TIME,
+     .applies = &stepping,
      .help = "caps the cache; 0 takes what the batch needs and memory allows"},
     {ROW("attention", loading.attention, CHOICE, "absorbed"), .choice = attention_name,
      .costly = true, .affects = AFFECTS_TIME, .help = "how decode applies W_UK and W_UV"},

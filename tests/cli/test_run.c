@@ -20,7 +20,7 @@ Test(run, rows_have_every_setting_resolved_and_resume_changes_nothing) {
                                                "padding = unpadded, padded\n");
     Outcome first = run_specsim("run", ini, "--json", "--set", "batch_size=3");
     const json_t *rows = rows_of(first);
-    assert_contains(first.err, "3 runs computed, 0 stored earlier");
+    assert_contains(first.err, "2 runs computed, 0 stored earlier");
     cr_assert_eq(json_array_size(rows), 4);
     for (size_t i = 0; i < run_settings.count; i++) {
         const char *name = run_settings.rows[i].name;
@@ -34,11 +34,11 @@ Test(run, rows_have_every_setting_resolved_and_resume_changes_nothing) {
     cr_assert_gt(int_at(rows, 3, "num_accepted_tokens"), 0);
 
     Outcome again = run_specsim("run", ini, "--json", "--set", "batch_size=3");
-    assert_contains(again.err, "0 runs computed, 3 stored earlier");
+    assert_contains(again.err, "0 runs computed, 2 stored earlier");
     cr_assert_str_eq(again.out, first.out);
     assert_contains(
         run_specsim("run", ini, "--set", "batch_size=3", "--set", "draft_length=2,3").err,
-        "2 runs computed, 2 stored earlier");
+        "1 run computed, 1 stored earlier");
 }
 
 Test(run, resume_goes_by_contents_and_not_by_paths) {
@@ -70,6 +70,19 @@ Test(run, a_stored_scan_writes_its_states_again_if_they_are_gone) {
         cr_assert(folder_exists(states));
     }
     cr_assert_eq(stored_run_count(scratch_path("store")), 1);
+
+    const char *states = scratch_path("made by another scan");
+    Error err = {0};
+    assert_ok(folder_create(states, &err), err);
+    assert_status(run_specsim("run", ini, "--set", assignment("states", states)), 0);
+    assert_status(
+        run_specsim("run", ini, "--set", assignment("states", states), "--set", "mode=replay"), 0);
+}
+
+Test(run, one_scan_serves_every_batch_and_page_size) {
+    const char *ini = tiny_experiment("a.ini", "mode = scan\n[sweep]\nbatch_size = 1, 8\n"
+                                               "page_size = 1, 64\ncache_tokens = 0, 4096\n");
+    assert_contains(run_specsim("run", ini).err, "1 run computed");
 }
 
 Test(run, senseless_points_are_skipped_with_a_reason) {
