@@ -6,17 +6,18 @@ enum { MAX_TOKENS = 1 << 24, MAX_COUNT = INT32_MAX, MAX_PREFILL_CHUNK = 1 << 17,
     const char *function(int index) {                                                              \
         static const char *const names[] = {__VA_ARGS__, NULL};                                    \
         return names[index];                                                                       \
-    }
+    }                                                                                              \
+    const char *function(int index) // takes the semicolon
 
 // In the order of each enum.
-NAMES(device_choice_name, "auto", "cpu", "cuda")
-NAMES(dtype_choice_name, "auto", "fp32", "bf16")
-NAMES(attention_name, "absorbed", "merged", "mha")
-NAMES(query_len_name, "varlen", "uniform", "single")
-NAMES(planner_name, "query_aware", "stale")
-NAMES(decode_kernel_name, "auto", "ampere", "general")
-static NAMES(mode_name, "replay", "scan", "live") static NAMES(weights_name, "checkpoint",
-                                                               "synthetic")
+NAMES(device_choice_name, "auto", "cpu", "cuda");
+NAMES(dtype_choice_name, "auto", "fp32", "bf16");
+NAMES(attention_name, "absorbed", "merged", "mha");
+NAMES(query_len_name, "varlen", "uniform", "single");
+NAMES(planner_name, "query_aware", "stale");
+NAMES(decode_kernel_name, "auto", "ampere", "general");
+static NAMES(mode_name, "replay", "scan", "live");
+static NAMES(weights_name, "checkpoint", "synthetic");
 
 #define CONDITION(name, description, test)                                                         \
     static bool name##_holds(const void *fields) {                                                 \
@@ -32,9 +33,9 @@ static NAMES(mode_name, "replay", "scan", "live") static NAMES(weights_name, "ch
 #define NETWORK (DRAFTER_IS(DRAFTER_MTP) || DRAFTER_IS(DRAFTER_DRAFT_MODEL))
 #define ARRIVES (STEPS && !s->engine.steady_steps)
 
-    CONDITION(drafting, "draft_length > 0", DRAFTS);
+CONDITION(drafting, "draft_length > 0", DRAFTS);
 CONDITION(stepping, "mode = replay or live", STEPS);
-CONDITION(in_rounds, "draft_length > 0 and no scan", DRAFTS &&STEPS);
+CONDITION(in_rounds, "draft_length > 0 and no scan", (DRAFTS && STEPS));
 CONDITION(with_network, "drafter = mtp or draft_model", NETWORK);
 CONDITION(catching_up, "drafter = mtp or draft_model, and no scan", (NETWORK && STEPS));
 CONDITION(live, "mode = live", s->engine.mode == MODE_LIVE);
