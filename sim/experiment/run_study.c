@@ -51,6 +51,20 @@ static bool resolve_contents(Workbench *bench, const Job *job, Point *point, Err
     return true;
 }
 
+// Hashing a production checkpoint takes minutes, which a point that cannot run should not cost.
+static bool check_before_hashing(const Workbench *bench, const Job *job, Error *err) {
+    size_t bytes = weight_source_bytes_to_hash(job->target->source);
+    if (job->draft_model) bytes += weight_source_bytes_to_hash(job->draft_model->source);
+    if (!bytes) return true;
+    MemoryPlan unused;
+    if (!job_check(job, &unused, err)) return false;
+    if (bench->notify) {
+        bench->notify("reading %s of weights to hash them; later runs remember the hash",
+                      byte_size((double)bytes).text);
+    }
+    return true;
+}
+
 // Scans that differ only in draft length.
 static Digest scan_family(const Point *point) {
     Point any_length = *point;
@@ -78,7 +92,8 @@ static bool resolve(void *context, Point *point, Error *err) {
 
     Job job;
     if (!workbench_open(bench, point->settings, &job, err)) return false;
-    if (!resolve_contents(bench, &job, point, err)) return false;
+    if (!check_before_hashing(bench, &job, err) || !resolve_contents(bench, &job, point, err))
+        return false;
     provenance_add_device(point->provenance, device_info(bench->device));
     resolve_sampling(&job, point->settings);
     if (job.engine.mode == MODE_SCAN) {
