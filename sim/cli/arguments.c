@@ -1,5 +1,6 @@
 #include "base/words.h"
 #include "sim/cli/command.h"
+#include "sim/experiment/settings.h"
 
 #include <string.h>
 
@@ -13,6 +14,13 @@ static const Flag *find_flag(const Command *command, const char *name, char lett
 }
 
 static bool refuse_flag(const Command *command, const char *word, const char *name, Error *err) {
+    Error unused;
+    const Setting *setting =
+        find_flag(command, "set", 0) ? setting_find(&run_settings, name, &unused) : NULL;
+    if (setting) {
+        return error_input(err, "unknown option '%s'; give a setting as --set %s=VALUE", word,
+                           setting->name);
+    }
     Nearest nearest = {.word = name};
     for (size_t i = 0; i < command->flag_count; i++) {
         nearest_offer(&nearest, command->flags[i].name);

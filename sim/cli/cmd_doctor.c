@@ -31,7 +31,10 @@ static bool check_device(Sheet *sheet, DeviceKind kind, int index) {
     if (ok) {
         const DeviceInfo *info = device_info(device);
         FOUND(subject, "%s, %d %s, %s free of %s", info->name, info->processors,
-              gpu ? "SMs" : "threads", byte_size((double)device_free_bytes(device)).text,
+              gpu                     ? "SMs"
+              : info->processors == 1 ? "thread"
+                                      : "threads",
+              byte_size((double)device_free_bytes(device)).text,
               byte_size((double)info->memory_bytes).text);
         if (gpu && index == 0) FOUND("driver", "%s", info->driver);
         if (index == 0) FOUND(gpu ? "GPU libraries" : "CPU libraries", "%s", info->libraries);

@@ -22,6 +22,10 @@ const Command *command_find(const char *name, Error *err) {
         if (string_equals(commands[i]->name, name)) return commands[i];
         nearest_offer(&nearest, commands[i]->name);
     }
+    if (string_ends_with(name, ".ini")) {
+        error_set(err, ERROR_INPUT, "a command is missing; did you mean 'specsim run %s'?", name);
+        return NULL;
+    }
     error_set(err, ERROR_INPUT, "unknown command '%s'", name);
     nearest_suggest(&nearest, "", err);
     return NULL;

@@ -78,8 +78,11 @@ Status list_plan(Plan *plan, bool json, Error *err) {
     if (!json) print_sheet(&sheet);
     sheet_free(&sheet);
     free(refusals);
-    if (refused) return status_of(error_input(err, "%zu points cannot run", refused), err);
+    if (refused)
+        return status_of(
+            error_input(err, "%zu point%s cannot run", refused, refused == 1 ? "" : "s"), err);
     if (!plan_check_expectations(plan, err)) return status_of(false, err);
-    print_message("%zu points, %zu runs to compute", plan->count, runs);
+    print_message("%zu point%s, %zu run%s to compute", plan->count, plan->count == 1 ? "" : "s",
+                  runs, runs == 1 ? "" : "s");
     return STATUS_OK;
 }

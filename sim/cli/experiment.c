@@ -63,6 +63,13 @@ static void show_skipped(const Plan *plan) {
     json_decref(counts);
 }
 
+static void show_idle_settings(const Plan *plan) {
+    Text lines = {0};
+    plan_list_idle_settings(plan, &lines);
+    print_messages(&lines);
+    text_free(&lines);
+}
+
 static void show_tally(const Plan *plan, Tally tally) {
     Text line = {0};
     Shard shard = plan->shard;
@@ -153,6 +160,7 @@ Status run_experiment(const Arguments *arguments, const Study *study, Workbench 
         plan_make(&plan, &sweep, study, bench->shard, err);
     Status status = status_of(ok, err);
     print_messages(&plan.damaged);
+    if (ok && plan.shard.index == 0) show_idle_settings(&plan);
     if (ok) status = (flag_given(arguments, "dry-run") ? list_plan : execute)(&plan, json, err);
     plan_free(&plan);
     sweep_free(&sweep);

@@ -132,6 +132,41 @@ bool plan_make(Plan *plan, const Sweep *sweep, const Study *study, Shard shard, 
     return true;
 }
 
+static bool used_by_any_point(const Plan *plan, const Setting *setting) {
+    const SettingTable *table = plan->study->table;
+    void *fields = allocate(1, table->struct_size);
+    bool used = false;
+    for (size_t i = 0; !used && i < plan->count; i++) {
+        if (plan->points[i].point.skipped) continue;
+        settings_fill(table, plan->points[i].point.settings, fields);
+        used = setting->applies->holds(fields);
+    }
+    free(fields);
+    return used;
+}
+
+static bool is_default(const Axis *axis) {
+    json_t *only_default = json_pack("[o]", setting_default(axis->setting));
+    bool same = json_equal(axis->values, only_default);
+    json_decref(only_default);
+    return same;
+}
+
+void plan_list_idle_settings(const Plan *plan, Text *out) {
+    for (size_t i = 0; i < plan->sweep->given; i++) {
+        const Axis *axis = &plan->sweep->axes[i];
+        const Setting *setting = axis->setting;
+        if (!setting->applies || is_default(axis) || used_by_any_point(plan, setting)) continue;
+        if (axis->replaced) {
+            text_append(out, "warning: --set");
+        } else {
+            text_printf(out, "warning: %s:%d", plan->sweep->ini_path, axis->line);
+        }
+        text_printf(out, ": %s has no effect: it needs %s\n", setting->name,
+                    setting->applies->text);
+    }
+}
+
 bool plan_check_point(const Plan *plan, PlannedPoint *point, Error *err) {
     const Study *study = plan->study;
     return !study->check || study->check(study->context, &point->point, &point->memory, err);

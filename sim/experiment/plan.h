@@ -42,6 +42,8 @@ void plan_free(Plan *plan); // safe on a zeroed plan
 bool plan_owns(const Plan *plan, const PlannedPoint *point); // false for a skipped point
 size_t planned_pending_runs(const PlannedPoint *point);
 Digest planned_run_id(const PlannedPoint *point, int repeat);
+// Appends a line for each setting that was changed from its default, but applies to no point.
+void plan_list_idle_settings(const Plan *plan, Text *out);
 // Fills point->memory, or refuses the point.
 bool plan_check_point(const Plan *plan, PlannedPoint *point, Error *err);
 bool plan_check_expectations(const Plan *plan, Error *err);

@@ -1,7 +1,7 @@
 #include "sim/experiment/setting.h"
 
 #include "base/file.h"
-#include "base/words.h"
+#include "sim/experiment/guess.h"
 #include "sim/spec/options.h"
 
 #include <errno.h>
@@ -15,7 +15,7 @@ const Setting *setting_find(const SettingTable *table, const char *name, Error *
         if (word_is(name, table->rows[i].name)) return &table->rows[i];
     }
     Nearest nearest = {.word = name};
-    for (size_t i = 0; i < table->count; i++) nearest_offer(&nearest, table->rows[i].name);
+    for (size_t i = 0; i < table->count; i++) guess_offer(&nearest, table->rows[i].name);
     error_set(err, ERROR_INPUT, "unknown setting '%.80s'", name);
     nearest_suggest(&nearest, "", err);
     return NULL;
@@ -49,7 +49,7 @@ static bool read_choice(const Setting *setting, const char *word, int *index, Er
     Nearest nearest = {.word = word};
     for (*index = 0; setting->choice(*index); ++*index) {
         if (word_is(word, setting->choice(*index))) return true;
-        nearest_offer(&nearest, setting->choice(*index));
+        guess_offer(&nearest, setting->choice(*index));
     }
     Text names = {0};
     append_choices(setting, UINT32_MAX, ", ", &names);

@@ -62,6 +62,15 @@ static bool add_word(List *list, const char *word, Error *err) {
     return add_value(list, setting_parse(list->setting, word, list->base_folder, err), err);
 }
 
+static bool suggest_range(const char *word, Error *err) {
+    static const char digits[] = "0123456789";
+    size_t first = strspn(word, digits);
+    const char *rest = word + first + 1;
+    if (!first || word[first] != '-' || !*rest || rest[strspn(rest, digits)]) return false;
+    return error_input(err, "%s; a range is written %.*s..%s", err->message, (int)first, word,
+                       rest);
+}
+
 // Items are parted by commas or line ends. The whole list may stand in brackets or, where no value
 // can hold a comma, in quotes.
 static bool add_items(List *list, const char *text, Error *err) {
@@ -82,7 +91,7 @@ static bool add_items(List *list, const char *text, Error *err) {
         if (dots) {
             ok = add_range(list, word, dots, &range_budget, err);
         } else if (word[0]) {
-            ok = add_word(list, word, err);
+            ok = add_word(list, word, err) || (has_ranges && suggest_range(word, err));
         }
         free(word);
         at += length + (at[length] != '\0');
