@@ -16,7 +16,7 @@ install: $(BUILD)/specsim $(BUILD)/specsim.1
 	@install -m 755 $(BUILD)/specsim "$(ROOT)/bin/specsim"
 	@install -m 644 $(BUILD)/specsim.1 "$(ROOT)/share/man/man1/specsim.1"
 	@$(call install_files,$(DATA_FILES),$(ROOT)/share/specsim)
-	@$(call install_files,$(wildcard README.md) LICENSE docs,$(ROOT)/share/doc/specsim)
+	@$(call install_files,$(wildcard README.md) LICENSE docs experiments/model/README.md,$(ROOT)/share/doc/specsim)
 	@echo "Installed $(ROOT)/bin/specsim. Try: specsim run $(ROOT)/share/specsim/experiments/demo.ini"
 
 uninstall:
