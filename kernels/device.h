@@ -58,7 +58,6 @@ typedef struct {
     int mlp_width; // the widest dense or shared MLP
     int experts, top_k, expert_width;
     MlaShape shape;
-    size_t fp8_elements; // of the largest FP8 matrix (one expert's, for experts); 0 without FP8
 } DeviceLimits;
 
 size_t device_scratch_bytes(const Device *device, const DeviceLimits *limits);

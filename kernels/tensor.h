@@ -25,7 +25,8 @@ typedef struct {
 enum { FP8_BLOCK = 128 };
 
 // A dense row-major matrix [rows, columns]; a product takes `columns` inputs to `rows` outputs.
-// The CPU takes any type. CUDA takes its own type, and in bf16 also FP8.
+// The CPU takes any type. CUDA takes its own type, and in bf16 also FP8. It reads weights
+// ahead of their turn, so after any writer but an upload or fill_random, wait before using them.
 typedef struct {
     const void *data;
     const float *scales; // FP8 only: [rows, ceil(columns / FP8_BLOCK)], multiplied in

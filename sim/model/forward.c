@@ -35,17 +35,6 @@ void forward_allocate(Forward *forward, Pool *pool, const Model *model, ForwardS
     attention_allocate(forward, pool);
 }
 
-static size_t largest_matrix(const ModelConfig *config, int mlp_width) {
-    const MlaShape *shape = &config->shape;
-    int widest = max_int(2 * max_int(mlp_width, config->expert_width), 2 * config->hidden);
-    widest = max_int(widest, shape->heads * shape->value);
-    widest = max_int(widest, config->q_lora_rank + shape->latent + shape->rope);
-    size_t beside_hidden = (size_t)widest * config->hidden;
-    size_t query = (size_t)shape->heads * (shape->nope + shape->rope) *
-                   (config->q_lora_rank ? config->q_lora_rank : config->hidden);
-    return query > beside_hidden ? query : beside_hidden;
-}
-
 static DeviceLimits limits_of(const Forward *forward) {
     const ModelConfig *config = forward->config;
     int mlp_width = max_int(config->dense_width, config->shared_width);
@@ -59,8 +48,7 @@ static DeviceLimits limits_of(const Forward *forward) {
                           .experts = config->routing.experts,
                           .top_k = config->routing.top_k,
                           .expert_width = config->expert_width,
-                          .shape = config->shape,
-                          .fp8_elements = config->fp8 ? largest_matrix(config, mlp_width) : 0};
+                          .shape = config->shape};
 }
 
 size_t forward_scratch_bytes(const Forward *forward) {

@@ -116,16 +116,13 @@ static void add_experts(double *output, const Weights *weights, const double *in
 }
 
 static void reserve_for(Rig *rig, const Layer *layer, int rows) {
-    size_t widest = max_int(layer->shared_width, layer->expert_width);
     device_release_scratch(rig->device);
-    device_reserve_scratch(rig->device,
-                           &(DeviceLimits){.rows = rows,
-                                           .hidden = layer->hidden,
-                                           .mlp_width = layer->shared_width,
-                                           .experts = layer->routing.experts,
-                                           .top_k = layer->routing.top_k,
-                                           .expert_width = layer->expert_width,
-                                           .fp8_elements = 2 * widest * layer->hidden});
+    device_reserve_scratch(rig->device, &(DeviceLimits){.rows = rows,
+                                                        .hidden = layer->hidden,
+                                                        .mlp_width = layer->shared_width,
+                                                        .experts = layer->routing.experts,
+                                                        .top_k = layer->routing.top_k,
+                                                        .expert_width = layer->expert_width});
 }
 
 static FeedForwardArgs arguments_of(Rig *rig, const Weights *weights, const Array *input,

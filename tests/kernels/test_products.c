@@ -9,11 +9,9 @@ typedef struct {
 } Size;
 
 static void check_matmul(Rig *rig, Size size, DType weight_type) {
-    device_reserve_scratch(rig->device,
-                           &(DeviceLimits){.rows = size.rows,
-                                           .hidden = size.inputs,
-                                           .vocabulary = size.outputs,
-                                           .fp8_elements = (size_t)size.outputs * size.inputs});
+    device_reserve_scratch(
+        rig->device,
+        &(DeviceLimits){.rows = size.rows, .hidden = size.inputs, .vocabulary = size.outputs});
     TestWeight weight = rig_weight(rig, weight_type, size.outputs, size.inputs);
     Array input = rig_random(rig, rig->type, size.rows, size.inputs + 8, 1);
     double *product = HOST_NEW(double, (size_t)size.rows *size.outputs);
