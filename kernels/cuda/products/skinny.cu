@@ -13,24 +13,36 @@ static_assert(CHUNK_COLUMNS == FP8_BLOCK, "a chunk has one scale");
 
 template <int TILES> constexpr int RESIDENT = TILES == 1 ? 3 : 2; // blocks on a multiprocessor
 // Over a whole launch. An FP8 warp has less to read, and so more start-up cost to repay.
-constexpr int WANTED_WARPS_PER_PROCESSOR = 128, WANTED_FP8_WARPS_PER_PROCESSOR = 32;
+constexpr int WANTED_WARPS_PER_PROCESSOR = 64, WANTED_FP8_WARPS_PER_PROCESSOR = 32;
 
 // A lane holds two weight rows: two outputs, or one's gate and up.
 __host__ __device__ int warp_outputs(const Product &product) {
     return product.gated ? MMA_ROWS : 2 * MMA_ROWS;
 }
 
-// Weights are read once, so they leave L1 to the inputs, and L2 to activations and code.
-__device__ __forceinline__ uint4 load_once(const void *from, bool valid) {
-    uint4 to = {};
+__device__ __forceinline__ uint64_t evict_first_policy() {
     uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+// Weights are read once, so they leave L1 to the inputs, and L2 to activations and code.
+__device__ __forceinline__ uint4 load_once(const void *from, bool valid, uint64_t policy) {
+    uint4 to = {};
     if (!valid) return to;
     asm volatile(
         "ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
         : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
         : "l"(from), "l"(policy));
     return to;
+}
+
+// Hides how a global address was made. The compiler would otherwise keep a pointer for each load of
+// the loop, and run out of registers.
+template <typename T> __device__ __forceinline__ const T *whole(const T *address) {
+    size_t bits = __cvta_generic_to_global(address);
+    asm("" : "+l"(bits));
+    return (const T *)__cvta_global_to_generic(bits);
 }
 
 // A lane's share of one chunk of a weight row.
@@ -55,13 +67,14 @@ template <typename W> struct WeightRow {
         return (step - step % LOAD_STEPS) * STEP_COLUMNS + step % LOAD_STEPS * LANE_COLUMNS;
     }
 
-    __device__ __forceinline__ void load(int start, int columns) {
+    __device__ __forceinline__ void load(int start, int columns, uint64_t policy) {
         if (QUANTISED) scale = start < columns ? scales[start / FP8_BLOCK] : 0;
         int first = first_column(start);
+        const W *from = whole(data + first);
 #pragma unroll
         for (int step = 0; step < STEPS; step += LOAD_STEPS) {
             int offset = offset_of(step);
-            loaded[step / LOAD_STEPS] = load_once(data + first + offset, first + offset < columns);
+            loaded[step / LOAD_STEPS] = load_once(from + offset, offset < columns - first, policy);
         }
     }
 
@@ -74,6 +87,7 @@ template <typename W> struct WeightRow {
 
 // A lane's share of one chunk of columns: of its two weight rows, and of an input row in each tile.
 template <typename W, int TILES> struct Chunk {
+    const uint64_t policy = evict_first_policy();
     WeightRow<W> upper, lower;
     const bf16 *inputs[TILES];
     uint4 loaded[TILES][STEPS];
@@ -92,17 +106,21 @@ template <typename W, int TILES> struct Chunk {
 
     // Columns past the end give zeros.
     __device__ __forceinline__ void load_weights(int start, int columns) {
-        upper.load(start, columns);
-        lower.load(start, columns);
+        upper.load(start, columns, policy);
+        lower.load(start, columns, policy);
     }
 
     __device__ __forceinline__ void load_inputs(int start, int columns) {
         int first = WeightRow<W>::first_column(start);
 #pragma unroll
-        for (int i = 0; i < TILES * STEPS; i++) {
-            int tile = i / STEPS, step = i % STEPS, offset = WeightRow<W>::offset_of(step);
-            const bf16 *from = inputs[tile] + first + offset;
-            loaded[tile][step] = first + offset < columns ? *(const uint4 *)from : uint4{};
+        for (int tile = 0; tile < TILES; tile++) {
+            const bf16 *from = whole(inputs[tile] + first);
+#pragma unroll
+            for (int step = 0; step < STEPS; step++) {
+                int offset = WeightRow<W>::offset_of(step);
+                loaded[tile][step] =
+                    offset < columns - first ? *(const uint4 *)(from + offset) : uint4{};
+            }
         }
     }
 
