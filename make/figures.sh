@@ -55,7 +55,8 @@ docs() {
     publish mtp-positions mtp-acceptance acceptance-by-position
     publish padded-drafter padded-drafter acceptance-by-draft-length \
         --where padding=padded,padded_stale
-    publish padded-drafter-change padded-drafter acceptance-change-by-padding
+    publish padded-drafter-change padded-drafter acceptance-change-by-padding \
+        --where padding=padded,padded_stale
     publish speedup round-latency speedup-by-draft-length
     publish round-phases round-latency round-by-phase --where padding=unpadded
     publish verify-in-decode verify-in-decode attention-latency
