@@ -28,14 +28,14 @@ static void draft_once(Chains *chains, View states, int tail_length) {
     const Network *network = &teacher->network;
     const Forward *forward = &network->forward;
     for (int i = 0; i < chains->count; i++) rows_keep(&teacher->rows, chains->items[i].row, i);
-    Pass pass = {.rows = rows_upload(&teacher->rows, teacher->device), .tail_length = tail_length};
+    int filled = tail_length ? teacher_bucket(teacher, chains->count, teacher->chunks.capacity) : 0;
+    Pass pass = {.rows = rows_upload_filled(&teacher->rows, teacher->device, filled),
+                 .tail_length = tail_length};
     network->drafter->forward(network, &pass, states);
     forward_finish(forward, &pass, network->final_gain);
-    View kept = teacher_gather_kept(teacher, forward, pass.rows.count);
+    teacher_gather_kept(teacher, forward, pass.rows.count);
     for (int first = 0; first < chains->count; first += HEAD_BLOCK_ROWS) {
-        int rows = min_int(HEAD_BLOCK_ROWS, chains->count - first);
-        forward_logits(forward, network->head, view_from(forward, kept, first, 0), rows,
-                       teacher->logits);
+        int rows = teacher_head_block(teacher, forward, network->head, first, chains->count);
         op_argmax(teacher->device, &(ArgmaxArgs){.logits = teacher->logits,
                                                  .token = teacher->tokens + first,
                                                  .rows = rows,

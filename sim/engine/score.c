@@ -30,11 +30,9 @@ static void queue_scores(Teacher *teacher, int count) {
     device_upload(device, teacher->tokens, teacher->host_tokens, count * sizeof(int32_t));
     device_upload(device, teacher->sampling, teacher->host_sampling, count * sizeof(Sampling));
     teacher_load_states(teacher);
-    View states = teacher_gather_kept(teacher, &teacher->forward, teacher->chunks.rows);
+    teacher_gather_kept(teacher, &teacher->forward, teacher->chunks.rows);
     for (int first = 0; first < count; first += HEAD_BLOCK_ROWS) {
-        int rows = min_int(HEAD_BLOCK_ROWS, count - first);
-        forward_logits(&teacher->forward, head, view_from(&teacher->forward, states, first, 0),
-                       rows, teacher->logits);
+        int rows = teacher_head_block(teacher, &teacher->forward, head, first, count);
         op_token_stats(device, &(TokenStatsArgs){.logits = teacher->logits,
                                                  .token = teacher->tokens + first,
                                                  .sampling = teacher->sampling + first,

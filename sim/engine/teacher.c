@@ -37,7 +37,7 @@ static void allocate_all(Teacher *teacher, const Job *job, Device *device) {
     teacher->first_tail_slot = pages.pages * pages.page_size;
     pages.pages += divide_up(rows * max_int(depth - 1, 0), pages.page_size);
     block_table_allocate(&teacher->table, pool, pages);
-    ForwardSetup shape = {.rows = rows + MAX_PIECES,
+    ForwardSetup shape = {.rows = round_up(rows + MAX_PIECES, HEAD_BLOCK_ROWS),
                           .spans = rows / MAX_DRAFT_LENGTH + MAX_PIECES,
                           .context = pages.pages_per_seat * pages.page_size,
                           .decode_kernel = job->engine.decode_kernel};
@@ -171,11 +171,28 @@ void teacher_close(Teacher *teacher) {
     *teacher = (Teacher){0};
 }
 
-View teacher_gather_kept(const Teacher *teacher, const Forward *forward, int rows) {
+void teacher_gather_kept(const Teacher *teacher, const Forward *forward, int rows) {
     op_copy_rows(teacher->device, &(CopyRowsArgs){.input = forward->normed,
                                                   .output = forward->update,
                                                   .to = row_buffer_destinations(&teacher->rows),
                                                   .rows = rows,
                                                   .width = forward->config->hidden});
-    return forward->update;
+}
+
+// cuBLAS spends longer choosing a kernel for a new shape than a GPU does on the spare rows.
+int teacher_bucket(const Teacher *teacher, int rows, int limit) {
+    enum { CPU_STEP = 4, GPU_FACTOR = 4 };
+    if (device_info(teacher->device)->kind == DEVICE_CPU)
+        return min_int(round_up(rows, CPU_STEP), limit);
+    int bucket = HEAD_BLOCK_ROWS;
+    while (bucket < rows) bucket *= GPU_FACTOR;
+    return min_int(bucket, limit);
+}
+
+int teacher_head_block(const Teacher *teacher, const Forward *forward, const Weight *head,
+                       int first, int count) {
+    int rows = min_int(HEAD_BLOCK_ROWS, count - first);
+    forward_logits(forward, head, view_from(forward, forward->update, first, 0),
+                   teacher_bucket(teacher, rows, HEAD_BLOCK_ROWS), teacher->logits);
+    return rows;
 }

@@ -41,6 +41,11 @@ void teacher_build_rows(Teacher *teacher); // one causal row for each position
 // Puts the chunk's states in the target's `residual`, and their norm in `normed`.
 void teacher_load_states(Teacher *teacher);
 // Moves the normed states of the rows that were marked with rows_keep to the front of `update`.
-View teacher_gather_kept(const Teacher *teacher, const Forward *forward, int rows);
+void teacher_gather_kept(const Teacher *teacher, const Forward *forward, int rows);
+// The logits of the next block of those `count` rows, from `first` on. Returns how many it has.
+int teacher_head_block(const Teacher *teacher, const Forward *forward, const Weight *head,
+                       int first, int count);
+// How many rows to compute in place of so many, at most `limit`.
+int teacher_bucket(const Teacher *teacher, int rows, int limit);
 // Waits, and reports progress.
 bool teacher_end_chunk(Teacher *teacher, Error *err);

@@ -48,16 +48,20 @@ void rows_add_span(RowBuffer *buffer, int seat, AttentionPath path) {
     rows->spans[rows->span_count++] = (Span){.first_row = rows->count, .seat = seat, .path = path};
 }
 
-void rows_add(RowBuffer *buffer, Row row) {
+static void put_row(RowBuffer *buffer, int index, Row row) {
     Rows *rows = &buffer->built;
-    int index = rows->count++;
-    rows->spans[rows->span_count - 1].row_count++;
     rows->token[index] = row.token;
     rows->position[index] = row.position;
     rows->slot[index] = row.slot;
     rows->visible[index] = row.visible;
     rows->source[index] = row.source;
     column(buffer, buffer->host, DESTINATION)[index] = NO_ROW;
+}
+
+void rows_add(RowBuffer *buffer, Row row) {
+    Rows *rows = &buffer->built;
+    rows->spans[rows->span_count - 1].row_count++;
+    put_row(buffer, rows->count++, row);
 }
 
 void rows_keep(RowBuffer *buffer, int row, int destination) {
@@ -79,8 +83,15 @@ void rows_cover(Rows *rows, const Span *span, int visible) {
 }
 
 Rows rows_upload(RowBuffer *buffer, Device *device) {
+    return rows_upload_filled(buffer, device, 0);
+}
+
+Rows rows_upload_filled(RowBuffer *buffer, Device *device, int count) {
     Rows rows = buffer->built;
     *rows.live = rows.count;
+    while (rows.count < count) {
+        put_row(buffer, rows.count++, (Row){.slot = NO_SLOT, .visible = 1, .source = NO_ROW});
+    }
     for (int i = 0; i < rows.span_count; i++) {
         const Span *span = &rows.spans[i];
         rows_cover(&rows, span, rows.visible[span->first_row + span->row_count - 1]);

@@ -27,6 +27,8 @@ void rows_keep(RowBuffer *buffer, int row, int destination);
 // A row that writes its own slot and sees all up to it.
 Row causal_row(const BlockTable *table, int seat, int token, int position);
 Rows rows_upload(RowBuffer *buffer, Device *device);
+// With fillers after the rows that were built, up to `count`.
+Rows rows_upload_filled(RowBuffer *buffer, Device *device, int count);
 
 // Raises the bounds of `rows` to cover a span whose last row sees `visible` entries.
 void rows_cover(Rows *rows, const Span *span, int visible);
