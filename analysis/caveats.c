@@ -26,8 +26,13 @@ static bool is_synthetic(const json_t *row) {
     return text_is(row, "weights", "synthetic");
 }
 
+// A plain run of a sweep names the sweep's rule, but has no drafts to apply it to.
+static bool follows_rule(const json_t *row, const char *rule) {
+    return text_is(row, "acceptance", rule) && number(row, "draft_length") != 0;
+}
+
 static bool is_scripted(const json_t *row) {
-    return text_is(row, "acceptance", "scripted");
+    return follows_rule(row, "scripted");
 }
 
 static bool is_one_rank(const json_t *row) {
@@ -52,7 +57,7 @@ static bool is_recycled(const json_t *row) {
 }
 
 static bool is_lossy(const json_t *row) {
-    return text_is(row, "acceptance", "typical") || text_is(row, "acceptance", "relaxed");
+    return follows_rule(row, "typical") || follows_rule(row, "relaxed");
 }
 
 static const struct {

@@ -118,6 +118,14 @@ Test(report, a_scan_shows_what_its_oracle_drafts) {
     assert_contains(table, "The oracle picks");
 }
 
+Test(report, a_plain_run_has_no_label_for_a_rule_that_it_never_used) {
+    const char *store = scratch_path("store"), *typical = "{\"acceptance\": \"typical\"}";
+    STORE_RUN(store, .draft_length = 0, .settings = typical);
+    cr_assert_null(strstr(run_specsim("report", store).out, "lossy"));
+    STORE_RUN(store, .draft_length = 2, .settings = typical);
+    assert_contains(run_specsim("report", store).out, "lossy");
+}
+
 Test(report, refuses_what_it_cannot_do) {
     const char *store = small_store();
     static const char *const cases[][3] = {
