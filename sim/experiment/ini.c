@@ -2,6 +2,7 @@
 // no quotes, so a reader in front of it would have to do all that this file does.
 #include "sim/experiment/ini.h"
 
+#include "base/file.h"
 #include "traces/io/stream.h"
 
 #include <ctype.h>
@@ -10,6 +11,8 @@
 static const char spaces[] = " \t\n";
 
 bool ini_read_text(const char *path, Text *text, Error *err) {
+    if (folder_exists(path))
+        return error_input(err, "%s is a folder; give an experiment's ini file", path);
     Stream stream = {0};
     bool ok = stream_open(&stream, path, err);
     for (int byte; ok && (byte = stream_take(&stream)) != EOF;) {

@@ -45,6 +45,7 @@ Test(slips, an_ini_is_sent_to_the_command_that_reads_it) {
     assert_contains(run_specsim("run", cells).err, "is for 'specsim bench'");
     assert_contains(run_specsim("bench", tiny_experiment("a.ini", "")).err, "is for 'specsim run'");
     assert_contains(run_specsim(cells).err, "specsim run ");
+    assert_contains(run_specsim("explain", "experiments").err, "give an experiment's ini file");
     Outcome neither = run_specsim("run", scratch_write("b.ini", "colour = 4\n"));
     cr_assert_null(strstr(neither.err, "is for"), "%s", neither.err);
 }
