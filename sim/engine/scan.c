@@ -87,6 +87,21 @@ static Tally oracle(const Match *matches, int starts, int draft_length) {
     return tally;
 }
 
+// By column, as this table has a row for every token and is made again for every draft length.
+static void add_matches(Table *table, const Scan *scan, size_t trace, int starts,
+                        int draft_length) {
+    size_t row = table_add_rows(table, starts);
+    int32_t *traces = table_ints(table, "trace"), *positions = table_ints(table, "position");
+    int32_t *offered = table_ints(table, "offered"), *matched = table_ints(table, "matched");
+    for (int start = 0; start < starts; start++, row++) {
+        Match match = clip(scan->matches[trace][start], draft_length);
+        traces[row] = (int32_t)trace;
+        positions[row] = scan->traces[trace].prompt_tokens + start;
+        offered[row] = match.offered;
+        matched[row] = match.matched;
+    }
+}
+
 void scan_count(const Scan *scan, int draft_length, Record *record) {
     Table *traces = record_add_table(record, &trace_schema);
     Table *rounds = record_add_table(record, &round_schema);
@@ -95,16 +110,14 @@ void scan_count(const Scan *scan, int draft_length, Record *record) {
     for (size_t i = 0; i < scan->count; i++) {
         TraceRow row = scan->traces[i];
         int starts = max_int(row.output_tokens - 1, 0);
-        for (int start = 0, next_round = 0; start < starts; start++) {
+        add_matches(matches, scan, i, starts, draft_length);
+        for (int start = 0; start < starts;) {
             Match match = clip(scan->matches[i][start], draft_length);
-            int32_t position = row.prompt_tokens + start;
-            table_append(matches, &match_schema,
-                         &(MatchRow){(int32_t)i, position, match.offered, match.matched});
-            if (start < next_round) continue;
-            RoundRow round = {(int32_t)i, -1, position, match.offered, match.matched, 0};
+            RoundRow round = {(int32_t)i,    -1, row.prompt_tokens + start, match.offered,
+                              match.matched, 0};
             table_append(rounds, &round_schema, &round);
             trace_row_add_round(&row, &round);
-            next_round = start + match.matched + 1;
+            start += match.matched + 1;
         }
         trace_row_set_fit(&row, &scan->fits[i]);
         table_append(traces, &trace_schema, &row);
