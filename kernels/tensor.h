@@ -22,7 +22,7 @@ typedef struct {
     int64_t row_stride, head_stride;
 } HeadView;
 
-enum { FP8_BLOCK = 128 };
+enum { FP8_BLOCK = 128, FP8_SCALE_LIMIT = 256 }; // the GPU's expansion overflows from that scale on
 
 // A dense row-major matrix [rows, columns]; a product takes `columns` inputs to `rows` outputs.
 // The CPU takes any type. CUDA takes its own type, and in bf16 also FP8. It reads weights

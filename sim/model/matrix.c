@@ -139,6 +139,11 @@ static bool read_row_scales(const Slice *slice, int first_row, int rows, float *
         convert_to_floats(scales + row * width, source, stored->type, width);
     }
     window_close(&window);
+    for (size_t i = 0; i < rows * width; i++) {
+        if (fabsf(scales[i]) < FP8_SCALE_LIMIT) continue;
+        return error_input(err, "%s: %s holds the scale %g, but scales must be below %d",
+                           stored->file->path, stored->name, scales[i], FP8_SCALE_LIMIT);
+    }
     return true;
 }
 

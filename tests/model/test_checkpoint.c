@@ -4,6 +4,7 @@
 #include "tests/support/models.h"
 
 #include <glob.h>
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -182,4 +183,28 @@ Test(digest, of_a_large_file_is_remembered_until_it_changes) {
     globfree(&notes);
     change_last_byte(path);
     cr_assert_str_neq(cached_digest(path).hex, first.hex);
+}
+
+Test(checkpoint, an_fp8_scale_that_the_gpu_would_overflow_on_is_refused) {
+    const char *folder = scratch_model("", (GeneratedModel){.type = DTYPE_FP8});
+    const char *name = "model.layers.0.self_attn.o_proj.weight_scale_inv";
+    SafetensorsFile file = {0};
+    Device *device = NULL;
+    Error err = {0};
+    assert_ok(safetensors_open(&file, inside(folder, "model.safetensors"), &err), err);
+    assert_ok(device_open(&device, DEVICE_CPU, 0, DTYPE_FP32, &err), err);
+    const float scales[] = {255, 256, NAN};
+    for (size_t i = 0; i < COUNT_OF(scales); i++) {
+        FILE *stream = fopen(file.path, "r+");
+        cr_assert(stream &&
+                  fseek(stream, (long)safetensors_find(&file, name)->offset, SEEK_SET) == 0);
+        cr_assert(fwrite(&scales[i], sizeof(float), 1, stream) == 1 && fclose(stream) == 0);
+        Model model = {0};
+        assert_ok(model_open(&model, device, folder, &(ModelOptions){0}, &err), err);
+        cr_assert_eq(model_load(&model, MODEL_LAYERS, &err), i == 0);
+        if (i > 0) assert_contains(err.message, name);
+        model_close(&model);
+    }
+    device_close(device);
+    safetensors_close(&file);
 }
