@@ -43,19 +43,6 @@ static void set_cell(Column *column, size_t row, const void *value) {
     }
 }
 
-void table_copy(Table *copy, const Table *table) {
-    *copy = (Table){.name = table->name ? string_copy(table->name) : NULL};
-    table_add_rows(copy, table->rows);
-    for (size_t i = 0; i < table->column_count; i++) {
-        const Column *from = &table->columns[i];
-        Column *to = table_add_column(copy, from->name, from->type, from->unit);
-        size_t size = column_cell_size(from->type);
-        for (size_t row = 0; row < table->rows; row++) {
-            set_cell(to, row, (const char *)from->data + row * size);
-        }
-    }
-}
-
 void table_free(Table *table) {
     for (size_t i = 0; i < table->column_count; i++) {
         Column *column = &table->columns[i];

@@ -27,7 +27,6 @@ size_t column_cell_size(ColumnType type);
 Column *table_add_column(Table *table, const char *name, ColumnType type, const char *unit);
 // Appends zeroed rows, which moves the cells, and returns the index of the first.
 size_t table_add_rows(Table *table, size_t count);
-void table_copy(Table *copy, const Table *table);
 void table_free(Table *table);
 
 // NULL where the table is NULL, or has no such column of that type.

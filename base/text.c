@@ -38,6 +38,15 @@ void text_printf(Text *text, const char *format, ...) {
     va_end(arguments);
 }
 
+void text_append_real(Text *text, double value) {
+    char digits[32];
+    for (int precision = 15; precision <= 17; precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, value);
+        if (strtod(digits, NULL) == value) break;
+    }
+    text_append(text, digits);
+}
+
 const char *text_string(const Text *text) {
     return text->data ? text->data : "";
 }

@@ -13,6 +13,8 @@ typedef struct {
 void text_append_bytes(Text *text, const char *bytes, size_t length);
 void text_append(Text *text, const char *string);
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
+// With no more digits than reading it back needs.
+void text_append_real(Text *text, double value);
 const char *text_string(const Text *text) NEVER_NULL;
 void text_clear(Text *text);
 // Hands the string over and leaves `text` empty.

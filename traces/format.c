@@ -113,12 +113,8 @@ static void append_quoted(Text *line, const char *string) {
 // The fewest digits that read back as the same number.
 static void append_real(Text *line, const char *key, double value) {
     if (isnan(value)) return;
-    char digits[32];
-    for (int precision = 15; precision <= 17; precision++) {
-        snprintf(digits, sizeof digits, "%.*g", precision, value + 0.0); // -0 becomes 0
-        if (strtod(digits, NULL) == value) break;
-    }
-    text_printf(line, ",\"%s\":%s", key, digits);
+    text_printf(line, ",\"%s\":", key);
+    text_append_real(line, value + 0.0); // -0 becomes 0
 }
 
 // Token ids are nearly all of a file, and printf would be most of the time to write it.

@@ -20,14 +20,14 @@ bool job_is_scripted(const Job *job) {
     return job->spec.draft_length > 0 && job->spec.acceptance == ACCEPTANCE_SCRIPTED;
 }
 
-static float first_known(double setting, double recorded, double fallback) {
-    return (float)(!isnan(setting) ? setting : !isnan(recorded) ? recorded : fallback);
+static double first_known(double setting, double recorded, double fallback) {
+    return !isnan(setting) ? setting : !isnan(recorded) ? recorded : fallback;
 }
 
 Sampling job_sampling(const Job *job, const Trace *trace) {
     const EngineOptions *engine = &job->engine;
-    return (Sampling){.temperature = first_known(engine->temperature, trace->temperature, 0),
-                      .top_p = first_known(engine->top_p, trace->top_p, 1),
+    return (Sampling){.temperature = (float)first_known(engine->temperature, trace->temperature, 0),
+                      .top_p = (float)first_known(engine->top_p, trace->top_p, 1),
                       .top_k = engine->top_k >= 0 ? engine->top_k : trace->top_k};
 }
 
@@ -119,7 +119,7 @@ TraceRow job_trace_row(const Job *job, const Trace *trace) {
                       .category = trace->category,
                       .prompt_tokens = trace->prompt_length,
                       .output_tokens = trace->length - trace->prompt_length,
-                      .temperature = job_sampling(job, trace).temperature,
+                      .temperature = first_known(job->engine.temperature, trace->temperature, 0),
                       .arrival_s = NAN,
                       .first_token_s = NAN,
                       .finish_s = NAN};

@@ -22,18 +22,9 @@ const Setting *setting_find(const SettingTable *table, const char *name, Error *
 }
 
 // The shortest digits that read back as the same number.
-static void append_real(Text *out, double value) {
-    char digits[32];
-    for (int precision = 15; precision <= 17; precision++) {
-        snprintf(digits, sizeof digits, "%.*g", precision, value);
-        if (strtod(digits, NULL) == value) break;
-    }
-    text_append(out, digits);
-}
-
 void value_append(Text *out, const json_t *value) {
     if (json_is_integer(value)) text_printf(out, "%lld", (long long)json_integer_value(value));
-    if (json_is_real(value)) append_real(out, json_real_value(value));
+    if (json_is_real(value)) text_append_real(out, json_real_value(value));
     if (json_is_string(value)) text_append(out, json_string_value(value));
 }
 
@@ -163,7 +154,7 @@ static bool canonical_text(const Setting *setting, const char *word, const char 
         if (!read_rates(word, &rates, err)) return false;
         for (int i = 0; i < rates.count; i++) {
             if (i) text_append(out, " ");
-            append_real(out, rates.values[i]);
+            text_append_real(out, rates.values[i]);
         }
         return true;
     case SETTING_INPUT:

@@ -27,7 +27,7 @@ static unsigned loaded_parts(const Model *model) {
            (model->mtp_pool.bytes ? MODEL_MTP : 0);
 }
 
-void model_unload(Model *model, unsigned parts) {
+static void model_unload(Model *model, unsigned parts) {
     if (parts & MODEL_ENDS) {
         pool_release(&model->ends_pool);
         model->embedding = model->head = (Weight){0};

@@ -25,7 +25,6 @@ typedef enum { MODEL_ENDS = 1, MODEL_LAYERS = 2, MODEL_MTP = 4 } ModelPart;
 bool model_open(Model *model, Device *device, const char *path, const ModelOptions *options,
                 Error *err);
 bool model_load(Model *model, unsigned parts, Error *err);
-void model_unload(Model *model, unsigned parts);
 // Device bytes of those parts, and of those among them that are loaded.
 size_t model_bytes(const Model *model, unsigned parts);
 size_t model_loaded_bytes(const Model *model, unsigned parts);

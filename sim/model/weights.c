@@ -104,20 +104,6 @@ size_t weight_source_bytes_to_hash(const WeightSource *source) {
     return checkpoint_bytes_to_hash(source->checkpoint);
 }
 
-bool load_embedding(WeightSource *source, Pool *pool, Weight *embedding, Error *err) {
-    Loader loader = loading(source, pool);
-    *embedding = place_embedding(&loader, &source->layout);
-    return loader_finish(&loader, err);
-}
-
-bool load_head(WeightSource *source, Pool *pool, const float **final_gain, Weight *head,
-               Error *err) {
-    Loader loader = loading(source, pool);
-    *final_gain = place_final_gain(&loader, &source->layout);
-    *head = place_head(&loader, &source->layout);
-    return loader_finish(&loader, err);
-}
-
 bool load_ends(WeightSource *source, Pool *pool, Weight *embedding, const float **final_gain,
                Weight *head, Error *err) {
     Loader loader = loading(source, pool);

@@ -49,9 +49,6 @@ bool weight_source_digest(WeightSource *source, Digest *digest, Error *err);
 // What that would have to read of large files now; later runs find their digests remembered.
 size_t weight_source_bytes_to_hash(const WeightSource *source);
 
-bool load_embedding(WeightSource *source, Pool *pool, Weight *embedding, Error *err);
-bool load_head(WeightSource *source, Pool *pool, const float **final_gain, Weight *head,
-               Error *err);
 // Both of the above, with one copy of a head that is tied to the embedding.
 bool load_ends(WeightSource *source, Pool *pool, Weight *embedding, const float **final_gain,
                Weight *head, Error *err);

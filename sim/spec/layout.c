@@ -10,7 +10,8 @@ static int power_of_two_from(int size) {
     return power;
 }
 
-int size_bucket(int size) {
+// 1, 2, 4, 8, then multiples of 8, and from 256 on multiples of 32.
+static int size_bucket(int size) {
     return size <= 8 ? power_of_two_from(size) : round_up(size, size <= 256 ? 8 : 32);
 }
 

@@ -11,8 +11,6 @@ typedef struct {
     int context; // the most that any row sees
 } Layout;
 
-// 1, 2, 4, 8, then multiples of 8, and from 256 on multiples of 32.
-int size_bucket(int size);
 // How many requests a round holds, with its fillers.
 int layout_requests(const Layout *layout, int count);
 

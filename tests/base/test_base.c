@@ -68,7 +68,7 @@ Test(base, neighbouring_keys_give_uncorrelated_uniforms) {
     cr_assert_lt(fabs(product - 0.25), 0.004);
 }
 
-Test(base, a_copied_table_keeps_every_row) {
+Test(base, a_table_keeps_every_row_as_it_grows) {
     typedef struct {
         int32_t count;
         double time;
@@ -78,14 +78,13 @@ Test(base, a_copied_table_keeps_every_row) {
     const Schema schema = {"rows", fields, COUNT_OF(fields)};
     Record record;
     record_init(&record);
-    Table *table = record_add_table(&record, &schema), copy;
+    Table *table = record_add_table(&record, &schema);
     for (int i = 0; i < 100; i++) table_append(table, &schema, &(Row){i, i / 2.0, "x"});
-    table_copy(&copy, record_table(&record, "rows"));
+    cr_assert_eq(record_table(&record, "rows"), table);
+    cr_assert_eq(table->rows, 100);
+    cr_assert_eq(table_ints(table, "count")[99], 99);
+    cr_assert_eq(table_reals(table, "time")[99], 49.5);
+    cr_assert_str_eq(table_texts(table, "name")[99], "x");
+    cr_assert_null(table_ints(table, "time"));
     record_free(&record);
-    cr_assert_eq(copy.rows, 100);
-    cr_assert_eq(table_ints(&copy, "count")[99], 99);
-    cr_assert_eq(table_reals(&copy, "time")[99], 49.5);
-    cr_assert_str_eq(table_texts(&copy, "name")[99], "x");
-    cr_assert_null(table_ints(&copy, "time"));
-    table_free(&copy);
 }
