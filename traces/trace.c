@@ -84,12 +84,16 @@ static bool check_length(const Trace *trace, int context, Error *err) {
                        trace->length, context, context);
 }
 
+const char *traces_name(const TraceSet *traces) {
+    return traces->path ? traces->path : "traces";
+}
+
 bool traces_check(const TraceSet *traces, int vocabulary, int context, Error *err) {
     for (size_t i = 0; i < traces->count; i++) {
         const Trace *trace = &traces->items[i];
         if (trace_check_tokens(trace, vocabulary, err) && check_length(trace, context, err))
             continue;
-        return error_prefix(err, "%s:%zu", traces->path ? traces->path : "traces", trace->line);
+        return error_prefix(err, "%s:%zu", traces_name(traces), trace->line);
     }
     return true;
 }

@@ -41,6 +41,8 @@ bool traces_visit(const char *path, const TraceFilter *filter, TraceVisitor *vis
 void traces_add(TraceSet *traces, Trace *trace);
 // The file appears whole or not at all.
 bool traces_save(const TraceSet *traces, const char *path, Error *err);
+// For messages: the file, where there is one.
+const char *traces_name(const TraceSet *traces);
 // Refuses a token outside the vocabulary or a trace longer than the context, by file and line.
 bool traces_check(const TraceSet *traces, int vocabulary, int context, Error *err);
 bool trace_check_tokens(const Trace *trace, int vocabulary, Error *err);

@@ -7,10 +7,6 @@
 
 #include <string.h>
 
-static const char *traces_name(const Job *job) {
-    return job->traces->path ? job->traces->path : "traces";
-}
-
 static bool check_trace(const Job *job, const Trace *trace, Error *err) {
     bool timing_only = job->engine.mode == MODE_REPLAY && !uses_saved_states(&job->engine) &&
                        (job_is_scripted(job) || job->spec.draft_length == 0);
@@ -73,7 +69,7 @@ bool job_check_inputs(const Job *job, Error *err) {
     for (size_t i = 0; i < job->traces->count; i++) {
         const Trace *trace = &job->traces->items[i];
         if (check_trace(job, trace, err)) continue;
-        return error_prefix(err, "%s:%zu", traces_name(job), trace->line);
+        return error_prefix(err, "%s:%zu", traces_name(job->traces), trace->line);
     }
     return check_drafter(job, err);
 }
@@ -88,7 +84,7 @@ static bool check_has_output(const Job *job, Error *err) {
     return error_input(err,
                        "%s: no trace has output tokens. To generate from the prompts, use mode = "
                        "live with max_new_tokens",
-                       traces_name(job));
+                       traces_name(job->traces));
 }
 
 bool job_check(const Job *job, MemoryPlan *memory, Error *err) {

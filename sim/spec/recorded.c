@@ -101,7 +101,7 @@ static bool open_recording(void **state, const DrafterSetup *setup, Error *err) 
     for (size_t i = 0; ok && i < traces->count; i++) {
         if (recording->by_trace[i].line) continue;
         ok = error_input(err, "%s: no drafts for the trace on line %zu of %s", setup->spec->drafts,
-                         traces->items[i].line, traces->path ? traces->path : "the traces");
+                         traces->items[i].line, traces_name(traces));
     }
     if (!ok) close_recording(recording);
     *state = ok ? recording : NULL;
