@@ -1,8 +1,8 @@
 // One trace as one line of a trace file.
 #pragma once
 
+#include "base/io/fields.h"
 #include "base/text.h"
-#include "traces/io/fields.h"
 #include "traces/trace.h"
 
 // A trace with no tokens and every optional field absent.

@@ -1,9 +1,9 @@
 #include "traces/prompts.h"
 
+#include "base/io/cells.h"
+#include "base/io/source.h"
 #include "traces/chat/format.h"
 #include "traces/format.h"
-#include "traces/io/cells.h"
-#include "traces/io/source.h"
 #include "traces/selection.h"
 
 static void prompt_free(Prompt *prompt) {

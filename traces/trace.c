@@ -1,8 +1,8 @@
 #include "traces/trace.h"
 
+#include "base/io/reader.h"
+#include "base/io/writer.h"
 #include "traces/format.h"
-#include "traces/io/reader.h"
-#include "traces/io/writer.h"
 #include "traces/selection.h"
 
 bool traces_visit(const char *path, const TraceFilter *filter, TraceVisitor *visit, void *context,

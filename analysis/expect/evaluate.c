@@ -1,8 +1,8 @@
 #include "analysis/expect/expectation.h"
 
-#include "analysis/compare.h"
-#include "analysis/metrics.h"
-#include "analysis/pairing.h"
+#include "analysis/compare/compare.h"
+#include "analysis/compare/pairing.h"
+#include "analysis/stats/metrics.h"
 
 #include <math.h>
 

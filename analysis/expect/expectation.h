@@ -1,8 +1,8 @@
 // A parsed line of [expect].
 #pragma once
 
-#include "analysis/expect.h"
-#include "analysis/filter.h"
+#include "analysis/expect/expect.h"
+#include "analysis/report/filter.h"
 
 typedef enum {
     CLAIM_EQUALS,

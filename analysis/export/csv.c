@@ -1,8 +1,8 @@
-#include "analysis/export.h"
+#include "analysis/export/export.h"
 
-#include "analysis/escape.h"
-#include "analysis/sheet.h"
-#include "analysis/summary.h"
+#include "analysis/stats/summary.h"
+#include "base/io/escape.h"
+#include "base/io/sheet.h"
 
 #include <math.h>
 

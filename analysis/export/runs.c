@@ -1,6 +1,6 @@
-#include "analysis/export.h"
+#include "analysis/export/export.h"
 
-#include "analysis/pairing.h"
+#include "analysis/compare/pairing.h"
 
 static bool is_repeat_of(const Run *run, const Result *result) {
     const Run *first = &result->run;

@@ -1,9 +1,9 @@
-#include "analysis/export.h"
+#include "analysis/export/export.h"
 
-#include "analysis/pairing.h"
-#include "analysis/sheet.h"
-#include "analysis/summary.h"
+#include "analysis/compare/pairing.h"
+#include "analysis/stats/summary.h"
 #include "base/clock.h"
+#include "base/io/sheet.h"
 
 #include <math.h>
 

@@ -1,10 +1,10 @@
 #include "analysis/figures/catalogue.h"
 
-#include "analysis/caveats.h"
-#include "analysis/counts.h"
+#include "analysis/compare/pairing.h"
 #include "analysis/figures/wording.h"
-#include "analysis/pairing.h"
-#include "analysis/summary.h"
+#include "analysis/report/caveats.h"
+#include "analysis/stats/counts.h"
+#include "analysis/stats/summary.h"
 
 #include <math.h>
 

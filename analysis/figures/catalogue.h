@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/figures/chart.h"
-#include "analysis/filter.h"
+#include "analysis/report/filter.h"
 
 bool acceptance_charts(const Results *results, Charts *charts, Error *err);
 bool latency_charts(const Results *results, Charts *charts, Error *err);

@@ -1,9 +1,9 @@
 #include "analysis/figures/chart.h"
 
 #include "analysis/figures/wording.h"
-#include "analysis/metrics.h"
-#include "analysis/report.h"
-#include "analysis/summary.h"
+#include "analysis/report/report.h"
+#include "analysis/stats/metrics.h"
+#include "analysis/stats/summary.h"
 
 #include <ctype.h>
 #include <math.h>

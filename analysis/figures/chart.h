@@ -1,7 +1,7 @@
 // What a figure shows, before any choice of panels, pages or style.
 #pragma once
 
-#include "analysis/results.h"
+#include "analysis/report/results.h"
 #include "base/text.h"
 
 typedef enum {

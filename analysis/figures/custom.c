@@ -1,9 +1,9 @@
 #include "analysis/figures/catalogue.h"
 
+#include "analysis/compare/pairing.h"
 #include "analysis/figures/layout.h"
 #include "analysis/figures/wording.h"
-#include "analysis/metrics.h"
-#include "analysis/pairing.h"
+#include "analysis/stats/metrics.h"
 
 #define SWEPT_SIZES                                                                                \
     NAMES("draft_length", "q_len", "context", "batch_size", "request_rate", "heads", "page_size",  \

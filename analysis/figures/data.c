@@ -1,7 +1,7 @@
 #include "analysis/figures/data.h"
 
-#include "analysis/escape.h"
-#include "analysis/sheet.h"
+#include "base/io/escape.h"
+#include "base/io/sheet.h"
 
 static const char *const provenance[] = {"labels", "warnings", "device_name", "build", "id"};
 

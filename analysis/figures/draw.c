@@ -1,9 +1,9 @@
 #include "analysis/figures/draw.h"
 
+#include "analysis/compare/pairing.h"
 #include "analysis/figures/data.h"
 #include "analysis/figures/fonts.h"
 #include "analysis/figures/process.h"
-#include "analysis/pairing.h"
 #include "base/file.h"
 
 #include <string.h>

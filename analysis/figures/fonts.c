@@ -1,8 +1,8 @@
 #include "analysis/figures/fonts.h"
 
+#include "analysis/compare/pairing.h"
 #include "analysis/figures/process.h"
 #include "analysis/figures/wording.h"
-#include "analysis/pairing.h"
 
 // Any font has Latin letters and general punctuation, and so the figures' own signs.
 static bool is_common(int32_t code) {

@@ -1,8 +1,8 @@
 #include "analysis/figures/catalogue.h"
 
+#include "analysis/compare/pairing.h"
 #include "analysis/figures/wording.h"
-#include "analysis/pairing.h"
-#include "analysis/summary.h"
+#include "analysis/stats/summary.h"
 
 #include <math.h>
 

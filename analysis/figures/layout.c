@@ -1,7 +1,7 @@
 #include "analysis/figures/layout.h"
 
+#include "analysis/compare/pairing.h"
 #include "analysis/figures/wording.h"
-#include "analysis/pairing.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 #include "analysis/figures/catalogue.h"
 
-#include "analysis/caveats.h"
-#include "analysis/compare.h"
-#include "analysis/pairing.h"
+#include "analysis/compare/compare.h"
+#include "analysis/compare/pairing.h"
+#include "analysis/report/caveats.h"
 
 #include <math.h>
 

@@ -1,10 +1,10 @@
 #include "analysis/figures/script.h"
 
-#include "analysis/escape.h"
 #include "analysis/figures/axis.h"
 #include "analysis/figures/frame.h"
 #include "analysis/figures/style.h"
 #include "analysis/figures/wording.h"
+#include "base/io/escape.h"
 
 #include <math.h>
 

@@ -1,9 +1,9 @@
 #include "analysis/figures/wording.h"
 
-#include "analysis/escape.h"
-#include "analysis/metrics.h"
-#include "analysis/sheet.h"
+#include "analysis/stats/metrics.h"
 #include "base/file.h"
+#include "base/io/escape.h"
+#include "base/io/sheet.h"
 
 #include <ctype.h>
 #include <string.h>

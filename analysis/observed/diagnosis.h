@@ -3,7 +3,7 @@
 #pragma once
 
 #include "analysis/observed/evidence.h"
-#include "analysis/sheet.h"
+#include "base/io/sheet.h"
 
 // The share of rounds that rounding alone may change.
 #define DEFAULT_NEAR_TIES 0.02

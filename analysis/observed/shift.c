@@ -1,6 +1,6 @@
 #include "analysis/observed/shift.h"
 
-#include "analysis/counts.h"
+#include "analysis/stats/counts.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "analysis/store/run_file.h"
 
+#include "analysis/stats/summary.h"
 #include "analysis/store/seal.h"
-#include "analysis/summary.h"
 #include "base/file.h"
 
 #include <dirent.h>

@@ -1,8 +1,8 @@
 // The layout of one run, in a file of its own or in a group of results.h5. See docs/store.md.
 #pragma once
 
-#include "analysis/store.h"
 #include "analysis/store/hdf5.h"
+#include "analysis/store/store.h"
 
 #define RUNS_FOLDER "runs"
 #define MERGED_FILE "results.h5"

@@ -1,6 +1,6 @@
 #include "sim/bench/calls.h"
 
-#include "sim/model/attention.h"
+#include "sim/model/attention/mla.h"
 
 static AttendLatentArgs latent_args(const Fixture *fixture, PagedCache cache) {
     const Forward *forward = &fixture->forward;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/attention.h"
-#include "sim/model/config.h"
+#include "sim/model/families/config.h"
 #include "sim/spec/options.h"
 
 typedef enum {

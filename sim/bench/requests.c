@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "sim/spec/layout.h"
+#include "sim/spec/round_layout.h"
 
 // Ragged contexts come in pairs around the mean, so the batch holds as many tokens as a uniform
 // one.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sim/bench/cell.h"
-#include "sim/experiment/settings.h"
+#include "sim/experiment/run_settings.h"
 
 typedef struct {
     const char *output;

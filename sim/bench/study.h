@@ -1,8 +1,8 @@
 // Attention alone, cell by cell: the study of `specsim bench`.
 #pragma once
 
+#include "sim/experiment/resources.h"
 #include "sim/experiment/study.h"
-#include "sim/experiment/workbench.h"
 
 // Starts zeroed.
 typedef struct {

@@ -1,6 +1,6 @@
 #include "sim/bench/timing.h"
 
-#include "analysis/statistics.h"
+#include "analysis/stats/statistics.h"
 #include "sim/bench/calls.h"
 
 enum { PLANNER_CALLS = 50 };

@@ -1,6 +1,6 @@
 #include "base/words.h"
 #include "sim/cli/command.h"
-#include "sim/experiment/settings.h"
+#include "sim/experiment/run_settings.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "analysis/advise.h"
+#include "analysis/advise/advise.h"
 #include "base/clock.h"
 #include "sim/cli/stores.h"
 

@@ -1,4 +1,4 @@
-#include "analysis/compare.h"
+#include "analysis/compare/compare.h"
 #include "base/words.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"

@@ -3,7 +3,7 @@
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
-#include "sim/diagnose/inquiry.h"
+#include "sim/diagnose/diagnose_job.h"
 
 #include <string.h>
 

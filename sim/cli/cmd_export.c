@@ -1,4 +1,4 @@
-#include "analysis/export.h"
+#include "analysis/export/export.h"
 #include "base/file.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"

@@ -1,7 +1,7 @@
 #include "base/file.h"
 #include "sim/cli/output.h"
 #include "sim/cli/text_flags.h"
-#include "sim/model/config.h"
+#include "sim/model/families/config.h"
 #include "traces/import/import.h"
 
 #include <signal.h>

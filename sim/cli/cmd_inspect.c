@@ -1,4 +1,4 @@
-#include "analysis/sheet.h"
+#include "base/io/sheet.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/model/footprint.h"

@@ -1,8 +1,8 @@
+#include "base/io/writer.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/cli/text_flags.h"
 #include "sim/experiment/recorder.h"
-#include "traces/io/writer.h"
 
 enum { DEFAULT_NEW_TOKENS = 256 };
 

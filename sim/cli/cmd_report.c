@@ -1,4 +1,4 @@
-#include "analysis/report.h"
+#include "analysis/report/report.h"
 #include "sim/cli/stores.h"
 
 static const Flag flags[] = {

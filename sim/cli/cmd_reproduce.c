@@ -1,4 +1,4 @@
-#include "analysis/pairing.h"
+#include "analysis/compare/pairing.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"

@@ -1,4 +1,4 @@
-#include "analysis/escape.h"
+#include "base/io/escape.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/cli/trace_summary.h"

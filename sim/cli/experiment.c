@@ -1,6 +1,6 @@
 #include "sim/cli/experiment.h"
 
-#include "analysis/report.h"
+#include "analysis/report/report.h"
 #include "sim/cli/output.h"
 #include "sim/experiment/runner.h"
 

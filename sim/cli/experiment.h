@@ -2,8 +2,8 @@
 #pragma once
 
 #include "sim/cli/command.h"
-#include "sim/experiment/plan.h"
-#include "sim/experiment/workbench.h"
+#include "sim/experiment/resources.h"
+#include "sim/experiment/sweep_plan.h"
 
 #define SET_FLAG                                                                                   \
     { .name = "set", .value = "NAME=VALUE", .repeatable = true, .help = "replace a setting" }

@@ -1,7 +1,7 @@
 #include "sim/cli/output.h"
 
-#include "analysis/escape.h"
 #include "base/clock.h"
+#include "base/io/escape.h"
 
 #include <stdarg.h>
 #include <stdio.h>

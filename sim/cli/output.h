@@ -1,7 +1,7 @@
 // Results go to standard output, messages to standard error.
 #pragma once
 
-#include "analysis/sheet.h"
+#include "base/io/sheet.h"
 
 // A failed write is reported when the command ends.
 void print_text(const Text *text);

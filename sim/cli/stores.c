@@ -1,6 +1,6 @@
 #include "sim/cli/stores.h"
 
-#include "analysis/report.h"
+#include "analysis/report/report.h"
 #include "analysis/store/run_file.h"
 #include "base/file.h"
 #include "sim/cli/output.h"

@@ -1,8 +1,8 @@
 // The flags and the loading that commands on stored results share.
 #pragma once
 
-#include "analysis/filter.h"
-#include "analysis/sheet.h"
+#include "analysis/report/filter.h"
+#include "base/io/sheet.h"
 #include "sim/cli/command.h"
 
 #define JSON_FLAG                                                                                  \

@@ -1,7 +1,7 @@
 #include "sim/cli/text_flags.h"
 
+#include "base/io/unicode.h"
 #include "sim/cli/output.h"
-#include "traces/io/unicode.h"
 
 #include <string.h>
 

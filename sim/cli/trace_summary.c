@@ -1,6 +1,6 @@
 #include "sim/cli/trace_summary.h"
 
-#include "analysis/sheet.h"
+#include "base/io/sheet.h"
 
 static void add_lengths(Lengths *lengths, const Trace *trace) {
     sample_add(&lengths->prompts, trace->prompt_length);

@@ -1,7 +1,7 @@
 // Counts and lengths of a trace file, by category. A zeroed summary is empty.
 #pragma once
 
-#include "analysis/statistics.h"
+#include "analysis/stats/statistics.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "traces/trace.h"

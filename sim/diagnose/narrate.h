@@ -1,8 +1,8 @@
 // What `specsim explain` prints, as text or JSON Lines. Writers append to `out`.
 #pragma once
 
-#include "analysis/sheet.h"
-#include "sim/diagnose/story.h"
+#include "base/io/sheet.h"
+#include "sim/diagnose/round_log.h"
 #include "traces/tokenizer/tokenizer.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "sim/diagnose/observed_file.h"
 
 #include "base/file.h"
-#include "traces/io/reader.h"
+#include "base/io/reader.h"
 
 #include <ctype.h>
 

@@ -1,8 +1,8 @@
 // Refuses a job before any work.
 #include "sim/engine/job.h"
-#include "sim/engine/plan.h"
-#include "sim/engine/states.h"
-#include "sim/engine/teacher.h"
+#include "sim/engine/sizing.h"
+#include "sim/scan/states.h"
+#include "sim/scan/teacher.h"
 #include "sim/spec/faults.h"
 
 #include <string.h>

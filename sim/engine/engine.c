@@ -1,8 +1,8 @@
 // A replay or live run: a warm-up, the measured pass, and a pass that times each kernel.
 #include "sim/engine/job.h"
 #include "sim/engine/kernel_times.h"
-#include "sim/engine/plan.h"
 #include "sim/engine/scheduler.h"
+#include "sim/engine/sizing.h"
 
 #include <limits.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 #include "sim/engine/job.h"
 
 #include "base/text.h"
-#include "sim/spec/drafter.h"
+#include "sim/spec/drafters/drafter.h"
 
 #include <math.h>
 

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "sim/engine/job.h"
-#include "sim/engine/plan.h"
+#include "sim/engine/sizing.h"
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
 // and prompts are prefilled before the next round.
 #pragma once
 
-#include "sim/engine/ledger.h"
-#include "sim/engine/states.h"
+#include "sim/engine/run_results.h"
+#include "sim/scan/states.h"
 #include "sim/spec/steps.h"
 
 typedef enum { STEP_NONE, STEP_PREFILL, STEP_ROUND } StepKind;

@@ -3,7 +3,7 @@
 #include "sim/experiment/ini.h"
 
 #include "base/file.h"
-#include "traces/io/stream.h"
+#include "base/io/stream.h"
 
 #include <ctype.h>
 #include <string.h>

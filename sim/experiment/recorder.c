@@ -1,8 +1,8 @@
 #include "sim/experiment/recorder.h"
 
 #include "base/file.h"
+#include "base/io/writer.h"
 #include "traces/format.h"
-#include "traces/io/writer.h"
 
 #include <dirent.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "sim/experiment/reproduce.h"
 
-#include "analysis/counts.h"
+#include "analysis/stats/counts.h"
 #include "base/random.h"
 #include "sim/experiment/build.h"
 

@@ -1,7 +1,7 @@
 // Runs a stored run's settings again, and compares. Nothing is stored.
 #pragma once
 
-#include "analysis/results.h"
+#include "analysis/report/results.h"
 #include "sim/experiment/study.h"
 #include "sim/experiment/sweep.h"
 

@@ -1,6 +1,6 @@
 #include "sim/experiment/run_study.h"
 
-#include "sim/engine/states.h"
+#include "sim/scan/states.h"
 
 #include <math.h>
 

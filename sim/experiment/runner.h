@@ -1,8 +1,8 @@
 // Computes and stores what a plan leaves to do, and reads the results back.
 #pragma once
 
-#include "analysis/results.h"
-#include "sim/experiment/plan.h"
+#include "analysis/report/results.h"
+#include "sim/experiment/sweep_plan.h"
 
 typedef struct {
     // Told the share of the work that is done, often. Returning false stops the sweep.

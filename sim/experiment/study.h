@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sim/engine/engine.h"
-#include "sim/experiment/setting.h"
+#include "sim/experiment/setting_table.h"
 
 typedef struct {
     json_t *settings;   // every value; `resolve` replaces words such as auto by what they mean here

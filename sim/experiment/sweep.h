@@ -2,8 +2,8 @@
 // of the results. It serves any table of settings.
 #pragma once
 
-#include "analysis/expect.h"
-#include "sim/experiment/setting.h"
+#include "analysis/expect/expect.h"
+#include "sim/experiment/setting_table.h"
 
 enum { MAX_SWEEP_RUNS = 50000 }; // points times repeats
 

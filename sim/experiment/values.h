@@ -1,7 +1,7 @@
 // From the text after `name =` to a setting's values.
 #pragma once
 
-#include "sim/experiment/setting.h"
+#include "sim/experiment/setting_table.h"
 
 typedef enum {
     VALUES_LITERAL,      // one value, taken as it stands

@@ -1,7 +1,7 @@
 #include "sim/model/forward.h"
 
 #include "base/memory.h"
-#include "sim/model/attention.h"
+#include "sim/model/attention/mla.h"
 
 View forward_new_view(const Forward *forward, Pool *pool, int rows, int width) {
     return (View){pool_allocate(pool, (size_t)rows * width * dtype_size(forward->dtype)), width};

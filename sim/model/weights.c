@@ -1,7 +1,7 @@
 #include "sim/model/weights.h"
 
 #include "base/memory.h"
-#include "sim/model/layout.h"
+#include "sim/model/families/tensor_names.h"
 
 struct WeightSource {
     ModelConfig config;

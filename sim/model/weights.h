@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "kernels/kernels.h"
-#include "sim/model/config.h"
+#include "sim/model/families/config.h"
 
 typedef struct {
     const float *input_gain, *query_gain, *latent_gain, *mlp_gain;

@@ -1,7 +1,7 @@
 // The catalogue of faults, and the three hooks at which they enter.
 #pragma once
 
-#include "sim/spec/drafter.h"
+#include "sim/spec/drafters/drafter.h"
 
 typedef enum {
     FAULT_PADDED_STALE,

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "sim/model/traffic.h"
-#include "sim/spec/drafter.h"
+#include "sim/spec/drafters/drafter.h"
 #include "sim/spec/graphs.h"
-#include "sim/spec/layout.h"
+#include "sim/spec/round_layout.h"
 #include "sim/spec/sequence.h"
 #include "sim/spec/step.h"
 

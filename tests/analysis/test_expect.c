@@ -1,5 +1,5 @@
-#include "analysis/expect.h"
-#include "analysis/filter.h"
+#include "analysis/expect/expect.h"
+#include "analysis/report/filter.h"
 #include "tests/support/made_up_runs.h"
 
 TestSuite(expect, .timeout = 120);

@@ -1,4 +1,4 @@
-#include "analysis/statistics.h"
+#include "analysis/stats/statistics.h"
 #include "base/random.h"
 #include "tests/support/made_up_runs.h"
 

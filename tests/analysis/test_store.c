@@ -1,4 +1,4 @@
-#include "analysis/counts.h"
+#include "analysis/stats/counts.h"
 #include "analysis/store/run_file.h"
 #include "base/file.h"
 #include "base/random.h"

@@ -5,7 +5,7 @@
 //
 // With TRACES, each report covers only the first so many.
 #include "base/words.h"
-#include "sim/diagnose/inquiry.h"
+#include "sim/diagnose/diagnose_job.h"
 #include "sim/spec/faults.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 // Times writing, merging and reporting a store of many copies of one run.
 //   build/benchmarks/store STORE NEW_FOLDER [RUNS]
-#include "analysis/report.h"
+#include "analysis/report/report.h"
 #include "base/clock.h"
 #include "base/file.h"
 

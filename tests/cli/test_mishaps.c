@@ -1,5 +1,5 @@
 // What happens to a sweep on a cluster: signals, full disks, other writers.
-#include "analysis/store.h"
+#include "analysis/store/store.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/random.h"

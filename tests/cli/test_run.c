@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "sim/experiment/settings.h"
+#include "sim/experiment/run_settings.h"
 #include "tests/support/experiments.h"
 
 #include <math.h>

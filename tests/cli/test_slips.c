@@ -1,5 +1,5 @@
 // The mistakes that a new user makes, and whether the answer helps.
-#include "sim/model/digest_cache.h"
+#include "sim/model/checkpoint/digest_cache.h"
 #include "tests/support/experiments.h"
 #include "tests/support/generated_model.h"
 

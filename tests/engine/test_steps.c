@@ -1,7 +1,7 @@
 // What steps do, count and wait for. No test here depends on how long anything takes.
 #include "base/memory.h"
-#include "sim/engine/plan.h"
 #include "sim/engine/scheduler.h"
+#include "sim/engine/sizing.h"
 #include "tests/support/jobs.h"
 #include "tests/support/models.h"
 

@@ -1,6 +1,6 @@
 // The runner, on a study that computes nothing and fails when told to.
+#include "sim/experiment/run_settings.h"
 #include "sim/experiment/runner.h"
-#include "sim/experiment/settings.h"
 #include "tests/support/scratch.h"
 
 TestSuite(runner, .timeout = 60);

@@ -1,6 +1,6 @@
 #include "base/file.h"
 #include "sim/experiment/ini.h"
-#include "sim/experiment/settings.h"
+#include "sim/experiment/run_settings.h"
 #include "sim/experiment/sweep.h"
 #include "tests/support/scratch.h"
 

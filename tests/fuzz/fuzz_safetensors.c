@@ -1,5 +1,5 @@
 // Any file is refused with a message, or every float tensor in it can be found and read.
-#include "sim/model/safetensors.h"
+#include "sim/model/checkpoint/safetensors.h"
 #include "tests/fuzz/input.h"
 
 static void read_tensor(const SafetensorsFile *file, const StoredTensor *tensor,

@@ -1,5 +1,5 @@
 // An ini file, up to the keys of its first and last points. Nothing is run or written.
-#include "sim/experiment/settings.h"
+#include "sim/experiment/run_settings.h"
 #include "sim/experiment/study.h"
 #include "sim/experiment/sweep.h"
 #include "tests/fuzz/input.h"

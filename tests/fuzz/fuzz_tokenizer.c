@@ -1,6 +1,6 @@
 // The input is a tokenizer.json, a line end, and text for it to encode.
+#include "base/io/unicode.h"
 #include "tests/fuzz/input.h"
-#include "traces/io/unicode.h"
 #include "traces/tokenizer/tokenizer.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,6 +1,6 @@
 #include "base/file.h"
-#include "sim/model/checkpoint.h"
-#include "sim/model/digest_cache.h"
+#include "sim/model/checkpoint/checkpoint.h"
+#include "sim/model/checkpoint/digest_cache.h"
 #include "tests/support/models.h"
 
 #include <glob.h>

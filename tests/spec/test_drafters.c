@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "sim/spec/drafter.h"
+#include "sim/spec/drafters/drafter.h"
 #include "sim/spec/rules.h"
 #include "tests/support/jobs.h"
 

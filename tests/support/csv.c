@@ -1,6 +1,6 @@
 #include "tests/support/csv.h"
 
-#include "analysis/filter.h"
+#include "analysis/report/filter.h"
 #include "base/file.h"
 #include "tests/support/scratch.h"
 

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "kernels/convert.h"
-#include "sim/model/config.h"
+#include "sim/model/families/config.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 // Runs with no model behind them, whose true acceptance and times are known.
 #pragma once
 
-#include "analysis/results.h"
+#include "analysis/report/results.h"
 #include "tests/support/scratch.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 #include "base/file.h"
+#include "base/io/reader.h"
+#include "base/io/writer.h"
 #include "tests/support/scratch.h"
-#include "traces/io/reader.h"
-#include "traces/io/writer.h"
 
 #include <iconv.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #include "traces/chat/conversation.h"
 
-#include "traces/io/fields.h"
+#include "base/io/fields.h"
 
 #include <strings.h>
 

@@ -1,6 +1,6 @@
 // GLM-4.7, GLM-4.7-Flash and GLM-5.
+#include "base/io/unicode.h"
 #include "traces/chat/format.h"
-#include "traces/io/unicode.h"
 
 static void append_tools(const json_t *tools, Text *out) {
     text_append(out, "<|system|>\n# Tools\n\n"

@@ -1,11 +1,11 @@
 // An importer is one small file and one row of the table in importers.c.
 #pragma once
 
+#include "base/io/source.h"
+#include "base/io/writer.h"
 #include "traces/format.h"
 #include "traces/import/import.h"
 #include "traces/import/spool.h"
-#include "traces/io/source.h"
-#include "traces/io/writer.h"
 #include "traces/request.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 // Production traces that give only each request's arrival and lengths.
+#include "base/io/cells.h"
 #include "traces/import/importer.h"
-#include "traces/io/cells.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 #include "traces/tokenizer/added.h"
 
-#include "traces/io/unicode.h"
+#include "base/io/unicode.h"
 
 static int32_t child_of(const AddedTokens *added, int32_t parent, char byte) {
     if (!parent) return added->roots[(unsigned char)byte];

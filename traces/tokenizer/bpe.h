@@ -2,7 +2,7 @@
 // can be merged.
 #pragma once
 
-#include "traces/io/fields.h"
+#include "base/io/fields.h"
 #include "traces/tokenizer/vocabulary.h"
 
 typedef struct {

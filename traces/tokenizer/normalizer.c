@@ -1,8 +1,8 @@
 #include "traces/tokenizer/normalizer.h"
 
-#include "traces/io/fields.h"
-#include "traces/io/reader.h"
-#include "traces/io/unicode.h"
+#include "base/io/fields.h"
+#include "base/io/reader.h"
+#include "base/io/unicode.h"
 
 #include <utf8proc.h>
 

@@ -1,6 +1,6 @@
 #include "traces/tokenizer/pattern.h"
 
-#include "traces/io/unicode.h"
+#include "base/io/unicode.h"
 
 #include <oniguruma.h>
 #include <string.h>

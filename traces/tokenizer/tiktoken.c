@@ -1,6 +1,6 @@
 // Reads tiktoken.model, which Kimi and Moonlight ship in place of tokenizer.json. Each line is a
 // token in base64 and its rank, which is also its id.
-#include "traces/io/reader.h"
+#include "base/io/reader.h"
 #include "traces/tokenizer/parts.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "traces/io/unicode.h"
+#include "base/io/unicode.h"
 #include "traces/tokenizer/parts.h"
 
 #include <string.h>

@@ -2,8 +2,8 @@
 // Encoding uses scratch memory inside the tokenizer, so one thread encodes at a time.
 #pragma once
 
+#include "base/io/fields.h"
 #include "base/text.h"
-#include "traces/io/fields.h"
 
 enum { MAX_TOKENIZER_BYTES = 256 << 20, MAX_VOCABULARY = 1 << 22 };
 

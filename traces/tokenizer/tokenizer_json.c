@@ -1,5 +1,5 @@
 // Reads Hugging Face's tokenizer.json.
-#include "traces/io/unicode.h"
+#include "base/io/unicode.h"
 #include "traces/tokenizer/parts.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 // States each attention operation as a Problem, and picks its kernels.
-#include "kernels/cuda/attention/plan.cuh"
+#include "kernels/cuda/attention/pieces.cuh"
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/ops.cuh"
 

@@ -1,6 +1,6 @@
 // Attention in fp32 arithmetic, for any type and geometry. A block keeps its queries in shared
 // memory and reads keys and values straight from global memory, each once for all its queries.
-#include "kernels/cuda/attention/plan.cuh"
+#include "kernels/cuda/attention/pieces.cuh"
 
 namespace {
 

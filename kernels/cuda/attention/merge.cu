@@ -1,5 +1,5 @@
 // Joins the partial results of a split context.
-#include "kernels/cuda/attention/plan.cuh"
+#include "kernels/cuda/attention/pieces.cuh"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // Flash attention in bf16, head by head. Wide pieces are bound by their products and take a large
 // block. Narrow ones are bound by memory and take a single warp, so that many stream at once.
-#include "kernels/cuda/attention/plan.cuh"
+#include "kernels/cuda/attention/pieces.cuh"
 #include "kernels/cuda/attention/products.cuh"
 
 #include <type_traits>

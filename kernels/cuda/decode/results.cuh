@@ -1,7 +1,7 @@
 // The softmax state of a query row, and how its accumulators reach the output or a partial result.
 #pragma once
 
-#include "kernels/cuda/decode/plan.cuh"
+#include "kernels/cuda/decode/splits.cuh"
 #include "kernels/cuda/mma.cuh"
 
 #include <cuda_fp16.h>

@@ -1,7 +1,7 @@
 // The host's choices for a decode call: rows per block, gang size and scratch memory.
 #pragma once
 
-#include "kernels/cuda/decode/plan.cuh"
+#include "kernels/cuda/decode/splits.cuh"
 
 // `max_block_rows` is the kernel's limit.
 Schedule choose_schedule(const CudaDevice *device, const AttendLatentArgs &args,

@@ -1,0 +1,58 @@
+// What commands show: one result per point of a sweep, with its repeats folded into a flat row.
+#pragma once
+
+#include "analysis/stats/statistics.h"
+#include "analysis/store/store.h"
+
+typedef struct {
+    Run run; // the first repeat
+    size_t repeats;
+    json_t *settings; // the point's own, which may differ from the run's where they do not apply
+    json_t *row;      // identity, settings and figures; docs/analysis.md lists the fields
+    json_t *figures;  // an array with the figures of each repeat
+} Result;
+
+// A zeroed value is empty.
+typedef struct {
+    Result *items;
+    size_t count, capacity;
+    json_t *damaged; // as in RunList
+} Results;
+
+// A setting that names a file or folder, and the field of a row that hashes its contents.
+typedef struct {
+    const char *setting, *hash;
+} HashedInput;
+
+enum { HASHED_INPUT_COUNT = 4 };
+extern const HashedInput hashed_inputs[HASHED_INPUT_COUNT];
+
+// Zeroed values take the newest build's runs for each pairing key and device.
+typedef struct {
+    const char *build; // only the builds whose name starts so
+    bool all_builds;
+} BuildChoice;
+
+// Appends one point, given the ids of its repeats. `settings` replace the stored ones; NULL keeps
+// those.
+bool results_add(Results *results, const char *folder, const char *const *ids, size_t id_count,
+                 const json_t *settings, Error *err);
+// Appends the points of a store.
+bool results_load(Results *results, const char *store, BuildChoice choice, Error *err);
+// After the last point: fills in the figures that need another row, such as the speed-up.
+void results_finish(Results *results);
+void results_free(Results *results);
+void result_free(Result *result);
+
+// A view lists results that others own. Release it with view_free, never results_free.
+void view_add(Results *view, const Result *result);
+// Keeps the first of the results that share a run, as points of a sweep can.
+void view_drop_duplicates(Results *view);
+void view_free(Results *view);
+
+// The relative change of a timed figure, with an interval where both have repeats.
+Change result_timed_change(const Result *baseline, const Result *candidate, const char *figure);
+// Whether both have the same text under `key` in their rows.
+bool results_share(const Result *a, const Result *b, const char *key);
+// Whether the setting had no part in the run, as padding has none at draft_length = 0.
+bool result_ignores(const Result *result, const char *setting);

@@ -1,0 +1,95 @@
+#include "sim/engine/sizing.h"
+
+#include "base/memory.h"
+#include "sim/engine/job.h"
+
+unsigned plan_target_parts(const Job *job) {
+    return uses_saved_states(&job->engine) ? MODEL_ENDS : MODEL_ENDS | MODEL_LAYERS;
+}
+
+int request_pages(const Request *request, const Job *job) {
+    return divide_up(sequence_reach(request->end, job->spec.draft_length), job->engine.page_size);
+}
+
+static int descending(const void *a, const void *b) {
+    return *(const int *)b - *(const int *)a;
+}
+
+typedef struct {
+    int longest;
+    int64_t fullest_batch;
+} PageNeeds;
+
+static PageNeeds page_needs(const Job *job, const Workload *workload, int seats) {
+    int *pages = NEW(int, workload->count);
+    for (size_t i = 0; i < workload->count; i++) pages[i] = request_pages(&workload->items[i], job);
+    qsort(pages, workload->count, sizeof *pages, descending);
+    PageNeeds needs = {pages[0], 0};
+    for (int i = 0; i < seats; i++) needs.fullest_batch += pages[i];
+    free(pages);
+    return needs;
+}
+
+static SpeculatorSetup setup_for(const Job *job, const Workload *workload) {
+    const EngineOptions *engine = &job->engine;
+    bool greedy = true;
+    int64_t prompt_tokens = 0;
+    for (const Request *request = workload->items; request < workload->items + workload->count;
+         request++) {
+        greedy = greedy && job_sampling(job, &job->traces->items[request->trace]).temperature == 0;
+        prompt_tokens += request->prompt_length;
+    }
+    bool few = workload->count < (size_t)engine->batch_size;
+    return (SpeculatorSetup){
+        .target = job->target,
+        .draft_model = job->draft_model,
+        .traces = job->traces,
+        .spec = job->spec,
+        .pages = {.seats = few ? (int)workload->count : engine->batch_size,
+                  .page_size = engine->page_size},
+        .prefill_chunk =
+            prompt_tokens < engine->prefill_chunk ? (int)prompt_tokens : engine->prefill_chunk,
+        .query_len = engine->query_len,
+        .planner = engine->planner,
+        .decode_kernel = engine->decode_kernel,
+        .graphs = engine->cuda_graph,
+        .live = engine->mode == MODE_LIVE,
+        .stop_at_end_token = engine->stop_at_end_token && !engine->steady_steps,
+        .greedy = greedy,
+        .keep_sites = engine->keep_drafts,
+        .drafter_only = uses_saved_states(engine),
+    };
+}
+
+static int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+bool plan_run(const Job *job, const Workload *workload, SpeculatorSetup *setup, MemoryPlan *memory,
+              Error *err) {
+    const EngineOptions *engine = &job->engine;
+    *setup = setup_for(job, workload);
+    PageNeeds needs = page_needs(job, workload, setup->pages.seats);
+    setup->pages.pages_per_seat = needs.longest;
+    int64_t least =
+        (engine->steady_steps ? needs.fullest_batch : needs.longest) * engine->page_size;
+    int64_t allowed = engine->cache_tokens ? engine->cache_tokens : INT32_MAX;
+    if (allowed < least) {
+        return error_input(err, "the cache may hold %lld tokens (cache_tokens), but %s needs %lld",
+                           (long long)allowed,
+                           engine->steady_steps ? "the full batch of steady_steps"
+                                                : "the longest trace with its drafts",
+                           (long long)least);
+    }
+    unsigned parts = plan_target_parts(job);
+    SpeculatorBytes bytes = speculator_bytes(setup);
+    *memory = (MemoryPlan){.weights = job_weight_bytes(job, parts),
+                           .working = bytes.working,
+                           .cache_bytes_per_token = bytes.cache_per_token};
+    if (!job_fit_memory(job, parts, least, memory, err)) return false;
+    setup->pages.pages = (int)smaller(
+        needs.fullest_batch, smaller(allowed, memory->tokens_that_fit) / engine->page_size);
+    memory->cache_tokens = (int64_t)setup->pages.pages * engine->page_size;
+    memory->cache = memory->cache_tokens * bytes.cache_per_token;
+    return true;
+}

@@ -1,0 +1,53 @@
+// One matrix on the device, described by the checkpoint tensors that make it up.
+#pragma once
+
+#include "kernels/device.h"
+#include "sim/model/checkpoint/checkpoint.h"
+
+typedef enum {
+    ROLE_LINEAR, // stays FP8 where the device allows
+    ROLE_PLAIN,  // never FP8
+    ROLE_ROUTER, // never FP8, and never rounded: a small change can choose another expert
+    ROLE_VECTOR, // one row, in fp32
+} MatrixRole;
+
+// A rank keeps a tensor's first rows and columns.
+typedef struct {
+    const char *name;
+    int rows, kept_rows;
+} MatrixPart;
+
+enum { MAX_MATRIX_PARTS = 2 };
+
+// Parts are stacked in order, and the stack is repeated for each expert.
+typedef struct {
+    const char *scope; // what the parts' names follow
+    MatrixPart parts[MAX_MATRIX_PARTS];
+    int columns, kept_columns; // kept sizes of 0 mean all
+    int experts;               // 0: the parts are no expert's
+    const char *fused_name;    // of the one tensor [experts, rows, columns] that may hold them all
+    MatrixRole role;
+    float synthetic_scale; // a vector's value; a matrix's deviation times the root of `columns`
+} Matrix;
+
+int matrix_rows(const Matrix *matrix); // that are kept, over all parts and experts
+int matrix_columns(const Matrix *matrix);
+int matrix_slice_count(const Matrix *matrix);
+
+// The rows of one tensor that go into a matrix.
+typedef struct {
+    const StoredTensor *tensor, *scales; // the scales of an FP8 tensor
+    int expert;                          // its index along a fused tensor's first axis
+    int first_row, rows, columns;
+} Slice;
+
+// Finds the matrix's slice number `index`, and checks its shape and type.
+bool slice_find(Checkpoint *checkpoint, const Matrix *matrix, int index, Slice *slice, Error *err);
+
+// Writes the slice to the first rows of `to`, in that weight's type and cut to its columns.
+bool slice_upload(const Slice *slice, Device *device, const Weight *to, Error *err);
+
+// The weight without its first `rows` rows.
+Weight weight_after(const Weight *weight, int rows);
+size_t weight_row_bytes(const Weight *weight);
+int weight_row_scales(const Weight *weight); // 0 unless FP8

@@ -1,7 +1,0 @@
-#pragma once
-
-#include "sim/model/config.h"
-#include "sim/model/config_reader.h"
-
-// Sets the rotations and the softmax scale. The shape and the context must have been read.
-void rope_read(const ConfigReader *reader, ModelConfig *config);

@@ -1,0 +1,132 @@
+// A scan, and the counts of any draft length that follow from it.
+#include "base/clock.h"
+#include "base/text.h"
+#include "sim/engine/job.h"
+#include "sim/scan/chains.h"
+
+struct Scan {
+    size_t count;
+    TraceRow *traces; // they borrow the job's ids
+    Match **matches;
+    Fit *fits;
+    json_t *facts;
+};
+
+static void add_to_fit(void *context, size_t trace, const TokenStats *stats) {
+    fit_add(&((Scan *)context)->fits[trace], stats);
+}
+
+static Scan *scan_new(const Job *job) {
+    size_t count = job->traces->count;
+    Scan *scan = NEW(Scan, 1);
+    *scan =
+        (Scan){count, NEW(TraceRow, count), NEW(Match *, count), NEW(Fit, count), json_object()};
+    for (size_t i = 0; i < count; i++) {
+        scan->traces[i] = job_trace_row(job, &job->traces->items[i]);
+        scan->matches[i] = NEW(Match, scan->traces[i].output_tokens);
+    }
+    return scan;
+}
+
+void scan_free(Scan *scan) {
+    if (!scan) return;
+    for (size_t i = 0; i < scan->count; i++) free(scan->matches[i]);
+    free(scan->traces);
+    free(scan->matches);
+    free(scan->fits);
+    json_decref(scan->facts);
+    free(scan);
+}
+
+bool scan_run(const Job *job, Scan **result, Error *err) {
+    *result = NULL;
+    MemoryPlan memory;
+    if (!job_check(job, &memory, err)) return false;
+    double start = clock_seconds();
+    Scan *scan = scan_new(job);
+    const Drafter *drafter = drafter_for(&job->spec);
+    Teacher teacher = {0};
+    bool ok = teacher_open(&teacher, job, err) && teacher_score(&teacher, add_to_fit, scan, err);
+    if (ok && drafter) {
+        ok = drafter_is_network(drafter) ? match_network(&teacher, scan->matches, err)
+                                         : match_on_host(job, scan->matches, err);
+    }
+    teacher_close(&teacher);
+    job_put_facts(job, &memory, scan->facts);
+    json_put_real(scan->facts, "scan_seconds", clock_seconds() - start);
+    if (!ok) scan_free(scan);
+    *result = ok ? scan : NULL;
+    return ok;
+}
+
+static Match clip(Match match, int draft_length) {
+    return (Match){min_int(match.offered, draft_length), min_int(match.matched, draft_length)};
+}
+
+typedef struct {
+    int64_t rounds, drafts, accepted;
+} Tally;
+
+// The fewest rounds that any choice of draft length per round could take. Stopping short can pay,
+// when it leads to a position from which the drafter does better.
+static Tally oracle(const Match *matches, int starts, int draft_length) {
+    Tally *best = NEW(Tally, starts + MAX_QUERY_LENGTH + 1);
+    for (int start = starts - 1; start >= 0; start--) {
+        Match match = clip(matches[start], draft_length);
+        int choice = match.matched;
+        for (int accepted = choice - 1; accepted >= 0; accepted--) {
+            if (best[start + accepted + 1].rounds < best[start + choice + 1].rounds)
+                choice = accepted;
+        }
+        Tally rest = best[start + choice + 1];
+        best[start] =
+            (Tally){rest.rounds + 1, rest.drafts + (match.offered > 0), rest.accepted + choice};
+    }
+    Tally tally = best[0];
+    free(best);
+    return tally;
+}
+
+// By column, as this table has a row for every token and is made again for every draft length.
+static void add_matches(Table *table, const Scan *scan, size_t trace, int starts,
+                        int draft_length) {
+    size_t row = table_add_rows(table, starts);
+    int32_t *traces = table_ints(table, "trace"), *positions = table_ints(table, "position");
+    int32_t *offered = table_ints(table, "offered"), *matched = table_ints(table, "matched");
+    for (int start = 0; start < starts; start++, row++) {
+        Match match = clip(scan->matches[trace][start], draft_length);
+        traces[row] = (int32_t)trace;
+        positions[row] = scan->traces[trace].prompt_tokens + start;
+        offered[row] = match.offered;
+        matched[row] = match.matched;
+    }
+}
+
+void scan_count(const Scan *scan, int draft_length, Record *record) {
+    Table *traces = record_add_table(record, &trace_schema);
+    Table *rounds = record_add_table(record, &round_schema);
+    Table *matches = record_add_table(record, &match_schema);
+    Tally ceiling = {0};
+    for (size_t i = 0; i < scan->count; i++) {
+        TraceRow row = scan->traces[i];
+        int starts = max_int(row.output_tokens - 1, 0);
+        add_matches(matches, scan, i, starts, draft_length);
+        for (int start = 0; start < starts;) {
+            Match match = clip(scan->matches[i][start], draft_length);
+            RoundRow round = {(int32_t)i,    -1, row.prompt_tokens + start, match.offered,
+                              match.matched, 0};
+            table_append(rounds, &round_schema, &round);
+            trace_row_add_round(&row, &round);
+            start += match.matched + 1;
+        }
+        trace_row_set_fit(&row, &scan->fits[i]);
+        table_append(traces, &trace_schema, &row);
+        Tally best = oracle(scan->matches[i], starts, draft_length);
+        ceiling.drafts += best.drafts;
+        ceiling.accepted += best.accepted;
+    }
+    json_object_update(record->facts, scan->facts);
+    double accepted = ceiling.drafts ? (double)ceiling.accepted / (double)ceiling.drafts : 0;
+    json_put_real(record->facts, "oracle_acceptance_length", 1 + accepted);
+    json_put_real(record->facts, "oracle_draft_tokens_per_round", accepted);
+}

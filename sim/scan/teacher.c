@@ -1,0 +1,198 @@
+#include "sim/scan/teacher.h"
+
+#include "base/file.h"
+#include "sim/engine/job.h"
+
+// A CPU is fastest on chunks that stay in its cache, as long as each expert gets enough rows.
+enum { CPU_CHUNK_ROWS = 256, CPU_ROWS_PER_EXPERT = 64 };
+
+static int chunk_limit(const Job *job) {
+    if (device_info(job->target->device)->kind != DEVICE_CPU) return job->engine.prefill_chunk;
+    const Routing *routing = &job->target->config.routing;
+    int for_experts = CPU_ROWS_PER_EXPERT * routing->experts / max_int(routing->top_k, 1);
+    return min_int(job->engine.prefill_chunk, max_int(CPU_CHUNK_ROWS, for_experts));
+}
+
+static int chunk_capacity(const Job *job) {
+    int64_t rows = 1;
+    for (size_t i = 0; i < job->traces->count; i++)
+        rows += trace_state_count(&job->traces->items[i]);
+    return rows < chunk_limit(job) ? (int)rows : chunk_limit(job);
+}
+
+// With no device, it only counts.
+static void allocate_all(Teacher *teacher, const Job *job, Device *device) {
+    *teacher = (Teacher){.job = job, .device = device, .pool = {.device = device}};
+    Pool *pool = &teacher->pool;
+    const Model *target = job->target;
+    const Drafter *drafter = drafter_for(&job->spec);
+    int rows = chunk_capacity(job),
+        depth = drafter_is_network(drafter) ? job->spec.draft_length : 0;
+    PageGeometry pages = chunks_geometry(job->traces, rows, depth);
+    teacher->chunks = (Chunks){.traces = job->traces,
+                               .table = &teacher->table,
+                               .device = device,
+                               .capacity = rows,
+                               .ring_pages = pages.pages};
+    teacher->first_tail_slot = pages.pages * pages.page_size;
+    pages.pages += divide_up(rows * max_int(depth - 1, 0), pages.page_size);
+    block_table_allocate(&teacher->table, pool, pages);
+    ForwardSetup shape = {.rows = round_up(rows + MAX_PIECES, HEAD_BLOCK_ROWS),
+                          .spans = rows / MAX_DRAFT_LENGTH + MAX_PIECES,
+                          .context = pages.pages_per_seat * pages.page_size,
+                          .decode_kernel = job->engine.decode_kernel};
+    forward_allocate(&teacher->forward, pool, target, shape);
+    cache_allocate(&teacher->cache, pool, &teacher->table, 1,
+                   config_cache_width(&target->config, target->options.attention),
+                   teacher->forward.dtype);
+    row_buffer_allocate(&teacher->rows, pool, shape.rows, shape.spans);
+    teacher->logits = POOL_NEW(pool, float, (size_t)HEAD_BLOCK_ROWS * target->config.head_rows);
+    teacher->tokens = POOL_NEW(pool, int32_t, rows);
+    teacher->host_tokens = STAGING_NEW(pool, int32_t, rows);
+    teacher->sampling = POOL_NEW(pool, Sampling, rows);
+    teacher->host_sampling = STAGING_NEW(pool, Sampling, rows);
+    teacher->stats = POOL_NEW(pool, TokenStats, rows);
+    teacher->host_stats = STAGING_NEW(pool, TokenStats, rows);
+    if (!depth) return;
+    shape.decode_rows = rows;
+    network_allocate(&teacher->network, pool, drafter, target, job->draft_model, &teacher->table,
+                     shape);
+}
+
+bool teacher_plan(const Job *job, MemoryPlan *memory, Error *err) {
+    Teacher sized;
+    allocate_all(&sized, job, NULL);
+    const Model *target = job->target;
+    *memory =
+        (MemoryPlan){.weights = job_weight_bytes(job, MODEL_ENDS),
+                     .working = sized.pool.bytes + forward_scratch_bytes(&sized.forward),
+                     .cache_bytes_per_token = sized.cache.width * dtype_size(sized.forward.dtype),
+                     .cache_tokens = sized.first_tail_slot};
+    if (!target->layers) memory->weights += target->bytes.largest_layer;
+    if (sized.network.drafter) memory->working += forward_scratch_bytes(&sized.network.forward);
+    return job_fit_memory(job, MODEL_ENDS, 1, memory, err);
+}
+
+static char *chunk_states(const Teacher *teacher) {
+    return teacher->states.data + teacher->chunks.first_state * teacher->states.row_bytes;
+}
+
+static size_t chunk_bytes(const Teacher *teacher) {
+    return teacher->chunks.rows * teacher->states.row_bytes;
+}
+
+static void upload_states(Teacher *teacher) {
+    device_upload(teacher->device, teacher->forward.residual.data, chunk_states(teacher),
+                  chunk_bytes(teacher));
+}
+
+void teacher_load_states(Teacher *teacher) {
+    upload_states(teacher);
+    forward_finish(&teacher->forward, &(Pass){.rows.count = teacher->chunks.rows},
+                   teacher->job->target->final_gain);
+}
+
+bool teacher_end_chunk(Teacher *teacher, Error *err) {
+    device_wait(teacher->device);
+    size_t done = teacher->chunks.first_state + teacher->chunks.rows;
+    size_t all = teacher->states.first_rows[teacher->job->traces->count];
+    double passes = teacher->passes_done + (double)done / (double)all;
+    teacher->passes_done += done == all;
+    return job_report_progress(teacher->job, passes / teacher->passes, err);
+}
+
+void teacher_build_rows(Teacher *teacher) {
+    rows_begin(&teacher->rows);
+    for (int seat = 0; seat < teacher->chunks.piece_count; seat++) {
+        const Piece *piece = &teacher->chunks.pieces[seat];
+        rows_add_span(&teacher->rows, seat, PATH_PREFILL);
+        for (int p = piece->first; p < piece->first + piece->count; p++) {
+            rows_add(&teacher->rows, causal_row(&teacher->table, seat, piece->trace->tokens[p], p));
+        }
+    }
+}
+
+static bool run_layer(Teacher *teacher, const LayerWeights *weights, bool first, Error *err) {
+    const Forward *forward = &teacher->forward;
+    for (chunks_rewind(&teacher->chunks); chunks_next(&teacher->chunks);) {
+        teacher_build_rows(teacher);
+        Pass pass = {.rows = rows_upload(&teacher->rows, teacher->device),
+                     .cache = cache_layer(&teacher->cache, 0)};
+        if (first) {
+            forward_embed(forward, &teacher->job->target->embedding, &pass.rows);
+        } else {
+            upload_states(teacher);
+        }
+        layer_forward(forward, weights, &pass);
+        forward_finish(forward, &pass, NULL);
+        device_download(teacher->device, chunk_states(teacher), forward->residual.data,
+                        chunk_bytes(teacher));
+        if (!teacher_end_chunk(teacher, err)) return false;
+    }
+    return true;
+}
+
+static bool compute_states(Teacher *teacher, Error *err) {
+    const Model *target = teacher->job->target;
+    bool ok = states_allocate(&teacher->states, teacher->job, err);
+    teacher->passes += target->config.layers;
+    for (int layer = 0; ok && layer < target->config.layers; layer++) {
+        Pool pool = {.device = teacher->device};
+        LayerWeights streamed;
+        ok = (target->layers || load_layer(target->source, &pool, layer, &streamed, err)) &&
+             run_layer(teacher, target->layers ? &target->layers[layer] : &streamed, layer == 0,
+                       err);
+        pool_release(&pool);
+    }
+    return ok;
+}
+
+bool teacher_open(Teacher *teacher, const Job *job, Error *err) {
+    if (!job_load(job, MODEL_ENDS, err)) return false;
+    allocate_all(teacher, job, job->target->device);
+    if (!device_check(teacher->device, err)) return false;
+    forward_prepare(&teacher->forward);
+    if (teacher->network.drafter) network_prepare(&teacher->network, job->spec.faults);
+    teacher->passes = teacher->network.drafter ? 2 : 1;
+    if (!uses_saved_states(&job->engine)) return compute_states(teacher, err);
+    if (!folder_create(job->engine.states, err) || !states_read(&teacher->states, job, err)) {
+        return false;
+    }
+    return teacher->states.data ||
+           (compute_states(teacher, err) && states_save(&teacher->states, job, err));
+}
+
+void teacher_close(Teacher *teacher) {
+    if (!teacher->device) return;
+    device_wait(teacher->device);
+    states_free(&teacher->states);
+    pool_release(&teacher->pool);
+    device_release_scratch(teacher->device);
+    *teacher = (Teacher){0};
+}
+
+void teacher_gather_kept(const Teacher *teacher, const Forward *forward, int rows) {
+    op_copy_rows(teacher->device, &(CopyRowsArgs){.input = forward->normed,
+                                                  .output = forward->update,
+                                                  .to = row_buffer_destinations(&teacher->rows),
+                                                  .rows = rows,
+                                                  .width = forward->config->hidden});
+}
+
+// cuBLAS spends longer choosing a kernel for a new shape than a GPU does on the spare rows.
+int teacher_bucket(const Teacher *teacher, int rows, int limit) {
+    enum { CPU_STEP = 4, GPU_FACTOR = 4 };
+    if (device_info(teacher->device)->kind == DEVICE_CPU)
+        return min_int(round_up(rows, CPU_STEP), limit);
+    int bucket = HEAD_BLOCK_ROWS;
+    while (bucket < rows) bucket *= GPU_FACTOR;
+    return min_int(bucket, limit);
+}
+
+int teacher_head_block(const Teacher *teacher, const Forward *forward, const Weight *head,
+                       int first, int count) {
+    int rows = min_int(HEAD_BLOCK_ROWS, count - first);
+    forward_logits(forward, head, view_from(forward, forward->update, first, 0),
+                   teacher_bucket(teacher, rows, HEAD_BLOCK_ROWS), teacher->logits);
+    return rows;
+}

@@ -1,0 +1,51 @@
+// Teacher-forced passes over whole traces, for scans and scores. The target runs one layer at a
+// time over all the text, so it need not fit in memory.
+#pragma once
+
+#include "sim/scan/chunks.h"
+#include "sim/spec/drafters/drafter.h"
+
+enum { HEAD_BLOCK_ROWS = 256 }; // logits are made for so many rows at a time
+
+typedef struct {
+    const Job *job;
+    Device *device;
+    Pool pool;
+    BlockTable table;
+    Chunks chunks;
+    Forward forward;
+    Cache cache; // of one layer
+    Network network;
+    int first_tail_slot; // the network's cache has K - 1 private slots for each row from here on
+    RowBuffer rows;
+    States states;
+    float *logits;
+    // By row, on the device and staged.
+    int32_t *tokens, *host_tokens;
+    Sampling *sampling, *host_sampling;
+    TokenStats *stats, *host_stats;
+    int passes, passes_done; // over the text, for progress
+} Teacher;
+
+bool teacher_plan(const Job *job, MemoryPlan *memory, Error *err);
+// Loads the weights and leaves the target's states in `states`. `teacher` must stay where it is.
+bool teacher_open(Teacher *teacher, const Job *job, Error *err);
+void teacher_close(Teacher *teacher); // safe on a zeroed one
+
+// Tells `visit` of every output token, in order.
+typedef void TokenVisitor(void *context, size_t trace, const TokenStats *stats);
+bool teacher_score(Teacher *teacher, TokenVisitor *visit, void *context, Error *err);
+
+// For other passes over `chunks`.
+void teacher_build_rows(Teacher *teacher); // one causal row for each position
+// Puts the chunk's states in the target's `residual`, and their norm in `normed`.
+void teacher_load_states(Teacher *teacher);
+// Moves the normed states of the rows that were marked with rows_keep to the front of `update`.
+void teacher_gather_kept(const Teacher *teacher, const Forward *forward, int rows);
+// The logits of the next block of those `count` rows, from `first` on. Returns how many it has.
+int teacher_head_block(const Teacher *teacher, const Forward *forward, const Weight *head,
+                       int first, int count);
+// How many rows to compute in place of so many, at most `limit`.
+int teacher_bucket(const Teacher *teacher, int rows, int limit);
+// Waits, and reports progress.
+bool teacher_end_chunk(Teacher *teacher, Error *err);
