@@ -39,8 +39,8 @@ typedef enum { PATH_DECODE, PATH_PREFILL } AttentionPath;
 // One request's rows, which are consecutive. Spans ascend by first_row; a filler has no rows.
 typedef struct {
     int32_t first_row, row_count;
-    int32_t seat; // its row of the block table
-    int32_t path; // an AttentionPath
+    int32_t request_slot; // its row of the block table
+    int32_t path;         // an AttentionPath
 } Span;
 
 enum { NO_SLOT = -1, NO_ROW = -1, MAX_DRAFT_LENGTH = 32, MAX_QUERY_LENGTH = MAX_DRAFT_LENGTH + 1 };
@@ -50,8 +50,8 @@ enum { NO_SLOT = -1, NO_ROW = -1, MAX_DRAFT_LENGTH = 32, MAX_QUERY_LENGTH = MAX_
 typedef struct {
     int32_t *token, *position; // [count]
     int32_t *slot;             // [count] where the row's cache entry goes, or NO_SLOT
-    int32_t *visible; // [count] the row sees its seat's first `visible` entries; at least 1, and
-                      // never falling within a span
+    int32_t *visible; // [count] the row sees its request slot's first `visible` entries; at least
+                      // 1, and never falling within a span
     int32_t *source;  // [count] for a drafter's row, the row of the state that it takes, or NO_ROW
     Span *spans;      // [span_count]
     int32_t *live;    // [1] rows from here on are fillers, in no span; their results mean nothing
@@ -62,18 +62,18 @@ typedef struct {
     int prefill_context;      // bounds the sum, over prefill spans, of their last row's `visible`
 } Rows;
 
-// One layer's cache. Entry i of a seat lies in slot
-// block_table[seat * pages_per_seat + i / page_size] * page_size + i % page_size.
+// One layer's cache. Entry i of a request slot lies in slot
+// block_table[request slot * pages_per_request + i / page_size] * page_size + i % page_size.
 // A slot that no row of a span can see may hold anything, NaN included.
 typedef struct {
     void *entries; // [pages * page_size, width]
     const int32_t *block_table;
-    int pages_per_seat, page_size, pages, width;
+    int pages_per_request, page_size, pages, width;
 } PagedCache;
 
-HOST_AND_DEVICE int32_t cache_slot(const PagedCache *cache, int seat, int index) {
-    int32_t page =
-        cache->block_table[(int64_t)seat * cache->pages_per_seat + index / cache->page_size];
+HOST_AND_DEVICE int32_t cache_slot(const PagedCache *cache, int request_slot, int index) {
+    int32_t page = cache->block_table[(int64_t)request_slot * cache->pages_per_request +
+                                      index / cache->page_size];
     return page * cache->page_size + index % cache->page_size;
 }
 

@@ -89,7 +89,7 @@ static bool add_positions(Chart *chart, const Result *result, Error *err) {
     for (int i = 0; i < counts.positions; i++) {
         Estimate share = bootstrap_ratio(position_ratio(&counts, i));
         if (!isfinite(share.value)) continue;
-        Point *point = chart_add(chart, result, estimate_scaled(share, 100));
+        ChartPoint *point = chart_add(chart, result, estimate_scaled(share, 100));
         point->guide = 100 * pow(first_draft_rate(result->row), i + 1);
         json_put_int(point->keys, "position", i + 1);
     }

@@ -14,9 +14,9 @@
 
 typedef struct {
     double low, high;
-} Span;
+} ValueRange;
 
-static void span_include(Span *span, double value) {
+static void span_include(ValueRange *span, double value) {
     if (!isfinite(value)) return;
     span->low = fmin(span->low, value);
     span->high = fmax(span->high, value);
@@ -40,7 +40,7 @@ ShortText tick_label(const Axis *axis, double value) {
     return label;
 }
 
-static Axis padded(Span span, bool logarithmic) {
+static Axis padded(ValueRange span, bool logarithmic) {
     if (logarithmic) {
         double factor = fmax(pow(span.high / span.low, MARGIN), 1.05);
         return (Axis){.low = span.low / factor, .high = span.high * factor, .logarithmic = true};
@@ -118,7 +118,7 @@ static Sample distinct_x(const Page *page) {
 
 Axis x_axis(const Page *page, double length) {
     Sample values = distinct_x(page);
-    Span span = {sample_quantile(&values, 0), sample_quantile(&values, 1)};
+    ValueRange span = {sample_quantile(&values, 0), sample_quantile(&values, 1)};
     bool scatter = page->chart->kind == CHART_SCATTER;
     Axis axis = padded(span, scatter ? page->chart->logarithmic : is_geometric(&values));
     if (!scatter && values.count <= MAX_TICKS / 2) {
@@ -132,8 +132,8 @@ Axis x_axis(const Page *page, double length) {
     return axis;
 }
 
-static Span y_span(const Page *page, size_t panel, bool with_intervals) {
-    Span span = {INFINITY, -INFINITY};
+static ValueRange y_span(const Page *page, size_t panel, bool with_intervals) {
+    ValueRange span = {INFINITY, -INFINITY};
     for (const Mark *mark = page->marks; mark < page->marks + page->count; mark++) {
         if (panel != ANY_PANEL && mark->panel != panel) continue;
         span_include(&span, mark->start + mark->point->y.value);
@@ -143,13 +143,13 @@ static Span y_span(const Page *page, size_t panel, bool with_intervals) {
         span_include(&span, mark->point->y.high);
     }
     span_include(&span, page->chart->reference);
-    return span.low <= span.high ? span : (Span){0, 0};
+    return span.low <= span.high ? span : (ValueRange){0, 0};
 }
 
 static bool panels_share_y(const Page *page) {
-    Span peaks = {INFINITY, -INFINITY};
+    ValueRange peaks = {INFINITY, -INFINITY};
     for (size_t i = 0; i < json_array_size(page->panels); i++) {
-        Span span = y_span(page, i, false);
+        ValueRange span = y_span(page, i, false);
         span_include(&peaks, fmax(fabs(span.low), fabs(span.high)));
     }
     return peaks.high <= UNSHARED_SPAN * peaks.low || page->chart->reference == 0;
@@ -158,13 +158,13 @@ static bool panels_share_y(const Page *page) {
 Axis y_axis(const Page *page, size_t panel, double length) {
     const Chart *chart = page->chart;
     double most = length / (page_has_rows(page) ? LEVEL_TICK_GAP : UPRIGHT_TICK_GAP);
-    Span values = y_span(page, ANY_PANEL, false);
+    ValueRange values = y_span(page, ANY_PANEL, false);
     if (chart->logarithmic && values.low > 0 && values.high >= LOGARITHMIC_SPAN * values.low) {
         Axis axis = padded(values, true);
         add_decade_ticks(&axis, most);
         return axis;
     }
-    Span span = y_span(page, panels_share_y(page) ? ANY_PANEL : panel, true);
+    ValueRange span = y_span(page, panels_share_y(page) ? ANY_PANEL : panel, true);
     bool from_zero = chart->from_zero && values.low >= 0;
     if (from_zero) span.low = 0;
     Axis axis = padded(span, false);

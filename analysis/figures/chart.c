@@ -44,10 +44,10 @@ static json_t *keys_of(const Result *result) {
     return keys;
 }
 
-Point *chart_add(Chart *chart, const Result *result, Estimate y) {
-    chart->points = grow(chart->points, &chart->capacity, chart->count + 1, sizeof(Point));
-    Point *point = &chart->points[chart->count++];
-    *point = (Point){.result = *result, .keys = keys_of(result), .y = y, .guide = NAN};
+ChartPoint *chart_add(Chart *chart, const Result *result, Estimate y) {
+    chart->points = grow(chart->points, &chart->capacity, chart->count + 1, sizeof(ChartPoint));
+    ChartPoint *point = &chart->points[chart->count++];
+    *point = (ChartPoint){.result = *result, .keys = keys_of(result), .y = y, .guide = NAN};
     return point;
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     json_t *keys;
     Estimate y;
     double guide; // a model's value, or NAN
-} Point;
+} ChartPoint;
 
 // It points into the results, and owns its strings but for the constant ones.
 typedef struct {
@@ -31,7 +31,7 @@ typedef struct {
     char *remark;
     double reference; // a level to mark, or NAN
     bool from_zero, logarithmic;
-    Point *points;
+    ChartPoint *points;
     size_t count, capacity;
 } Chart;
 
@@ -46,7 +46,7 @@ Chart chart_new(const char *name, ChartKind kind, const char *x, char *y_label);
 // All but letters and digits become dashes, so the name is safe in a path and in a script.
 void chart_set_name(Chart *chart, const char *name);
 // Keyed by the run's settings and inputs. The point is valid until the next is added.
-Point *chart_add(Chart *chart, const Result *result, Estimate y);
+ChartPoint *chart_add(Chart *chart, const Result *result, Estimate y);
 // Adds `figure` of every result that has it.
 void chart_add_figure(Chart *chart, const Results *results, const char *figure);
 

@@ -24,7 +24,7 @@ static const char *usual_y(const Results *results) {
 static bool add_key(Chart *chart, const char *field) {
     if (chart_values(chart, field)) return false;
     bool measured = false;
-    for (Point *point = chart->points; point < chart->points + chart->count; point++) {
+    for (ChartPoint *point = chart->points; point < chart->points + chart->count; point++) {
         if (result_ignores(&point->result, field)) continue;
         json_t *value = json_object_get(point->result.row, field);
         json_object_set(point->keys, field, value);

@@ -22,7 +22,7 @@ static void put_on_one_line(json_t *line, const char *name, json_t *value) {
 
 static json_t *line_of(const Page *page, const Mark *mark) {
     const Chart *chart = page->chart;
-    const Point *point = mark->point;
+    const ChartPoint *point = mark->point;
     json_t *line = json_object();
     json_put_int(line, "panel", (int64_t)mark->panel + 1);
     json_put_int(line, "series", (int64_t)mark->series + 1);

@@ -166,7 +166,7 @@ static void add_roof(Chart *chart, const Result *like, double least, double most
     double peak = json_real_or(like->row, "flops_per_s", NAN), ridge = peak / bandwidth;
     const double corners[] = {fmin(least, ridge) / 1.5, ridge, fmax(most, ridge) * 1.5};
     for (size_t i = 0; i < COUNT_OF(corners); i++) {
-        Point *point = chart_add(chart, like, exactly(NAN));
+        ChartPoint *point = chart_add(chart, like, exactly(NAN));
         point->guide = fmin(peak, bandwidth * corners[i]) / TERA;
         json_object_clear(point->keys);
         json_object_set(point->keys, "device_name", json_object_get(like->row, "device_name"));

@@ -126,7 +126,7 @@ static void add_mark(Page *page, Mark mark) {
     page->marks[page->count++] = mark;
 }
 
-static double place_of(Page *page, const Point *point, const json_t *x_key) {
+static double place_of(Page *page, const ChartPoint *point, const json_t *x_key) {
     if (page_has_rows(page)) return (double)intern(page->rows, value_name(point->keys, x_key));
     return json_real_or(point->keys, page->chart->x, NAN);
 }
@@ -140,14 +140,15 @@ static void fill_panel(Page *page, const json_t *panel, const json_t *panel_keys
     free(title);
 
     json_t *groups = json_array();
-    for (const Point *point = chart->points; point < chart->points + chart->count; point++) {
+    for (const ChartPoint *point = chart->points; point < chart->points + chart->count; point++) {
         if (belongs(point->keys, panel, panel_keys))
             offer_group(groups, point->keys, page->series_keys);
     }
     for (size_t i = 0; i < json_array_size(groups); i++) {
         const json_t *group = json_array_get(groups, i);
         size_t series = intern(page->series, value_name(group, page->series_keys));
-        for (const Point *point = chart->points; point < chart->points + chart->count; point++) {
+        for (const ChartPoint *point = chart->points; point < chart->points + chart->count;
+             point++) {
             if (!belongs(point->keys, panel, panel_keys)) continue;
             if (!belongs(point->keys, group, page->series_keys)) continue;
             double x = place_of(page, point, x_key);

@@ -7,7 +7,7 @@
 enum { MAX_SERIES = 8, MAX_PANELS = 12, MAX_ROWS = 16, MAX_PAGES = 12 };
 
 typedef struct {
-    const Point *point;
+    const ChartPoint *point;
     size_t panel, series;
     double x;     // the row's number, in a chart of rows
     double start; // in a stack, the sum of the series before it

@@ -27,10 +27,10 @@ typedef struct {
     Leeway leeway;
     double near_ties;
     const Hypothesis *correct;
-    Prediction correct_totals;
-} Trial;
+    PredictedTotals correct_totals;
+} HypothesisTrial;
 
-const char *verdict_name(Verdict verdict) {
+const char *verdict_name(DiagnosisVerdict verdict) {
     static const char *const names[] = {"correct", "fault", "cannot_tell", "none_of_these"};
     return names[verdict];
 }
@@ -40,11 +40,12 @@ static double binomial_tail(double hits, double tries, double chance) {
     return hits < 1 || chance >= 1 ? 1 : gsl_cdf_beta_P(chance, hits, tries - hits + 1);
 }
 
-static TotalsFit fit_scaled(const Trial *trial, const Prediction *own, Leeway leeway, int steps) {
+static TotalsFit fit_scaled(const HypothesisTrial *trial, const PredictedTotals *own, Leeway leeway,
+                            int steps) {
     TotalsFit best = fit_totals(&trial->evidence->totals, own, leeway);
     for (int step = -steps; step <= steps; step++) {
         double more = APPROXIMATION * step / SCALE_STEPS;
-        Prediction scaled = *own;
+        PredictedTotals scaled = *own;
         for (int i = 0; i < LAST_ROUND_KINDS; i++) {
             histogram_add(&scaled.by_convention[i], &own->by_convention[i], more);
             histogram_add(&scaled.by_convention[i], &trial->correct_totals.by_convention[i], -more);
@@ -64,10 +65,10 @@ static double request_distance(const Evidence *evidence, const RoundMap *replay,
     return sum;
 }
 
-static Candidate measure(const Trial *trial, const Hypothesis *hypothesis) {
+static Candidate measure(const HypothesisTrial *trial, const Hypothesis *hypothesis) {
     const Evidence *evidence = trial->evidence;
     const RoundMap *replay = &hypothesis->rounds;
-    Prediction prediction = predict_totals(replay, evidence->included);
+    PredictedTotals prediction = predict_totals(replay, evidence->included);
     Agreement effect = round_maps_agreement(replay, &trial->correct->rounds, evidence->included);
     double missed = hypothesis->approximate ? APPROXIMATION * differing_share(effect) : 0;
     int steps = hypothesis->approximate ? SCALE_STEPS : 0;
@@ -123,7 +124,8 @@ static void contest_rounds(Contest *contest, const RoundMap *engine, const Round
 
 // Were the rival true, only a near-tie could side with `best`, and that is at most as likely as
 // not.
-static double beaten_p(const Trial *trial, const Candidate *best, const Candidate *rival) {
+static double beaten_p(const HypothesisTrial *trial, const Candidate *best,
+                       const Candidate *rival) {
     const Evidence *evidence = trial->evidence;
     if (trial->detail < DETAIL_REQUESTS) {
         if (rival->hypothesis->approximate) return 1; // its distance is not on the same scale
@@ -160,7 +162,7 @@ static int fitting_first(const void *left, const void *right) {
     return order ? order : by_fit(left, right);
 }
 
-static void decide(Diagnosis *diagnosis, const Trial *trial) {
+static void decide(Diagnosis *diagnosis, const HypothesisTrial *trial) {
     Candidate *ranking = diagnosis->ranking, *end = ranking + diagnosis->count;
     qsort(ranking, diagnosis->count, sizeof(Candidate), by_fit);
     double level = ranking->hypothesis == trial->correct ? CLEARING_LEVEL : NAMING_LEVEL;
@@ -197,7 +199,7 @@ static void count_alike(Diagnosis *diagnosis) {
     }
 }
 
-static void add_notes(Diagnosis *diagnosis, const Trial *trial) {
+static void add_notes(Diagnosis *diagnosis, const HypothesisTrial *trial) {
     json_t *notes = diagnosis->notes;
     double coverage =
         fit_totals(&trial->evidence->totals, &trial->correct_totals, trial->leeway).coverage;
@@ -218,13 +220,14 @@ static void add_notes(Diagnosis *diagnosis, const Trial *trial) {
 
 void diagnose(Diagnosis *diagnosis, const Evidence *evidence, const Hypothesis *hypotheses,
               size_t count, DiagnosisOptions options) {
-    Trial trial = {.evidence = evidence,
-                   .detail = evidence->detail,
-                   .leeway = {DISPERSION_PER_NEAR_TIE * options.near_ties,
-                              BIAS_PER_NEAR_TIE * options.near_ties},
-                   .near_ties = options.near_ties,
-                   .correct = hypotheses,
-                   .correct_totals = predict_totals(&hypotheses->rounds, evidence->included)};
+    HypothesisTrial trial = {.evidence = evidence,
+                             .detail = evidence->detail,
+                             .leeway = {DISPERSION_PER_NEAR_TIE * options.near_ties,
+                                        BIAS_PER_NEAR_TIE * options.near_ties},
+                             .near_ties = options.near_ties,
+                             .correct = hypotheses,
+                             .correct_totals =
+                                 predict_totals(&hypotheses->rounds, evidence->included)};
     if (options.sampled_drafts) {
         trial.detail = evidence->totals.positions ? DETAIL_POSITIONS : DETAIL_MEAN;
         trial.leeway.dispersion += SAMPLED_DISPERSION;

@@ -32,8 +32,13 @@ typedef struct {
     double fit_p, beaten_p;
 } Candidate;
 
-typedef enum { VERDICT_CORRECT, VERDICT_FAULT, VERDICT_CANNOT_TELL, VERDICT_NONE_OF_THESE } Verdict;
-const char *verdict_name(Verdict verdict);
+typedef enum {
+    VERDICT_CORRECT,
+    VERDICT_FAULT,
+    VERDICT_CANNOT_TELL,
+    VERDICT_NONE_OF_THESE
+} DiagnosisVerdict;
+const char *verdict_name(DiagnosisVerdict verdict);
 
 typedef struct {
     double near_ties;
@@ -48,7 +53,7 @@ typedef struct {
     Candidate *ranking;
     size_t count;
     const Candidate *correct;
-    Verdict verdict;
+    DiagnosisVerdict verdict;
     bool consistent; // a correct drafter explains the report
     json_t *notes;
 } Diagnosis;

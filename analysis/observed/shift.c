@@ -12,7 +12,7 @@ typedef struct {
     json_t *categories; // by name: the indices of its traces
     Estimate length;
     double temperature, argmax_share;
-} Workload;
+} ShiftWorkload;
 
 static double share_of(const Table *traces, const bool *included, const double *values,
                        const int32_t *parts, const char *whole_column) {
@@ -26,10 +26,10 @@ static double share_of(const Table *traces, const bool *included, const double *
     return whole > 0 ? sum / whole : NAN;
 }
 
-static Workload workload_of(Period period) {
+static ShiftWorkload workload_of(Period period) {
     const bool *included = period.diagnosis->evidence->included;
     const Table *traces = record_table(period.replay, "traces");
-    Workload workload = {
+    ShiftWorkload workload = {
         .counts = counts_of_record(period.replay),
         .categories = traces_by_category(period.replay),
         .temperature =
@@ -43,12 +43,13 @@ static Workload workload_of(Period period) {
     return workload;
 }
 
-static void workload_free(Workload *workload) {
+static void workload_free(ShiftWorkload *workload) {
     counts_free(&workload->counts);
     json_decref(workload->categories);
 }
 
-static double category_total(const Workload *workload, const char *name, const double *per_trace) {
+static double category_total(const ShiftWorkload *workload, const char *name,
+                             const double *per_trace) {
     const json_t *indices = json_object_get(workload->categories, name);
     double sum = 0;
     for (size_t i = 0; i < json_array_size(indices); i++) {
@@ -58,7 +59,7 @@ static double category_total(const Workload *workload, const char *name, const d
 }
 
 // The acceptance length of the later mix, had each category kept its earlier length.
-static double length_at_new_mix(const Workload *before, const Workload *after) {
+static double length_at_new_mix(const ShiftWorkload *before, const ShiftWorkload *after) {
     double tokens = 0, rounds = 0;
     const char *name = NULL;
     const json_t *indices = NULL;
@@ -90,7 +91,7 @@ static double engine_length(Period period) {
 }
 
 Shift shift_between(Period before, Period after) {
-    Workload old = workload_of(before), new = workload_of(after);
+    ShiftWorkload old = workload_of(before), new = workload_of(after);
     double text = new.length.value - old.length.value;
     Shift shift = {.before = before,
                    .after = after,

@@ -40,8 +40,8 @@ static double design_effect(const RoundMap *replay, const bool *included, const 
     return fmax(squares / fmax(variance_of_accepted(all) * histogram_rounds(all), 1), 1);
 }
 
-Prediction predict_totals(const RoundMap *replay, const bool *included) {
-    Prediction prediction = {0};
+PredictedTotals predict_totals(const RoundMap *replay, const bool *included) {
+    PredictedTotals prediction = {0};
     Histogram *counted = prediction.by_convention, ended = {0};
     for (size_t trace = 0; trace < replay->traces; trace++) {
         if (!included[trace]) continue;
@@ -80,7 +80,7 @@ static Histogram blend(const Histogram *from, const Histogram *to, double share)
 
 // Rounds and accepted drafts add up to the text, whatever the drafter, so their sum shows how the
 // engine counted last rounds, or else that it saw other text as well.
-static Expected expect(const Totals *totals, const Prediction *prediction) {
+static Expected expect(const Totals *totals, const PredictedTotals *prediction) {
     const Histogram *counted = prediction->by_convention;
     double yield = totals->drafts + totals->accepted, yields[LAST_ROUND_KINDS];
     for (int i = 0; i < LAST_ROUND_KINDS; i++) yields[i] = histogram_yield(&counted[i]);
@@ -125,7 +125,7 @@ static double mean_chi_square(const Totals *totals, const Expected *expected, Le
     return pow(totals_length(totals) - length, 2) / variance;
 }
 
-TotalsFit fit_totals(const Totals *totals, const Prediction *prediction, Leeway leeway) {
+TotalsFit fit_totals(const Totals *totals, const PredictedTotals *prediction, Leeway leeway) {
     Expected expected = expect(totals, prediction);
     // Text that only one side saw is taken as another sample of the same workload.
     double unshared = isnan(expected.coverage) ? 1 : fabs(1 - expected.coverage);

@@ -17,9 +17,9 @@ typedef struct {
     Histogram by_convention[LAST_ROUND_KINDS];
     double traces;
     double design_effect; // how much more traces vary than independent rounds would; at least 1
-} Prediction;
+} PredictedTotals;
 
-Prediction predict_totals(const RoundMap *replay, const bool *included);
+PredictedTotals predict_totals(const RoundMap *replay, const bool *included);
 
 typedef struct {
     double dispersion; // the variance of counts, as a share of that of independent rounds
@@ -32,4 +32,4 @@ typedef struct {
     double coverage; // the engine's tokens over the traces'; 1 if last rounds explain it, or NAN
 } TotalsFit;
 
-TotalsFit fit_totals(const Totals *totals, const Prediction *prediction, Leeway leeway);
+TotalsFit fit_totals(const Totals *totals, const PredictedTotals *prediction, Leeway leeway);

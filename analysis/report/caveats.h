@@ -10,7 +10,7 @@ void caveats_add(json_t *row);
 const char *label_meaning(const char *label);
 bool row_has_label(const json_t *row, const char *label);
 
-// Whether requests came at times of their own, and not whenever a seat was free.
+// Whether requests came at times of their own, and not whenever a request slot was free.
 bool row_has_arrivals(const json_t *row);
 
 void row_warn(json_t *row, const char *format, ...) PRINTF_LIKE(2);

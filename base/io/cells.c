@@ -58,7 +58,7 @@ static char decimal_mark_of(const char *text, char delimiter) {
 }
 
 // NAN if it is none.
-static double number_of(const Cell *cell) {
+static double number_of(const CsvCell *cell) {
     if (json_is_number(cell->value)) return json_number_value(cell->value);
     const char *text = json_string_value(cell->value);
     if (!text || strlen(text) > MAX_NUMBER_LENGTH) return NAN;
@@ -75,7 +75,7 @@ static double number_of(const Cell *cell) {
 }
 
 // "1.200" is a thousand times more in some countries than in others.
-static bool may_be_thousands(const Cell *cell) {
+static bool may_be_thousands(const CsvCell *cell) {
     const char *text = json_string_value(cell->value);
     size_t whole = text ? strspn(text, DIGITS) : 0;
     if (whole < 1 || whole > 3 || *text == '0' || strlen(text) != whole + 4) return false;
@@ -83,7 +83,7 @@ static bool may_be_thousands(const Cell *cell) {
            strspn(text + whole + 1, DIGITS) == 3;
 }
 
-static bool refuse(const Cell *cell, const char *expected, Error *err) {
+static bool refuse(const CsvCell *cell, const char *expected, Error *err) {
     if (!cell->value) return error_input(err, "%s is missing", cell->name);
     char *value =
         json_dumps(cell->value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
@@ -93,7 +93,7 @@ static bool refuse(const Cell *cell, const char *expected, Error *err) {
     return false;
 }
 
-bool cell_count(Cell *cell, int *count, Error *err) {
+bool cell_count(CsvCell *cell, int *count, Error *err) {
     cell->ambiguous = may_be_thousands(cell);
     if (cell->ambiguous)
         return refuse(cell, "written without thousands separators or decimals", err);
@@ -136,7 +136,7 @@ static bool read_date(const char *text, const char *layout, int64_t *ns) {
     return true;
 }
 
-bool cell_time(Cell *cell, double unit_ns, int64_t *ns, Error *err) {
+bool cell_time(CsvCell *cell, double unit_ns, int64_t *ns, Error *err) {
     static const char *const layouts[] = {"%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y",
                                           "%d-%b-%Y"};
     const char *text = json_string_value(cell->value);

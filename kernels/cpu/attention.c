@@ -15,11 +15,11 @@ typedef struct {
     float *gathered; // [KEY_TILE, latent + rope or head_width]
     float *expanded; // [KEY_TILE, (rope | nope | value)]
     float *kv_b;     // one head's, transposed: [latent, nope + value]
-    Carver rest;     // for the query block
-} Buffers;
+    HostCarver rest; // for the query block
+} ExpandedBuffers;
 
-static Buffers carve_buffers(const MlaShape *shape, char *workspace) {
-    Buffers buffers = {.rest = {.data = workspace}};
+static ExpandedBuffers carve_buffers(const MlaShape *shape, char *workspace) {
+    ExpandedBuffers buffers = {.rest = {.data = workspace}};
     int widest = max_int(shape->latent + shape->rope, head_width(shape));
     buffers.gathered = carve_floats(&buffers.rest, KEY_TILE, widest);
     buffers.expanded = carve_floats(&buffers.rest, KEY_TILE, head_width(shape));
@@ -28,16 +28,16 @@ static Buffers carve_buffers(const MlaShape *shape, char *workspace) {
 }
 
 size_t attention_thread_bytes(const MlaShape *shape) {
-    Carver latent = carve_buffers(shape, NULL).rest, head = latent;
+    HostCarver latent = carve_buffers(shape, NULL).rest, head = latent;
     query_block_start(&latent, LATENT_LANES, shape->latent + shape->rope, shape->latent);
     query_block_start(&head, HEAD_LANES, shape->nope + shape->rope, shape->value);
     return latent.used > head.used ? latent.used : head.used;
 }
 
-// Some columns of one seat's entries.
+// Some columns of one request slot's entries.
 typedef struct {
     const PagedCache *cache;
-    int seat, length, first_column, columns;
+    int request_slot, length, first_column, columns;
     float *gathered;
 } Context;
 
@@ -48,12 +48,12 @@ static KeyTile context_tile(const Context *context, int first) {
     View slots = {(float *)cache->entries + context->first_column, cache->width};
     KeyTile tile = {.first = first, .count = min_int(KEY_TILE, context->length - first)};
     if (first % cache->page_size + tile.count <= cache->page_size) {
-        tile.keys = row_of(slots, cache_slot(cache, context->seat, first));
+        tile.keys = row_of(slots, cache_slot(cache, context->request_slot, first));
         tile.stride = cache->width;
     } else {
         for (int i = 0; i < tile.count; i++) {
             memcpy(context->gathered + i * context->columns,
-                   row_of(slots, cache_slot(cache, context->seat, first + i)),
+                   row_of(slots, cache_slot(cache, context->request_slot, first + i)),
                    context->columns * sizeof(float));
         }
         tile.keys = context->gathered;
@@ -63,7 +63,7 @@ static KeyTile context_tile(const Context *context, int first) {
     if (next < context->length && context->columns == cache->width) {
         int in_page = cache->page_size - next % cache->page_size;
         size_t count = min_int(min_int(KEY_TILE, in_page), context->length - next);
-        tile.next = (Region){row_of(slots, cache_slot(cache, context->seat, next)),
+        tile.next = (Region){row_of(slots, cache_slot(cache, context->request_slot, next)),
                              count * cache->width * sizeof(float)};
     }
     tile.values = tile.keys;
@@ -109,7 +109,7 @@ static void attend_latent_block(const void *task_context, int index, void *works
     int lanes = min_int(LATENT_LANES, span->row_count * heads - skipped);
     if (span->path != PATH_DECODE || lanes <= 0) return;
 
-    Buffers buffers = carve_buffers(&args->shape, workspace);
+    ExpandedBuffers buffers = carve_buffers(&args->shape, workspace);
     QueryBlock block = query_block_start(&buffers.rest, lanes, width, latent);
     size_t first_query = (size_t)span->first_row * heads + skipped;
     View queries = {(float *)args->query + first_query * width, width};
@@ -117,7 +117,7 @@ static void attend_latent_block(const void *task_context, int index, void *works
     for (int lane = 0; lane < lanes; lane++) {
         block.visible[lane] = args->rows.visible[(first_query + lane) / heads];
     }
-    Context context = {&args->cache, span->seat, block.visible[lanes - 1], .columns = width,
+    Context context = {&args->cache, span->request_slot, block.visible[lanes - 1], .columns = width,
                        .gathered = buffers.gathered};
     for (int first = 0; first < context.length; first += KEY_TILE) {
         KeyTile tile = context_tile(&context, first);
@@ -180,19 +180,19 @@ typedef struct {
     int blocks; // per span and head
 } ByHead;
 
-static void transpose_kv_b(const Buffers *buffers, const ByHead *work, int head) {
+static void transpose_kv_b(const ExpandedBuffers *buffers, const ByHead *work, int head) {
     int outputs = work->args.shape.nope + work->args.shape.value;
     int latent = work->args.shape.latent;
     for (int first = 0; first < outputs; first += KEY_TILE) {
         int count = min_int(KEY_TILE, outputs - first);
         weight_rows_to_floats(buffers->gathered, work->kv_b, head * outputs + first, count);
         transpose((View){buffers->kv_b + first, outputs},
-                  (Matrix){buffers->gathered, latent, false}, count, latent, 1);
+                  (BlasMatrix){buffers->gathered, latent, false}, count, latent, 1);
     }
 }
 
 // The rope part goes first, so that one product can write both the rest of the key and the value.
-static void expand_tile(KeyTile *tile, const Buffers *buffers, const MlaShape *shape) {
+static void expand_tile(KeyTile *tile, const ExpandedBuffers *buffers, const MlaShape *shape) {
     int width = head_width(shape), outputs = shape->nope + shape->value;
     small_multiply(&(Gemm){.left = {tile->keys, tile->stride, false},
                            .right = {buffers->kv_b, outputs, false},
@@ -218,7 +218,7 @@ static void attend_head_block(const void *task_context, int index, void *workspa
         first_row = span->first_row + skipped;
     if (lanes <= 0 || (work->kv_b && span->path != PATH_PREFILL)) return;
 
-    Buffers buffers = carve_buffers(shape, workspace);
+    ExpandedBuffers buffers = carve_buffers(shape, workspace);
     int nope = shape->nope, rope = shape->rope;
     QueryBlock block = query_block_start(&buffers.rest, lanes, nope + rope, shape->value);
     float *query = head_of(args->query, first_row, head);
@@ -227,7 +227,7 @@ static void attend_head_block(const void *task_context, int index, void *workspa
     query_block_set(&block, work->kv_b ? 0 : nope, (View){query + nope, stride}, rope, args->scale);
     memcpy(block.visible, args->rows.visible + first_row, lanes * sizeof *block.visible);
     Context context = {&args->cache,
-                       span->seat,
+                       span->request_slot,
                        block.visible[lanes - 1],
                        .first_column = work->kv_b ? 0 : head * head_width(shape),
                        .columns = work->kv_b ? shape->latent + rope : head_width(shape),

@@ -1,4 +1,4 @@
-// Matrix products on one thread, through OpenBLAS.
+// BlasMatrix products on one thread, through OpenBLAS.
 #pragma once
 
 #include "kernels/device.h"
@@ -8,7 +8,7 @@ typedef struct {
     const float *data;
     int64_t stride;
     bool transposed;
-} Matrix;
+} BlasMatrix;
 
 typedef struct {
     const void *data;
@@ -17,7 +17,7 @@ typedef struct {
 
 // output[rows, columns] = left[rows, depth] × right[depth, columns]
 typedef struct {
-    Matrix left, right;
+    BlasMatrix left, right;
     View output;
     int rows, columns, depth;
     bool accumulate;

@@ -6,15 +6,15 @@
 typedef struct {
     char *data;
     size_t bytes;
-} Scratch;
+} HostScratch;
 
 typedef struct {
     Device base;
     Graph *recording;
     double mark_seconds[DEVICE_MARKS];
-    Scratch shared;      // holds one operation's intermediate results
-    Scratch per_thread;  // `bytes` for each thread, one after another
-    double serial_until; // by clock_seconds; see run_tasks
+    HostScratch shared;     // holds one operation's intermediate results
+    HostScratch per_thread; // `bytes` for each thread, one after another
+    double serial_until;    // by clock_seconds; see run_tasks
 } CpuDevice;
 
 #define DECLARE_OP(name, Args) void cpu_##name(CpuDevice *device, const Args *args);
@@ -26,17 +26,17 @@ size_t feed_forward_shared_bytes(const DeviceLimits *limits);
 Ceilings cpu_measure_ceilings(Device *device);
 
 // Fails the device if an operation exceeds the limits that the scratch memory was reserved for.
-bool scratch_holds(CpuDevice *device, const Scratch *scratch, size_t bytes);
+bool scratch_holds(CpuDevice *device, const HostScratch *scratch, size_t bytes);
 
 // Hands out aligned pieces of scratch memory. With no memory behind it, it only adds up sizes.
 typedef struct {
     char *data;
     size_t used;
-} Carver;
+} HostCarver;
 
 enum { CACHE_LINE = 64 };
 
-static inline void *carve(Carver *carver, size_t bytes) {
+static inline void *carve(HostCarver *carver, size_t bytes) {
     void *piece = carver->data ? carver->data + carver->used : NULL;
     carver->used += (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
     return piece;
@@ -44,7 +44,7 @@ static inline void *carve(Carver *carver, size_t bytes) {
 
 #define CARVE(carver, type, count) ((type *)carve(carver, (size_t)(count) * sizeof(type)))
 
-static inline float *carve_floats(Carver *carver, size_t rows, size_t width) {
+static inline float *carve_floats(HostCarver *carver, size_t rows, size_t width) {
     return carve(carver, rows * width * sizeof(float));
 }
 

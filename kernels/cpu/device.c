@@ -14,10 +14,10 @@ typedef struct {
     Run *run;
     const char *operation;
     void *args;
-} Command;
+} RecordedCall;
 
 struct Graph {
-    Command *commands;
+    RecordedCall *commands;
     size_t count, capacity;
 };
 
@@ -26,8 +26,9 @@ static void submit(Device *device, const char *kernel, Run *run, const void *arg
     Graph *graph = cpu->recording;
     if (graph) {
         graph->commands =
-            grow(graph->commands, &graph->capacity, graph->count + 1, sizeof(Command));
-        graph->commands[graph->count++] = (Command){run, device->operation, duplicate(args, size)};
+            grow(graph->commands, &graph->capacity, graph->count + 1, sizeof(RecordedCall));
+        graph->commands[graph->count++] =
+            (RecordedCall){run, device->operation, duplicate(args, size)};
     } else if (kernel && device->sink && device->phase) {
         double start = clock_seconds();
         run(cpu, args);

@@ -52,11 +52,11 @@ size_t cpu_scratch_bytes(const Device *device, const DeviceLimits *limits) {
 }
 
 // Keeps the old memory if there is no room for the new.
-static void resize(Device *device, Scratch *scratch, size_t bytes, int copies) {
+static void resize(Device *device, HostScratch *scratch, size_t bytes, int copies) {
     char *data = bytes ? cpu_allocate(device, MEMORY_DEVICE, bytes * copies) : NULL;
     if (bytes && !data) return;
     cpu_release(device, MEMORY_DEVICE, scratch->data, scratch->bytes * copies);
-    *scratch = (Scratch){data, bytes};
+    *scratch = (HostScratch){data, bytes};
 }
 
 void cpu_reserve_scratch(Device *device, const DeviceLimits *limits) {
@@ -77,7 +77,7 @@ void cpu_release_all_scratch(CpuDevice *device) {
     resize(&device->base, &device->per_thread, 0, device->base.info.processors);
 }
 
-bool scratch_holds(CpuDevice *device, const Scratch *scratch, size_t bytes) {
+bool scratch_holds(CpuDevice *device, const HostScratch *scratch, size_t bytes) {
     if (bytes <= scratch->bytes) return true;
     device_fail(&device->base, "%s needs %s of scratch memory, but %s was reserved",
                 device->base.operation, byte_size(bytes).text, byte_size(scratch->bytes).text);

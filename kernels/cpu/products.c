@@ -23,11 +23,11 @@ Weight weight_in_stack(Weight stack, int index, int count) {
     return stack;
 }
 
-static int tile_count(const Product *product) {
+static int tile_count(const HostProduct *product) {
     return divide_up(product->rows, TILE_ROWS) * divide_up(product->weight.rows, TILE_OUTPUTS);
 }
 
-static double product_work(const Product *product) {
+static double product_work(const HostProduct *product) {
     return (double)(product->rows + WORK_PER_VALUE) * product->weight.rows *
            product->weight.columns;
 }
@@ -45,7 +45,7 @@ static Patch part_of(Patch patch, int skipped, int most) {
 }
 
 // As [count, depth].
-static Matrix widen_patch(Patch patch, float *buffer) {
+static BlasMatrix widen_patch(Patch patch, float *buffer) {
     const Weight *weight = patch.weight;
     if (patch.depth == weight->columns) {
         weight_rows_to_floats(buffer, weight, patch.first, patch.count);
@@ -55,7 +55,7 @@ static Matrix widen_patch(Patch patch, float *buffer) {
                                      patch.column, patch.depth);
         }
     }
-    return (Matrix){buffer, patch.depth, false};
+    return (BlasMatrix){buffer, patch.depth, false};
 }
 
 // Left empty where a strip's weights are not contiguous.
@@ -93,7 +93,7 @@ static void multiply_by_strips(Gemm gemm, Patch patch, float *workspace) {
             transpose((View){workspace + i, strip.count}, widen_patch(part, staged), part.count,
                       patch.depth, 1);
         }
-        gemm.right = (Matrix){workspace, strip.count, false};
+        gemm.right = (BlasMatrix){workspace, strip.count, false};
         gemm.columns = strip.count;
         gemm.next = strip_after(strip);
         small_multiply(&gemm);
@@ -108,7 +108,7 @@ static void multiply_by_blas(Gemm gemm, Patch patch, float *workspace) {
     blas_multiply(&gemm);
 }
 
-static void multiply_tile(const Product *product, int tile, float *workspace) {
+static void multiply_tile(const HostProduct *product, int tile, float *workspace) {
     const Weight *weight = &product->weight;
     int across = divide_up(weight->rows, TILE_OUTPUTS), first_row = tile / across * TILE_ROWS;
     Patch patch =
@@ -118,8 +118,8 @@ static void multiply_tile(const Product *product, int tile, float *workspace) {
         .rows = min_int(TILE_ROWS, product->rows - first_row)};
     for (; patch.column < weight->columns; patch.column += TILE_DEPTH) {
         gemm.depth = patch.depth = min_int(TILE_DEPTH, weight->columns - patch.column);
-        gemm.left = (Matrix){row_of(product->input, first_row) + patch.column,
-                             product->input.stride, false};
+        gemm.left = (BlasMatrix){row_of(product->input, first_row) + patch.column,
+                                 product->input.stride, false};
         gemm.accumulate = product->accumulate || patch.column > 0;
         if (gemm.rows <= MOST_DOT_ROWS && gemm.depth >= LEAST_DOT_DEPTH) {
             multiply_by_dots(gemm, patch, workspace);
@@ -132,12 +132,12 @@ static void multiply_tile(const Product *product, int tile, float *workspace) {
 }
 
 static void product_task(const void *context, int tile, void *workspace) {
-    const Product *product = context;
+    const HostProduct *product = context;
     for (; tile >= tile_count(product); product++) tile -= tile_count(product);
     multiply_tile(product, tile, workspace);
 }
 
-void run_products(CpuDevice *device, const Product *products, int count) {
+void run_products(CpuDevice *device, const HostProduct *products, int count) {
     int tiles = 0;
     double work = 0;
     for (int i = 0; i < count; i++) {
@@ -148,12 +148,12 @@ void run_products(CpuDevice *device, const Product *products, int count) {
 }
 
 void cpu_matmul(CpuDevice *device, const MatmulArgs *args) {
-    Product product = {args->input, args->output, args->weight, args->rows, args->accumulate};
+    HostProduct product = {args->input, args->output, args->weight, args->rows, args->accumulate};
     run_products(device, &product, 1);
 }
 
-static Product head_product(const HeadMatmulArgs *args, int head) {
-    return (Product){
+static HostProduct head_product(const HeadMatmulArgs *args, int head) {
+    return (HostProduct){
         .input = {head_of(args->input, 0, head), args->input.row_stride},
         .output = {head_of(args->output, 0, head), args->output.row_stride},
         .weight = weight_in_stack(args->weight, head, args->heads),
@@ -163,12 +163,12 @@ static Product head_product(const HeadMatmulArgs *args, int head) {
 
 static void head_task(const void *context, int index, void *workspace) {
     const HeadMatmulArgs *args = context;
-    Product product = head_product(args, index % args->heads);
+    HostProduct product = head_product(args, index % args->heads);
     multiply_tile(&product, index / args->heads, workspace);
 }
 
 void cpu_head_matmul(CpuDevice *device, const HeadMatmulArgs *args) {
-    Product first = head_product(args, 0);
+    HostProduct first = head_product(args, 0);
     run_tasks(device, head_task, args, args->heads * tile_count(&first),
               args->heads * product_work(&first));
 }

@@ -9,11 +9,11 @@ typedef struct {
     Weight weight;
     int rows;
     bool accumulate;
-} Product;
+} HostProduct;
 
 // Independent products, run together so that small ones share the threads too.
-void run_products(CpuDevice *device, const Product *products, int count);
+void run_products(CpuDevice *device, const HostProduct *products, int count);
 size_t product_thread_bytes(void);
 
-// Matrix `index` of `count` that are stacked in `stack`.
+// BlasMatrix `index` of `count` that are stacked in `stack`.
 Weight weight_in_stack(Weight stack, int index, int count);

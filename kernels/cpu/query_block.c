@@ -8,7 +8,7 @@
 
 enum { LANE_GROUP = 16 }; // the widest vector
 
-QueryBlock query_block_start(Carver *carver, int lanes, int key_width, int value_width) {
+QueryBlock query_block_start(HostCarver *carver, int lanes, int key_width, int value_width) {
     QueryBlock block = {.lanes = lanes, .key_width = key_width, .value_width = value_width};
     block.queries = carve_floats(carver, key_width, lanes);
     block.visible = CARVE(carver, int32_t, lanes);
@@ -26,7 +26,7 @@ QueryBlock query_block_start(Carver *carver, int lanes, int key_width, int value
 
 void query_block_set(QueryBlock *block, int first_column, View queries, int columns, float scale) {
     View to = {block->queries + first_column * block->lanes, block->lanes};
-    transpose(to, (Matrix){queries.data, queries.stride, false}, block->lanes, columns, scale);
+    transpose(to, (BlasMatrix){queries.data, queries.stride, false}, block->lanes, columns, scale);
 }
 
 // Turns the scores of the lanes from `from` on into weights, and updates their peak and mass.

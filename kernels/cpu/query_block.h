@@ -27,7 +27,7 @@ typedef struct {
 } KeyTile;
 
 // The caller then sets the queries and `visible`.
-QueryBlock query_block_start(Carver *carver, int lanes, int key_width, int value_width);
+QueryBlock query_block_start(HostCarver *carver, int lanes, int key_width, int value_width);
 // `queries` has a row for each lane.
 void query_block_set(QueryBlock *block, int first_column, View queries, int columns, float scale);
 void query_block_attend(QueryBlock *block, const KeyTile *tile);

@@ -45,7 +45,7 @@ static void logits_to_scores(float *values, int count, RouterScore kind) {
     vector_scale(values, values, 1 / sum, count);
 }
 
-void choose_experts(Choice *choices, float *logits, const float *bias, const Routing *routing,
+void choose_experts(HostChoice *choices, float *logits, const float *bias, const Routing *routing,
                     float *workspace) {
     float *scores = logits, *merits = workspace;
     logits_to_scores(scores, routing->experts, routing->score);

@@ -125,15 +125,15 @@ void cpu_token_stats(CpuDevice *device, const TokenStatsArgs *args) {
 typedef struct {
     const float *kept, *removed;
     float weight;
-} Difference;
+} HostDifference;
 
-static float difference_at(const Difference *difference, int token) {
+static float difference_at(const HostDifference *difference, int token) {
     float value = difference->weight * difference->kept[token];
     if (difference->removed) value -= difference->removed[token];
     return value > 0 ? value : 0;
 }
 
-static double difference_mass(const Difference *difference, int count) {
+static double difference_mass(const HostDifference *difference, int count) {
     double mass = 0;
     for (int token = 0; token < count; token++) mass += difference_at(difference, token);
     return mass;
@@ -144,14 +144,14 @@ static void draw_one(const void *context, int index, void *workspace) {
     const DrawArgs *args = context;
     Draw draw = args->draws[index];
     int count = args->vocabulary;
-    Difference difference = {args->kept + (size_t)draw.kept_row * count, NULL, draw.weight};
+    HostDifference difference = {args->kept + (size_t)draw.kept_row * count, NULL, draw.weight};
     if (draw.removed_row != NO_ROW) {
         difference.removed = args->removed + (size_t)draw.removed_row * count;
     }
     double mass = difference_mass(&difference, count);
     if (args->mass) args->mass[index] = mass;
     if (mass == 0) {
-        difference = (Difference){difference.kept, NULL, 1};
+        difference = (HostDifference){difference.kept, NULL, 1};
         mass = difference_mass(&difference, count);
     }
     args->token[index] = 0;

@@ -38,7 +38,7 @@ static inline __attribute__((always_inline)) void transpose_block(float *to, int
     }
 }
 
-VECTORIZED void transpose(View to, Matrix from, int rows, int columns, float factor) {
+VECTORIZED void transpose(View to, BlasMatrix from, int rows, int columns, float factor) {
     int whole_rows = rows / SIDE * SIDE, whole_columns = columns / SIDE * SIDE;
     float *output = to.data;
     for (int column = 0; column < whole_columns; column += SIDE) {

@@ -90,7 +90,7 @@ HOST_AND_DEVICE void emit_tokens(const RoundArgs *args, RoundRequest *request) {
 
 HOST_AND_DEVICE void accept_drafts(const RoundArgs *args, int index) {
     RoundRequest *request = &args->requests[index];
-    if (request->seat == NO_ROW) return;
+    if (request->request_slot == NO_ROW) return;
     Judge judge = args->rule.judge;
     int accepted = 0;
     if (judge == JUDGE_BLOCK) {

@@ -4,7 +4,7 @@
 #include "kernels/round/chance.h"
 
 HOST_AND_DEVICE void begin_draft(const RoundArgs *args, int index) {
-    args->state_seat[index] = args->requests[index].seat;
+    args->state_owner[index] = args->requests[index].request_slot;
     args->choices.sampling[index] = args->requests[index].sampling;
 }
 

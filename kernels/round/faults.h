@@ -6,17 +6,17 @@
 // The slot buffer's tail still points into live requests.
 HOST_AND_DEVICE void spoil_filler(const RoundArgs *args, int row) {
     int index = row - *args->rows.live; // one filler to a request, so that no two writes race
-    if (index >= args->rows.span_count || args->requests[index].seat == NO_ROW) return;
+    if (index >= args->rows.span_count || args->requests[index].request_slot == NO_ROW) return;
     const RoundRequest *victim = &args->requests[index];
     int position = max_int(first_draft_position(args, victim) - 1, 0);
-    args->rows.slot[row] = cache_slot(&args->pages, victim->seat, position);
+    args->rows.slot[row] = cache_slot(&args->pages, victim->request_slot, position);
 }
 
 HOST_AND_DEVICE void spoil_draft_row(const RoundArgs *args, int row, const RoundRequest *request) {
     int first = first_draft_position(args, request);
     if (args->row_faults & ROWS_OLD_PAGE) {
         int page_size = args->pages.page_size;
-        int page_start = cache_slot(&args->pages, request->seat, first - first % page_size);
+        int page_start = cache_slot(&args->pages, request->request_slot, first - first % page_size);
         args->rows.slot[row] = page_start + (first + args->step) % page_size;
     }
     if (args->row_faults & ROWS_POSITION_FROZEN) args->rows.position[row] = first;

@@ -6,12 +6,12 @@
 typedef enum { PASS_DRAFT, PASS_VERIFY, PASS_CATCH_UP, PASS_KINDS } PassKind;
 
 // One request in one round. The host fills it, the device completes it, and the host reads it back.
-// A filler has NO_ROW for its seat and empty spans.
+// A filler has NO_ROW for its request slot and empty spans.
 typedef struct {
     uint64_t key; // of its random numbers: the seed and the trace
     Span spans[PASS_KINDS];
     Sampling sampling;
-    int32_t seat;
+    int32_t request_slot;
     int32_t position;      // n, the newest emitted position
     int32_t remaining;     // tokens still to come after it
     int32_t last_rejected; // R of the round before
@@ -99,9 +99,10 @@ typedef struct {
     int step;               // j: the draft that was just picked, from 1
     RoundRequest *requests; // [rows.span_count]
     Rows rows;
-    int32_t *state_seat; // [rows] the seat whose saved drafter state the row takes or leaves
-    PagedCache pages;    // the block table alone
-    int shift;           // a drafter's row for token p + 1 stands at position p + shift
+    int32_t
+        *state_owner; // [rows] the request slot whose saved drafter state the row takes or leaves
+    PagedCache pages; // the block table alone
+    int shift;        // a drafter's row for token p + 1 stands at position p + shift
     Padding padding;
     RoundRule rule;
     RoundChoices choices;

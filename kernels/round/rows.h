@@ -42,10 +42,11 @@ HOST_AND_DEVICE RowOwner begin_row(const RoundArgs *args, int row) {
 }
 
 // A causal row: it writes its own slot and sees all up to it.
-HOST_AND_DEVICE void place_row(const RoundArgs *args, int row, int seat, int token, int position) {
+HOST_AND_DEVICE void place_row(const RoundArgs *args, int row, int request_slot, int token,
+                               int position) {
     args->rows.token[row] = token;
     args->rows.position[row] = position;
-    args->rows.slot[row] = cache_slot(&args->pages, seat, position);
+    args->rows.slot[row] = cache_slot(&args->pages, request_slot, position);
     args->rows.visible[row] = position + 1;
 }
 
@@ -57,7 +58,7 @@ HOST_AND_DEVICE int first_draft_position(const RoundArgs *args, const RoundReque
 HOST_AND_DEVICE void build_draft_row(const RoundArgs *args, int row) {
     const RoundRequest *request = begin_row(args, row).request;
     if (!request) return;
-    place_row(args, row, request->seat, request->drafts[args->step - 1],
+    place_row(args, row, request->request_slot, request->drafts[args->step - 1],
               first_draft_position(args, request) + args->step);
     args->rows.source[row] = row;
     if (!args->padding.lowers_length) args->rows.visible[row] += request->last_rejected;
@@ -75,18 +76,19 @@ HOST_AND_DEVICE void build_verify_row(const RoundArgs *args, int row) {
     args->choices.judged[row] = request ? draft_or_zero(request, owner.offset) : 0;
     if (!request) return;
     int token = owner.offset == 0 ? request->text[0] : request->drafts[owner.offset - 1];
-    place_row(args, row, request->seat, token, request->position + owner.offset);
+    place_row(args, row, request->request_slot, token, request->position + owner.offset);
 }
 
 HOST_AND_DEVICE void build_catch_up_row(const RoundArgs *args, int row) {
     RowOwner owner = begin_row(args, row);
     const RoundRequest *request = owner.request;
     int offset = owner.offset;
-    args->state_seat[row] = request && offset == request->accepted ? request->seat : NO_ROW;
+    args->state_owner[row] =
+        request && offset == request->accepted ? request->request_slot : NO_ROW;
     if (!request) return;
     bool rejected = offset > request->accepted;
     int token = rejected ? draft_or_zero(request, offset) : request->text[offset + 1];
-    place_row(args, row, request->seat, token, request->position + offset + args->shift);
+    place_row(args, row, request->request_slot, token, request->position + offset + args->shift);
     args->rows.source[row] = request->spans[PASS_VERIFY].first_row + offset;
     if (offset > request->drafted || (rejected && !args->padding.writes_rejected)) {
         args->rows.slot[row] = NO_SLOT;

@@ -77,8 +77,8 @@ static bool check_written(const Fixture *fixture, const CellRequest *request, Vi
         widen(values, data, forward->dtype, first, width);
         double size = reference_dot(values, values, width);
         if (isfinite(size) && size > 0) continue;
-        ok = error_run(err, "wrong result: request %d, query token %d %s", request->span.seat,
-                       (int)(first / results.stride),
+        ok = error_run(err, "wrong result: request %d, query token %d %s",
+                       request->span.request_slot, (int)(first / results.stride),
                        size == 0 ? "was not written" : "is not finite");
     }
     free(values);
@@ -91,7 +91,7 @@ static void *download_context(const Fixture *fixture, const CellRequest *request
     const Forward *forward = &fixture->forward;
     int32_t *slots = NEW(int32_t, request->context);
     for (int i = 0; i < request->context; i++) {
-        slots[i] = block_table_slot(&fixture->table, request->span.seat, i);
+        slots[i] = block_table_slot(&fixture->table, request->span.request_slot, i);
     }
     device_upload(forward->device, fixture->slots, slots, request->context * sizeof *slots);
     free(slots);
@@ -166,10 +166,10 @@ static void compare_probe(const Fixture *fixture, const CellRequest *request, Pr
 typedef struct {
     Rng rng;
     double squared_error, squared_size;
-} Verdict;
+} CheckOutcome;
 
 static bool judge(const Fixture *fixture, const CellRequest *request, const Probe *probe,
-                  Verdict *verdict, Error *err) {
+                  CheckOutcome *verdict, Error *err) {
     double limit = fixture->forward.dtype == DTYPE_BF16 ? BF16_ERROR_LIMIT : FP32_ERROR_LIMIT;
     double error = sqrt(probe->squared_error / probe->squared_size);
     verdict->squared_error += probe->squared_error;
@@ -178,11 +178,11 @@ static bool judge(const Fixture *fixture, const CellRequest *request, const Prob
     return error_run(err,
                      "wrong result: request %d, query token %d, head %d differs from float64 by "
                      "%.2g, and the limit is %g",
-                     request->span.seat, probe->index, probe->head, error, limit);
+                     request->span.request_slot, probe->index, probe->head, error, limit);
 }
 
 // The first and the last head of the request, and others at random.
-static bool check_request(const Fixture *fixture, const CellRequest *request, Verdict *verdict,
+static bool check_request(const Fixture *fixture, const CellRequest *request, CheckOutcome *verdict,
                           Error *err) {
     int last_row = request->span.row_count - 1, last_head = fixture->cell.shape.heads - 1;
     Probe probes[CHECKED_HEADS] = {{0}, {.index = last_row, .head = last_head}};
@@ -215,7 +215,7 @@ static bool check_request(const Fixture *fixture, const CellRequest *request, Ve
 bool check_results(const Fixture *fixture, double *relative_error, Error *err) {
     const CellRequests *requests = &fixture->requests;
     View update = fixture->forward.update;
-    Verdict verdict = {.rng = {.key = random_key(fixture->cell.seed, STREAM_CHECK)}};
+    CheckOutcome verdict = {.rng = {.key = random_key(fixture->cell.seed, STREAM_CHECK)}};
     int drawn = rng_between(&verdict.rng, 0, requests->count - 1);
     bool seen[ROUTES] = {0}, ok = true;
     for (int i = 0; ok && i < requests->count; i++) {

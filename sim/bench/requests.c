@@ -28,11 +28,11 @@ CellRequests cell_requests(const Cell *cell) {
     int count = cell->batch_size;
     RoundRequest *round = NEW(RoundRequest, count);
     for (int i = 0; i < count; i++) {
-        round[i].seat = i;
+        round[i].request_slot = i;
         round[i].spans[PASS_VERIFY].row_count = query_length_of(cell, i);
     }
     Rows rows = {0};
-    lay_out(&(Layout){.query_len = cell->query_len}, round, count, PASS_VERIFY, 0, &rows);
+    lay_out(&(RoundLayout){.query_len = cell->query_len}, round, count, PASS_VERIFY, 0, &rows);
 
     CellRequests requests = {.items = NEW(CellRequest, count), .count = count, .rows = rows.count};
     int pages = 0;
@@ -63,9 +63,9 @@ static void deal_pages(const CellRequests *requests, uint64_t seed, BlockTable *
         shuffled[place] = page;
     }
     const int32_t *next = shuffled;
-    for (int seat = 0; seat < requests->count; seat++) {
-        int pages = divide_up(requests->items[seat].context, table->geometry.page_size);
-        for (int i = 0; i < pages; i++) block_table_row(table, seat)[i] = *next++;
+    for (int request_slot = 0; request_slot < requests->count; request_slot++) {
+        int pages = divide_up(requests->items[request_slot].context, table->geometry.page_size);
+        for (int i = 0; i < pages; i++) block_table_row(table, request_slot)[i] = *next++;
     }
     free(shuffled);
 }
@@ -75,11 +75,11 @@ Rows requests_upload(const CellRequests *requests, uint64_t seed, BlockTable *ta
     deal_pages(requests, seed, table);
     block_table_upload(table, device, 0, requests->count);
     rows_begin(buffer);
-    for (int seat = 0; seat < requests->count; seat++) {
-        const CellRequest *request = &requests->items[seat];
-        rows_add_span(buffer, seat, request->span.path);
+    for (int request_slot = 0; request_slot < requests->count; request_slot++) {
+        const CellRequest *request = &requests->items[request_slot];
+        rows_add_span(buffer, request_slot, request->span.path);
         for (int i = 0; i < request->span.row_count; i++) {
-            rows_add(buffer, causal_row(table, seat, 0, request_visible(request, i) - 1));
+            rows_add(buffer, causal_row(table, request_slot, 0, request_visible(request, i) - 1));
         }
     }
     return rows_upload(buffer, device);

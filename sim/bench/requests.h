@@ -7,7 +7,7 @@
 typedef enum { ROUTE_LATENT, ROUTE_EXPANDED, ROUTE_HEADS, ROUTES } Route;
 
 typedef struct {
-    Span span; // its seat is its index
+    Span span; // its request slot is its index
     int context;
     Route route; // the operation that serves it
 } CellRequest;

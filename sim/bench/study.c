@@ -27,9 +27,9 @@ static Cell cell_of(const Point *point) {
 
 static void explain_merged(BenchState *state, const Cell *cell) {
     if (cell->attention != ATTENTION_MERGED || cell->scope != SCOPE_KERNEL) return;
-    if (state->merged_explained || !state->workbench.notify) return;
+    if (state->merged_explained || !state->resources.notify) return;
     state->merged_explained = true;
-    state->workbench.notify("note: attention = merged runs the same kernel as absorbed; "
+    state->resources.notify("note: attention = merged runs the same kernel as absorbed; "
                             "scope = block times the projections, in which they differ");
 }
 
@@ -40,23 +40,23 @@ static bool resolve(void *context, Point *point, Error *err) {
     point->kind = "bench";
     point->skipped = cell.context < cell.q_len
                          ? "context includes the query tokens, so it cannot be less than q_len"
-                         : workbench_choose_device(&state->workbench, point->settings);
+                         : resources_choose_device(&state->resources, point->settings);
     if (point->skipped) return true;
     explain_merged(state, &cell);
-    if (!workbench_open_device(&state->workbench, point->settings, err)) return false;
-    provenance_add_device(point->provenance, device_info(state->workbench.device));
+    if (!resources_open_device(&state->resources, point->settings, err)) return false;
+    provenance_add_device(point->provenance, device_info(state->resources.device));
     return true;
 }
 
 static bool check(void *context, const Point *point, MemoryPlan *memory, Error *err) {
-    Workbench *workbench = &((BenchState *)context)->workbench;
+    Resources *resources = &((BenchState *)context)->resources;
     Cell cell = cell_of(point);
-    return workbench_open_device(workbench, point->settings, err) &&
-           fixture_plan(&cell, workbench->device, memory, err);
+    return resources_open_device(resources, point->settings, err) &&
+           fixture_plan(&cell, resources->device, memory, err);
 }
 
 static void note_busy(BenchState *state, double since) {
-    if (device_info(state->workbench.device)->kind == DEVICE_CPU) return;
+    if (device_info(state->resources.device)->kind == DEVICE_CPU) return;
     double now = clock_seconds();
     double rest = fmin(REST_PER_BUSY_SECOND * (now - since), LONGEST_REST_SECONDS);
     state->rested_at = fmax(state->rested_at, now + rest);
@@ -69,7 +69,7 @@ static void rest(const BenchState *state) {
 
 // Zeros on the CPU, where a cell's data stays in the caches and so has no roofline.
 static Ceilings gpu_ceilings(BenchState *state) {
-    Device *device = state->workbench.device;
+    Device *device = state->resources.device;
     if (device_info(device)->kind == DEVICE_CPU) return (Ceilings){0};
     double start = clock_seconds();
     Ceilings ceilings = device_ceilings(device); // measured once
@@ -112,7 +112,7 @@ static void put_layout(json_t *facts, const Fixture *fixture) {
 
 static bool measure(BenchState *state, const Fixture *fixture, Ceilings ceilings, Record *record,
                     Error *err) {
-    Device *device = state->workbench.device;
+    Device *device = state->resources.device;
     rest(state);
     double start = clock_seconds(), error = NAN;
     Timing timing = time_attention(fixture);
@@ -131,8 +131,8 @@ static bool measure(BenchState *state, const Fixture *fixture, Ceilings ceilings
 static bool compute(void *context, const Batch *batch, Error *err) {
     BenchState *state = context;
     const Point *point = batch->points[0]; // a cell is its own family
-    if (!workbench_open_device(&state->workbench, point->settings, err)) return false;
-    Device *device = state->workbench.device;
+    if (!resources_open_device(&state->resources, point->settings, err)) return false;
+    Device *device = state->resources.device;
     Ceilings ceilings = gpu_ceilings(state);
     Cell cell = cell_of(point);
     Fixture fixture;
@@ -141,7 +141,7 @@ static bool compute(void *context, const Batch *batch, Error *err) {
     bool ok = fixture_open(&fixture, &cell, device, err) &&
               measure(state, &fixture, ceilings, &record, err);
     fixture_close(&fixture);
-    if (!ok) workbench_release_device(&state->workbench);
+    if (!ok) resources_release_device(&state->resources);
     ok = ok && batch->deliver(batch->context, 0, &record, err);
     record_free(&record);
     return ok;

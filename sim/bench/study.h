@@ -6,7 +6,7 @@
 
 // Starts zeroed.
 typedef struct {
-    Workbench workbench;
+    Resources resources;
     double rested_at; // the clock_seconds from which the card may be timed again
     bool merged_explained;
 } BenchState;

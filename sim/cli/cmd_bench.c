@@ -5,7 +5,7 @@
 static Status run(const Arguments *arguments, Error *err) {
     BenchState state = {0};
     Study study = bench_study(&state);
-    return run_experiment(arguments, &study, &state.workbench, err);
+    return run_experiment(arguments, &study, &state.resources, err);
 }
 
 static void list_settings(Text *out) {

@@ -46,9 +46,9 @@ typedef struct {
     const char **ignored;
     Results baselines, candidates; // one store is all candidates
     Pairs pairs;
-} Inputs;
+} CompareInputs;
 
-static bool read_ignored(const Arguments *arguments, Inputs *inputs, Error *err) {
+static bool read_ignored(const Arguments *arguments, CompareInputs *inputs, Error *err) {
     Words names = flag_words(arguments, "ignore");
     inputs->ignored = NEW(const char *, names.count + 1);
     json_t *rows = results_rows(&inputs->candidates);
@@ -61,7 +61,7 @@ static bool read_ignored(const Arguments *arguments, Inputs *inputs, Error *err)
     return ok;
 }
 
-static bool load(const Arguments *arguments, Inputs *inputs, Error *err) {
+static bool load(const Arguments *arguments, CompareInputs *inputs, Error *err) {
     Words stores = arguments->operands;
     if ((stores.count == 1) != flag_given(arguments, "baseline")) {
         return error_input(err, "give two stores, or one store and --baseline key=value");
@@ -83,7 +83,7 @@ static bool load(const Arguments *arguments, Inputs *inputs, Error *err) {
            read_ignored(arguments, inputs, err);
 }
 
-static bool find_pairs(Inputs *inputs, Error *err) {
+static bool find_pairs(CompareInputs *inputs, Error *err) {
     Results chosen = results_matching(&inputs->candidates, &inputs->where);
     bool ok = inputs->baseline.count ? pairs_within(&inputs->candidates, &inputs->baseline, &chosen,
                                                     inputs->ignored, &inputs->pairs, err)
@@ -102,7 +102,7 @@ static bool find_pairs(Inputs *inputs, Error *err) {
     return ok;
 }
 
-static void inputs_free(Inputs *inputs) {
+static void inputs_free(CompareInputs *inputs) {
     pairs_free(&inputs->pairs);
     results_free(&inputs->candidates);
     results_free(&inputs->baselines);
@@ -113,7 +113,7 @@ static void inputs_free(Inputs *inputs) {
 
 static Status compare(const Arguments *arguments, Error *err) {
     CompareOptions options = {.alpha = DEFAULT_ALPHA};
-    Inputs inputs = {0};
+    CompareInputs inputs = {0};
     Comparisons all = {0};
     Format format;
     bool ok = flag_format(arguments, &format, err) &&

@@ -40,10 +40,10 @@ static const Flag flags[] = {
 
 typedef struct {
     char *traces, *observed; // NULL: the ini's traces; the counts in the traces
-} Inputs;
+} DiagnoseInputs;
 
 // The two files are parted by a comma, or have a flag each.
-static bool period_inputs(const Arguments *arguments, const char *flag, Inputs *inputs,
+static bool period_inputs(const Arguments *arguments, const char *flag, DiagnoseInputs *inputs,
                           Error *err) {
     Words words = flag_words(arguments, flag);
     if (words.count < 1 || words.count > 2) {
@@ -58,7 +58,8 @@ static bool period_inputs(const Arguments *arguments, const char *flag, Inputs *
     return true;
 }
 
-static bool read_inputs(const Arguments *arguments, Inputs inputs[2], int *count, Error *err) {
+static bool read_inputs(const Arguments *arguments, DiagnoseInputs inputs[2], int *count,
+                        Error *err) {
     const char *observed = flag_text(arguments, "observed", NULL);
     *count = flag_given(arguments, "before") || flag_given(arguments, "after") ? 2 : 1;
     if (*count == 1) {
@@ -70,10 +71,11 @@ static bool read_inputs(const Arguments *arguments, Inputs inputs[2], int *count
            period_inputs(arguments, "after", &inputs[1], err);
 }
 
-static bool open_inquiry(Inquiry *inquiry, Workbench *bench, const Arguments *arguments,
-                         const Inputs *inputs, Error *err) {
+static bool open_diagnose_job(DiagnoseJob *diagnose_job, Resources *resources,
+                              const Arguments *arguments, const DiagnoseInputs *inputs,
+                              Error *err) {
     const char *ini = arguments->operands.items[0];
-    Sweep *sweep = &inquiry->sweep;
+    Sweep *sweep = &diagnose_job->sweep;
     Filter where = {0};
     sweep_init(sweep, &run_settings);
     sweep_name_ini(sweep, ini);
@@ -81,12 +83,12 @@ static bool open_inquiry(Inquiry *inquiry, Workbench *bench, const Arguments *ar
               sweep_apply_arguments(sweep, arguments, err) &&
               (!inputs->traces || sweep_put(sweep, "traces", inputs->traces, err)) &&
               sweep_read(sweep, ini, err) &&
-              inquiry_open(inquiry, bench, inputs->observed, &where, err);
+              diagnose_job_open(diagnose_job, resources, inputs->observed, &where, err);
     filter_free(&where);
     return ok;
 }
 
-static bool check_lengths(const Inquiry inquiries[2], Error *err) {
+static bool check_lengths(const DiagnoseJob inquiries[2], Error *err) {
     int before = inquiries[0].evidence.draft_length, after = inquiries[1].evidence.draft_length;
     return before == after ||
            error_input(err,
@@ -95,7 +97,7 @@ static bool check_lengths(const Inquiry inquiries[2], Error *err) {
                        before, after);
 }
 
-static void print_answer(const Inquiry *inquiries, int count, Format format) {
+static void print_answer(const DiagnoseJob *inquiries, int count, Format format) {
     Shift shift = {0};
     if (count == 2) {
         shift = shift_between((Period){&inquiries[0].diagnosis, &inquiries[0].correct},
@@ -128,14 +130,14 @@ static void show_failure(const char *message) {
 
 static Status run_diagnose(const Arguments *arguments, Error *err) {
     Words faults = flag_words(arguments, "fault");
-    InquiryOptions options = {.faults = faults.items,
-                              .fault_count = faults.count,
-                              .near_ties = DEFAULT_NEAR_TIES,
-                              .listener = {show_progress, show_failure},
-                              .scan_progress = progress_bar("saving the target's states")};
-    Workbench bench = {.notify = print_message};
-    Inputs inputs[2] = {0};
-    Inquiry inquiries[2] = {0};
+    DiagnoseOptions options = {.faults = faults.items,
+                               .fault_count = faults.count,
+                               .near_ties = DEFAULT_NEAR_TIES,
+                               .listener = {show_progress, show_failure},
+                               .scan_progress = progress_bar("saving the target's states")};
+    Resources resources = {.notify = print_message};
+    DiagnoseInputs inputs[2] = {0};
+    DiagnoseJob inquiries[2] = {0};
     int count = 1;
     Format format;
     bool ok =
@@ -143,18 +145,19 @@ static Status run_diagnose(const Arguments *arguments, Error *err) {
         flag_real(arguments, "near-ties", MIN_NEAR_TIES, MAX_NEAR_TIES, &options.near_ties, err) &&
         read_inputs(arguments, inputs, &count, err);
     for (int i = 0; ok && i < count; i++) {
-        ok = open_inquiry(&inquiries[i], &bench, arguments, &inputs[i], err);
+        ok = open_diagnose_job(&inquiries[i], &resources, arguments, &inputs[i], err);
     }
     ok = ok && (count == 1 || check_lengths(inquiries, err));
-    for (int i = 0; ok && i < count; i++) ok = inquiry_run(&inquiries[i], &bench, &options, err);
+    for (int i = 0; ok && i < count; i++)
+        ok = diagnose_job_run(&inquiries[i], &resources, &options, err);
     if (ok) print_answer(inquiries, count, format);
     bool faulty = ok && !inquiries[count - 1].diagnosis.consistent;
     for (int i = 0; i < count; i++) {
-        inquiry_free(&inquiries[i]);
+        diagnose_job_free(&inquiries[i]);
         free(inputs[i].traces);
         free(inputs[i].observed);
     }
-    workbench_close(&bench);
+    resources_close(&resources);
     return faulty ? STATUS_FINDING : status_of(ok, err);
 }
 

@@ -21,9 +21,9 @@ static const Flag flags[] = {
 typedef struct {
     json_t *point;
     Text label;
-    Workbench bench;
+    Resources resources;
     Job job;
-    Story *stories; // by trace; those that were not run are empty
+    RoundLog *round_logs; // by trace; those that were not run are empty
 } Side;
 
 typedef struct {
@@ -77,15 +77,16 @@ static bool label_sides(Side sides[2], Error *err) {
 }
 
 static bool open_runs(Runs *runs, Error *err) {
-    runs->sides[0].bench.notify = print_message;
+    runs->sides[0].resources.notify = print_message;
     for (Side *side = runs->sides; side < runs->sides + runs->count; side++) {
-        if (!workbench_open(&side->bench, side->point, &side->job, err)) return false;
+        if (!resources_open(&side->resources, side->point, &side->job, err)) return false;
         if (!side->job.traces) return error_input(err, "the setting traces = FILE is missing");
-        if (!string_equals(side->bench.traces_digest.hex, runs->sides[0].bench.traces_digest.hex)) {
+        if (!string_equals(side->resources.traces_digest.hex,
+                           runs->sides[0].resources.traces_digest.hex)) {
             return error_input(err, "the two runs have different traces");
         }
         runs->traces = side->job.traces->count;
-        side->stories = NEW(Story, runs->traces);
+        side->round_logs = NEW(RoundLog, runs->traces);
         side->job.progress = progress_bar("replaying");
     }
     return true;
@@ -115,8 +116,8 @@ static bool run_trace(Runs *runs, size_t trace, Error *err) {
     bool alone = runs_alone(runs);
     size_t first = alone ? trace : 0, count = alone ? 1 : runs->traces;
     for (Side *side = runs->sides; side < runs->sides + runs->count; side++) {
-        if (side->stories[trace].id) continue;
-        if (!stories_run(&side->job, first, count, side->stories + first, err)) return false;
+        if (side->round_logs[trace].id) continue;
+        if (!round_logs_run(&side->job, first, count, side->round_logs + first, err)) return false;
     }
     return true;
 }
@@ -125,8 +126,9 @@ static bool run_trace(Runs *runs, size_t trace, Error *err) {
 static bool find_parting(Runs *runs, bool compare_slots, size_t *trace, Error *err) {
     for (*trace = 0; *trace < runs->traces; ++*trace) {
         if (!run_trace(runs, *trace, err)) return false;
-        const Story *a = &runs->sides[0].stories[*trace], *b = &runs->sides[1].stories[*trace];
-        if (parting_found(stories_part(a, b, compare_slots))) return true;
+        const RoundLog *a = &runs->sides[0].round_logs[*trace],
+                       *b = &runs->sides[1].round_logs[*trace];
+        if (parting_found(round_logs_part(a, b, compare_slots))) return true;
     }
     print_message("the runs part on none of the %zu traces", runs->traces);
     *trace = 0;
@@ -141,11 +143,12 @@ static void print_trace(const Runs *runs, size_t trace, Narrator narrator) {
     narrator.tokenizer = tokenizer;
     Text out = {0};
     if (runs->count == 1) {
-        narrate_story(&narrator, &sides[0].stories[trace], &out);
+        narrate_rounds(&narrator, &sides[0].round_logs[trace], &out);
     } else {
-        const Story *const stories[] = {&sides[0].stories[trace], &sides[1].stories[trace]};
+        const RoundLog *const round_logs[] = {&sides[0].round_logs[trace],
+                                              &sides[1].round_logs[trace]};
         const char *const labels[] = {sides[0].label.data, sides[1].label.data};
-        narrate_parting(&narrator, stories, labels, &out);
+        narrate_parting(&narrator, round_logs, labels, &out);
     }
     print_text(&out);
     text_free(&out);
@@ -154,9 +157,10 @@ static void print_trace(const Runs *runs, size_t trace, Narrator narrator) {
 
 static void runs_free(Runs *runs) {
     for (Side *side = runs->sides; side < runs->sides + runs->count; side++) {
-        for (size_t i = 0; side->stories && i < runs->traces; i++) story_free(&side->stories[i]);
-        free(side->stories);
-        workbench_close(&side->bench);
+        for (size_t i = 0; side->round_logs && i < runs->traces; i++)
+            round_log_free(&side->round_logs[i]);
+        free(side->round_logs);
+        resources_close(&side->resources);
         text_free(&side->label);
         json_decref(side->point);
     }

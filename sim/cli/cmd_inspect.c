@@ -51,15 +51,15 @@ static bool choose_device(Inspection *found, json_t *point, double memory_gib, E
         return found->settings.device != USE_CPU ||
                error_input(err, "--memory plans for a GPU, but device = cpu");
     }
-    Workbench bench = {.notify = print_message};
-    const char *conflict = workbench_choose_device(&bench, point);
+    Resources resources = {.notify = print_message};
+    const char *conflict = resources_choose_device(&resources, point);
     bool ok =
-        conflict ? error_input(err, "%s", conflict) : workbench_open_device(&bench, point, err);
+        conflict ? error_input(err, "%s", conflict) : resources_open_device(&resources, point, err);
     if (ok) {
-        found->device = *device_info(bench.device);
-        found->free_bytes = device_free_bytes(bench.device);
+        found->device = *device_info(resources.device);
+        found->free_bytes = device_free_bytes(resources.device);
     }
-    workbench_close(&bench);
+    resources_close(&resources);
     return ok;
 }
 

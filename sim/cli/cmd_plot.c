@@ -106,9 +106,9 @@ typedef struct {
     const char *folder;
     size_t pages;
     Error drawing; // the first failure of gnuplot, after which data and scripts are still written
-} Job;
+} PlotJob;
 
-static bool plot_page(Job *job, const Page *page, Error *err) {
+static bool plot_page(PlotJob *job, const Page *page, Error *err) {
     if (!folder_create(job->folder, err) || !page_save(page, job->look, job->folder, err))
         return false;
     job->pages++;
@@ -123,7 +123,7 @@ static bool plot_page(Job *job, const Page *page, Error *err) {
     return true;
 }
 
-static bool plot_charts(Job *job, const Charts *charts, const json_t *only, Error *err) {
+static bool plot_charts(PlotJob *job, const Charts *charts, const json_t *only, Error *err) {
     bool ok = true;
     for (const Chart *chart = charts->items; ok && chart < charts->items + charts->count; chart++) {
         if (json_array_size(only) && name_index(only, chart->name) == json_array_size(only))
@@ -141,7 +141,7 @@ static bool plot_charts(Job *job, const Charts *charts, const json_t *only, Erro
     return err->kind == ERROR_NONE;
 }
 
-static void print_summary(const Job *job, const Results *results) {
+static void print_summary(const PlotJob *job, const Results *results) {
     Text missing = {0};
     list_missing_glyphs(job->look.glyphs, &missing);
     if (missing.length) {
@@ -161,7 +161,7 @@ static Status plot(const Arguments *arguments, Error *err) {
     Text formats = {0};
     json_t *by = flag_list(arguments, "by"), *only = flag_list(arguments, "only");
     char *folder = flag_output_folder(arguments, "figures");
-    Job job = {.by = by, .folder = folder, .look.glyphs = json_object()};
+    PlotJob job = {.by = by, .folder = folder, .look.glyphs = json_object()};
     bool ok = flag_int(arguments, "columns", 1, 2, &job.look.columns, err) &&
               read_formats(arguments, &formats, err) && load_operands(arguments, &results, err);
     job.look.formats = text_string(&formats);

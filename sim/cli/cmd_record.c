@@ -49,11 +49,11 @@ static void prepare_job(Job *job, const Arguments *arguments) {
 }
 
 // The model counts by its contents, so a recording can go on after its folder has moved.
-static bool identify(Recording *recording, Workbench *bench, Error *err) {
-    if (!model_slot_digest(&bench->target, err)) return false;
-    json_t *identity = json_copy(bench->point);
+static bool identify(Recording *recording, Resources *resources, Error *err) {
+    if (!model_slot_digest(&resources->target, err)) return false;
+    json_t *identity = json_copy(resources->point);
     const Chat *chat = &recording->codec->chat;
-    json_put_text(identity, "model", bench->target.digest.hex);
+    json_put_text(identity, "model", resources->target.digest.hex);
     json_put_bool(identity, "stop_at_end_token", recording->job.engine.stop_at_end_token);
     json_put_text(identity, "chat_format", chat->format ? chat_name(chat) : NULL);
     json_object_set(identity, "role_prefixes", chat->affixes ? chat->affixes : json_null());
@@ -81,10 +81,10 @@ static void show_tally(const Recording *recording, const RecordingTally *tally) 
     }
 }
 
-static bool record_prompts(Recording *recording, Workbench *bench, const Arguments *arguments,
+static bool record_prompts(Recording *recording, Resources *resources, const Arguments *arguments,
                            Error *err) {
     Settings settings;
-    settings_fill(&run_settings, bench->point, &settings);
+    settings_fill(&run_settings, resources->point, &settings);
     PromptOptions options = {.codec = recording->codec,
                              .filter = &settings.filter,
                              .category = flag_text(arguments, "category", NULL),
@@ -95,25 +95,25 @@ static bool record_prompts(Recording *recording, Workbench *bench, const Argumen
     bool ok = writer_check_distinct(recording->output, path, err) &&
               codec_from_flags(recording->codec, settings.model, arguments, err) &&
               prompts_load(recording->prompts, path, &options, err) &&
-              identify(recording, bench, err) && recording_run(recording, &tally, err);
+              identify(recording, resources, err) && recording_run(recording, &tally, err);
     progress_end();
     if (ok) show_tally(recording, &tally);
     return ok;
 }
 
 static Status record(const Arguments *arguments, Error *err) {
-    Workbench bench = {.notify = print_message};
+    Resources resources = {.notify = print_message};
     Sweep sweep = {0};
     Codec codec = {0};
     PromptSet prompts = {0};
     Recording recording = {
         .prompts = &prompts, .codec = &codec, .output = flag_text(arguments, "output", "")};
     bool ok = read_settings(&sweep, arguments, err) &&
-              workbench_open_sweep(&bench, &sweep, &recording.job, err) &&
-              record_prompts(&recording, &bench, arguments, err);
+              resources_open_sweep(&resources, &sweep, &recording.job, err) &&
+              record_prompts(&recording, &resources, arguments, err);
     prompts_free(&prompts);
     codec_close(&codec);
-    workbench_close(&bench);
+    resources_close(&resources);
     sweep_free(&sweep);
     return status_of(ok, err);
 }

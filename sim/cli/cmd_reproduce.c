@@ -91,8 +91,8 @@ static Status reproduce_one(const Arguments *arguments, const Study *study, cons
 }
 
 static Status reproduce_all(const Arguments *arguments, const Results *results, Error *err) {
-    Workbench bench = {.notify = print_message};
-    Study study = run_study(&bench);
+    Resources resources = {.notify = print_message};
+    Study study = run_study(&resources);
     json_t *varying = varying_fields(results);
     Status worst = STATUS_OK;
     size_t tried = 0;
@@ -108,7 +108,7 @@ static Status reproduce_all(const Arguments *arguments, const Results *results, 
         tried++;
     }
     json_decref(varying);
-    workbench_close(&bench);
+    resources_close(&resources);
     return tried ? worst : status_of(error_input(err, "no run here has counts to reproduce"), err);
 }
 

@@ -2,9 +2,9 @@
 #include "sim/experiment/run_study.h"
 
 static Status run(const Arguments *arguments, Error *err) {
-    Workbench bench = {0};
-    Study study = run_study(&bench);
-    return run_experiment(arguments, &study, &bench, err);
+    Resources resources = {0};
+    Study study = run_study(&resources);
+    return run_experiment(arguments, &study, &resources, err);
 }
 
 static void list_settings(Text *out) {

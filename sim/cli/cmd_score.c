@@ -55,19 +55,19 @@ static void print_table(const TraceSet *traces, const float *logprobs) {
 }
 
 static Status score(const Arguments *arguments, Error *err) {
-    Workbench bench = {.notify = print_message};
+    Resources resources = {.notify = print_message};
     Sweep sweep = {0};
     Job job = {0};
     float *logprobs = NULL;
     bool ok = sweep_from_arguments(&sweep, &run_settings, NULL, arguments, err) &&
               sweep_put(&sweep, "draft_length", "0", err) &&
-              workbench_open_sweep(&bench, &sweep, &job, err) &&
+              resources_open_sweep(&resources, &sweep, &job, err) &&
               (job.traces || error_input(err, "score needs traces"));
     job.progress = progress_bar("scoring");
     ok = ok && engine_score(&job, &logprobs, err);
     if (ok) (flag_given(arguments, "json") ? print_json : print_table)(job.traces, logprobs);
     free(logprobs);
-    workbench_close(&bench);
+    resources_close(&resources);
     sweep_free(&sweep);
     return status_of(ok, err);
 }

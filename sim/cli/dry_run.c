@@ -1,7 +1,7 @@
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 
-static const char *state_of(const Plan *plan, const PlannedPoint *point, const char *refusal) {
+static const char *state_of(const SweepPlan *plan, const PlannedPoint *point, const char *refusal) {
     if (point->point.skipped) return "skipped";
     if (!plan_owns(plan, point)) return "elsewhere";
     if (refusal) return "refused";
@@ -29,7 +29,7 @@ static void print_json_row(const PlannedPoint *point, const char *state, const c
     json_decref(row);
 }
 
-static void add_sheet_row(Sheet *sheet, const Plan *plan, const PlannedPoint *point,
+static void add_sheet_row(Sheet *sheet, const SweepPlan *plan, const PlannedPoint *point,
                           const char *state, const char *reason) {
     static const char *const headings[] = {"weights", "working", "cache", "total"};
     MemoryPlan memory = point->memory;
@@ -51,7 +51,7 @@ static void add_sheet_row(Sheet *sheet, const Plan *plan, const PlannedPoint *po
     text_free(&label);
 }
 
-Status list_plan(Plan *plan, bool json, Error *err) {
+Status list_plan(SweepPlan *plan, bool json, Error *err) {
     char **refusals = NEW(char *, plan->count);
     size_t runs = 0, refused = 0;
     for (size_t step = 0; step < plan->count; step++) {

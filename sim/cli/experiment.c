@@ -43,7 +43,7 @@ static void show_failure(const char *message) {
 }
 
 // One message for each reason.
-static void show_skipped(const Plan *plan) {
+static void show_skipped(const SweepPlan *plan) {
     json_t *counts = json_object();
     for (size_t i = 0; i < plan->count; i++) {
         const char *reason = plan->points[i].point.skipped;
@@ -63,14 +63,14 @@ static void show_skipped(const Plan *plan) {
     json_decref(counts);
 }
 
-static void show_idle_settings(const Plan *plan) {
+static void show_idle_settings(const SweepPlan *plan) {
     Text lines = {0};
     plan_list_idle_settings(plan, &lines);
     print_messages(&lines);
     text_free(&lines);
 }
 
-static void show_tally(const Plan *plan, Tally tally) {
+static void show_tally(const SweepPlan *plan, Tally tally) {
     Text line = {0};
     Shard shard = plan->shard;
     if (shard.count > 1) text_printf(&line, "shard %d/%d: ", shard.index, shard.count);
@@ -110,7 +110,7 @@ static Status judge(const Expectations *expectations, const Results *results, bo
 
 // Shards print their own JSON rows, so that together they print each once. The table and the
 // verdicts need the whole sweep, so they fall to the shard that completes it.
-static Status conclude(const Plan *plan, Tally tally, bool json, Error *err) {
+static Status conclude(const SweepPlan *plan, Tally tally, bool json, Error *err) {
     bool sharded = plan->shard.count > 1;
     Results all = {0}, own = {0};
     size_t missing = 0, own_missing = 0;
@@ -132,7 +132,7 @@ static Status conclude(const Plan *plan, Tally tally, bool json, Error *err) {
     return tally.failed ? STATUS_FAILED : status;
 }
 
-static Status execute(Plan *plan, bool json, Error *err) {
+static Status execute(SweepPlan *plan, bool json, Error *err) {
     if (plan->shard.index == 0) show_skipped(plan);
     if (!plan_check(plan, err)) return status_of(false, err);
     Tally tally;
@@ -148,22 +148,22 @@ static Status execute(Plan *plan, bool json, Error *err) {
     return STATUS_FAILED;
 }
 
-Status run_experiment(const Arguments *arguments, const Study *study, Workbench *bench,
+Status run_experiment(const Arguments *arguments, const Study *study, Resources *resources,
                       Error *err) {
     Sweep sweep = {0};
-    Plan plan = {0};
+    SweepPlan plan = {0};
     bool json = flag_given(arguments, "json");
-    bench->notify = print_message;
+    resources->notify = print_message;
     bool ok =
-        shard_find(&bench->shard, flag_text(arguments, "shard", NULL), err) &&
+        shard_find(&resources->shard, flag_text(arguments, "shard", NULL), err) &&
         sweep_from_arguments(&sweep, study->table, arguments->operands.items[0], arguments, err) &&
-        plan_make(&plan, &sweep, study, bench->shard, err);
+        plan_make(&plan, &sweep, study, resources->shard, err);
     Status status = status_of(ok, err);
     print_messages(&plan.damaged);
     if (ok && plan.shard.index == 0) show_idle_settings(&plan);
     if (ok) status = (flag_given(arguments, "dry-run") ? list_plan : execute)(&plan, json, err);
     plan_free(&plan);
     sweep_free(&sweep);
-    workbench_close(bench);
+    resources_close(resources);
     return status;
 }

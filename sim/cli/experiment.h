@@ -20,10 +20,11 @@ void help_settings(const SettingTable *table, Text *out);
 // For Job.progress: shows the bar with this label.
 Progress progress_bar(const char *label);
 
-// The whole of `run` or `bench`, whose first operand is the ini. `bench` is the workbench that the
+// The whole of `run` or `bench`, whose first operand is the ini. `bench` is the resources that the
 // study uses; it is given the shard and closed.
-Status run_experiment(const Arguments *arguments, const Study *study, Workbench *bench, Error *err);
+Status run_experiment(const Arguments *arguments, const Study *study, Resources *resources,
+                      Error *err);
 extern const Flag experiment_flags[4];
 
 // --dry-run: lists the points with their state and memory.
-Status list_plan(Plan *plan, bool json, Error *err);
+Status list_plan(SweepPlan *plan, bool json, Error *err);

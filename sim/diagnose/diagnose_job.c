@@ -57,9 +57,10 @@ static bool read_trace_counts(Observed *observed, const TraceSet *traces, Error 
                        traces->path);
 }
 
-static bool gather(Inquiry *inquiry, const Observed *observed, const Job *job, Error *err) {
+static bool gather(DiagnoseJob *diagnose_job, const Observed *observed, const Job *job,
+                   Error *err) {
     const TraceSet *traces = job->traces;
-    const Axis *length = sweep_axis(&inquiry->sweep, "draft_length");
+    const SweepAxis *length = sweep_axis(&diagnose_job->sweep, "draft_length");
     bool stated = (length->line || length->replaced) && json_array_size(length->values) == 1;
     if (stated && !job->spec.draft_length) return error_input(err, "draft_length is 0");
     char **ids = NEW(char *, traces->count);
@@ -76,18 +77,18 @@ static bool gather(Inquiry *inquiry, const Observed *observed, const Job *job, E
                                     job->spec.drafter == DRAFTER_RECORDED ||
                                     job->spec.speculate_below_batch > 0 ||
                                     job->spec.draft_confidence > 0};
-    bool ok = evidence_gather(&inquiry->evidence, observed, &served, err);
+    bool ok = evidence_gather(&diagnose_job->evidence, observed, &served, err);
     free(ids);
     free(outputs);
     return ok;
 }
 
-static bool settle_settings(Inquiry *inquiry, Error *err) {
-    char *length = string_format("%d", inquiry->evidence.draft_length);
-    bool ok =
-        !inquiry->evidence.draft_length || sweep_put(&inquiry->sweep, "draft_length", length, err);
+static bool settle_settings(DiagnoseJob *diagnose_job, Error *err) {
+    char *length = string_format("%d", diagnose_job->evidence.draft_length);
+    bool ok = !diagnose_job->evidence.draft_length ||
+              sweep_put(&diagnose_job->sweep, "draft_length", length, err);
     free(length);
-    json_t *point = ok ? sweep_only_point(&inquiry->sweep, err) : NULL;
+    json_t *point = ok ? sweep_only_point(&diagnose_job->sweep, err) : NULL;
     if (!point) return false;
     const char *rule = json_text_or(point, "acceptance", "");
     ok = string_equals(rule, "exact") || string_equals(rule, "rejection") ||
@@ -99,30 +100,30 @@ static bool settle_settings(Inquiry *inquiry, Error *err) {
 }
 
 // The job of the sweep's first point, which is the correct replay.
-static bool open_job(const Inquiry *inquiry, Workbench *bench, Job *job, Error *err) {
-    json_t *point = sweep_point(&inquiry->sweep, 0);
-    bool ok = workbench_open(bench, point, job, err) &&
+static bool open_job(const DiagnoseJob *diagnose_job, Resources *resources, Job *job, Error *err) {
+    json_t *point = sweep_point(&diagnose_job->sweep, 0);
+    bool ok = resources_open(resources, point, job, err) &&
               (job->traces || error_input(err, "the setting traces = FILE is missing"));
     json_decref(point);
     return ok;
 }
 
-bool inquiry_open(Inquiry *inquiry, Workbench *bench, const char *observed_path,
-                  const Filter *where, Error *err) {
+bool diagnose_job_open(DiagnoseJob *diagnose_job, Resources *resources, const char *observed_path,
+                       const Filter *where, Error *err) {
     Observed observed = {0};
     Job job;
-    bool ok = make_correct_replay(&inquiry->sweep, err) &&
+    bool ok = make_correct_replay(&diagnose_job->sweep, err) &&
               (!observed_path || observed_read(&observed, observed_path, where, err)) &&
-              open_job(inquiry, bench, &job, err) &&
+              open_job(diagnose_job, resources, &job, err) &&
               (observed_path || read_trace_counts(&observed, job.traces, err)) &&
-              (gather(inquiry, &observed, &job, err) ||
+              (gather(diagnose_job, &observed, &job, err) ||
                error_prefix(err, "%s", observed_path ? observed_path : job.traces->path)) &&
-              settle_settings(inquiry, err);
+              settle_settings(diagnose_job, err);
     observed_free(&observed);
     return ok;
 }
 
-static bool sweep_faults(Sweep *sweep, const InquiryOptions *options, Error *err) {
+static bool sweep_faults(Sweep *sweep, const DiagnoseOptions *options, Error *err) {
     Text list = {0};
     text_append(&list, "fault=none");
     for (size_t i = 0; i < (options->fault_count ? options->fault_count : FAULT_COUNT); i++) {
@@ -134,7 +135,7 @@ static bool sweep_faults(Sweep *sweep, const InquiryOptions *options, Error *err
 }
 
 // A scan needs one layer's weights at a time, so it serves a target that no replay could hold.
-static bool save_states(Job job, const InquiryOptions *options, Error *err) {
+static bool save_states(Job job, const DiagnoseOptions *options, Error *err) {
     Error missing;
     if (!job.engine.states || states_check_saved(&job, &missing)) return true;
     job.engine.mode = MODE_SCAN;
@@ -146,7 +147,7 @@ static bool save_states(Job job, const InquiryOptions *options, Error *err) {
     return ok;
 }
 
-static bool check_plan(Plan *plan, const Job *job, Error *err) {
+static bool check_plan(SweepPlan *plan, const Job *job, Error *err) {
     const char *conflict = plan->points[0].point.skipped;
     if (conflict) return error_input(err, "%s", conflict);
     MemoryPlan memory;
@@ -162,14 +163,14 @@ static bool check_plan(Plan *plan, const Job *job, Error *err) {
     return false;
 }
 
-static bool add_hypothesis(Inquiry *inquiry, const PlannedPoint *point, Error *err) {
+static bool add_hypothesis(DiagnoseJob *diagnose_job, const PlannedPoint *point, Error *err) {
     Settings settings;
     settings_fill(&run_settings, point->point.settings, &settings);
-    Hypothesis *hypothesis = &inquiry->hypotheses[inquiry->count++];
+    Hypothesis *hypothesis = &diagnose_job->hypotheses[diagnose_job->count++];
     hypothesis->name = string_copy(json_text_or(point->point.settings, "fault", "none"));
     hypothesis->approximate = faults_are_approximate(settings.spec.faults, settings.engine.states);
     Run run = {0};
-    Record faulty = {0}, *record = settings.spec.faults ? &faulty : &inquiry->correct;
+    Record faulty = {0}, *record = settings.spec.faults ? &faulty : &diagnose_job->correct;
     bool ok = store_find(point->output, planned_run_id(point, 0).hex, &run, err) &&
               run_read(&run, record, err) && round_map_of_record(&hypothesis->rounds, record, err);
     record_free(&faulty);
@@ -177,15 +178,15 @@ static bool add_hypothesis(Inquiry *inquiry, const PlannedPoint *point, Error *e
     return ok;
 }
 
-static bool read_hypotheses(Inquiry *inquiry, const Plan *plan, Error *err) {
-    inquiry->hypotheses = NEW(Hypothesis, plan->count);
+static bool read_hypotheses(DiagnoseJob *diagnose_job, const SweepPlan *plan, Error *err) {
+    diagnose_job->hypotheses = NEW(Hypothesis, plan->count);
     json_t *left_out = json_object(); // by reason
     bool ok = true;
     for (const PlannedPoint *point = plan->points; ok && point < plan->points + plan->count;
          point++) {
         const char *reason = point->point.skipped, *names = NULL;
         if (!reason) {
-            ok = add_hypothesis(inquiry, point, err);
+            ok = add_hypothesis(diagnose_job, point, err);
             continue;
         }
         names = json_text_or(left_out, reason, "");
@@ -196,14 +197,15 @@ static bool read_hypotheses(Inquiry *inquiry, const Plan *plan, Error *err) {
     const char *reason = NULL;
     const json_t *names = NULL;
     json_object_foreach(left_out, reason, names) {
-        notes_add(inquiry->evidence.notes, "Not tried (%s): %s.", reason, json_string_value(names));
+        notes_add(diagnose_job->evidence.notes, "Not tried (%s): %s.", reason,
+                  json_string_value(names));
     }
     json_decref(left_out);
     return ok;
 }
 
 // Text that the model did not write is the first thing to suspect when nothing fits.
-static bool note_misfit(Inquiry *inquiry, const PlannedPoint *correct, Error *err) {
+static bool note_misfit(DiagnoseJob *diagnose_job, const PlannedPoint *correct, Error *err) {
     Results results = {0};
     Digest digest = planned_run_id(correct, 0);
     const char *id = digest.hex;
@@ -213,46 +215,47 @@ static bool note_misfit(Inquiry *inquiry, const PlannedPoint *correct, Error *er
     for (size_t i = 0; i < json_array_size(warnings); i++) {
         const char *warning = json_string_value(json_array_get(warnings, i));
         if (!string_starts_with(warning, "the traces do not fit")) continue;
-        notes_add(inquiry->evidence.notes, "Warning: %s.", warning);
+        notes_add(diagnose_job->evidence.notes, "Warning: %s.", warning);
     }
     results_free(&results);
     return ok;
 }
 
-bool inquiry_run(Inquiry *inquiry, Workbench *bench, const InquiryOptions *options, Error *err) {
-    Study study = run_study(bench);
-    Plan plan = {0};
+bool diagnose_job_run(DiagnoseJob *diagnose_job, Resources *resources,
+                      const DiagnoseOptions *options, Error *err) {
+    Study study = run_study(resources);
+    SweepPlan plan = {0};
     Tally tally = {0};
     Job job = {0};
-    bool ok = sweep_faults(&inquiry->sweep, options, err) &&
-              plan_make(&plan, &inquiry->sweep, &study, (Shard){.count = 1}, err) &&
-              open_job(inquiry, bench, &job, err) && save_states(job, options, err) &&
+    bool ok = sweep_faults(&diagnose_job->sweep, options, err) &&
+              plan_make(&plan, &diagnose_job->sweep, &study, (Shard){.count = 1}, err) &&
+              open_job(diagnose_job, resources, &job, err) && save_states(job, options, err) &&
               check_plan(&plan, &job, err);
     bool sampled = job.spec.acceptance == ACCEPTANCE_REJECTION, alone = job.engine.states != NULL;
     ok = ok && runner_run(&plan, &options->listener, &tally, err) &&
          (!tally.failed || error_run(err, "%zu replays failed", tally.failed)) &&
-         read_hypotheses(inquiry, &plan, err) && note_misfit(inquiry, plan.points, err);
+         read_hypotheses(diagnose_job, &plan, err) && note_misfit(diagnose_job, plan.points, err);
     plan_free(&plan);
     if (!ok) return false;
     if (alone) {
-        notes_add(inquiry->evidence.notes,
+        notes_add(diagnose_job->evidence.notes,
                   "The drafter ran alone, on saved states. No state is saved for a rejected draft, "
                   "so the stale rows of padded_stale are approximate.");
     }
-    diagnose(&inquiry->diagnosis, &inquiry->evidence, inquiry->hypotheses, inquiry->count,
-             (DiagnosisOptions){options->near_ties, sampled});
+    diagnose(&diagnose_job->diagnosis, &diagnose_job->evidence, diagnose_job->hypotheses,
+             diagnose_job->count, (DiagnosisOptions){options->near_ties, sampled});
     return true;
 }
 
-void inquiry_free(Inquiry *inquiry) {
-    diagnosis_free(&inquiry->diagnosis);
-    for (size_t i = 0; i < inquiry->count; i++) {
-        free(inquiry->hypotheses[i].name);
-        round_map_free(&inquiry->hypotheses[i].rounds);
+void diagnose_job_free(DiagnoseJob *diagnose_job) {
+    diagnosis_free(&diagnose_job->diagnosis);
+    for (size_t i = 0; i < diagnose_job->count; i++) {
+        free(diagnose_job->hypotheses[i].name);
+        round_map_free(&diagnose_job->hypotheses[i].rounds);
     }
-    free(inquiry->hypotheses);
-    record_free(&inquiry->correct);
-    evidence_free(&inquiry->evidence);
-    sweep_free(&inquiry->sweep);
-    *inquiry = (Inquiry){0};
+    free(diagnose_job->hypotheses);
+    record_free(&diagnose_job->correct);
+    evidence_free(&diagnose_job->evidence);
+    sweep_free(&diagnose_job->sweep);
+    *diagnose_job = (DiagnoseJob){0};
 }

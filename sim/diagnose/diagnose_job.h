@@ -15,11 +15,11 @@ typedef struct {
     size_t count;
     Record correct; // the replay with no fault
     Diagnosis diagnosis;
-} Inquiry;
+} DiagnoseJob;
 
 // Refuses what it can before any replay. With no `observed_path`, the traces carry the counts.
-bool inquiry_open(Inquiry *inquiry, Workbench *bench, const char *observed_path,
-                  const Filter *where, Error *err);
+bool diagnose_job_open(DiagnoseJob *diagnose_job, Resources *resources, const char *observed_path,
+                       const Filter *where, Error *err);
 
 typedef struct {
     const char *const *faults; // values of the setting `fault`; none means the whole catalogue
@@ -27,10 +27,11 @@ typedef struct {
     double near_ties;
     Listener listener;
     Progress scan_progress;
-} InquiryOptions;
+} DiagnoseOptions;
 
-bool inquiry_run(Inquiry *inquiry, Workbench *bench, const InquiryOptions *options, Error *err);
-void inquiry_free(Inquiry *inquiry);
+bool diagnose_job_run(DiagnoseJob *diagnose_job, Resources *resources,
+                      const DiagnoseOptions *options, Error *err);
+void diagnose_job_free(DiagnoseJob *diagnose_job);
 
 // Whether a replay can only imitate what these faults do in an engine.
 bool faults_are_approximate(FaultSet faults, bool on_saved_states);

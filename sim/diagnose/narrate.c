@@ -37,15 +37,15 @@ static void append_tokens(const Narrator *narrator, const int32_t *tokens, int c
     text_free(&text);
 }
 
-static void append_draft(const Narrator *narrator, const StoryRound *round, int index, Text *out) {
+static void append_draft(const Narrator *narrator, const LoggedRound *round, int index, Text *out) {
     text_append(out, index < round->accepted ? "+" : "-");
     append_tokens(narrator, &round->drafts[index].token, 1, out);
 }
 
 // NULL where the accepted drafts ended the text.
-static const int32_t *target_token(const Story *story, const StoryRound *round) {
-    int emitted = story_emitted(story, round);
-    return emitted > round->accepted ? &story->tokens[round->position + emitted] : NULL;
+static const int32_t *target_token(const RoundLog *round_log, const LoggedRound *round) {
+    int emitted = round_log_emitted(round_log, round);
+    return emitted > round->accepted ? &round_log->tokens[round->position + emitted] : NULL;
 }
 
 static void put_token(const Narrator *narrator, json_t *object, int32_t token) {
@@ -57,8 +57,8 @@ static void put_token(const Narrator *narrator, json_t *object, int32_t token) {
     text_free(&text);
 }
 
-static json_t *round_json(const Narrator *narrator, const Story *story, size_t index) {
-    const StoryRound *round = &story->rounds[index];
+static json_t *round_json(const Narrator *narrator, const RoundLog *round_log, size_t index) {
+    const LoggedRound *round = &round_log->rounds[index];
     json_t *drafts = json_array(), *target = json_null();
     for (int i = 0; i < round->drafted; i++) {
         const DraftRow *row = &round->drafts[i];
@@ -72,17 +72,18 @@ static json_t *round_json(const Narrator *narrator, const Story *story, size_t i
         }
         json_array_append_new(drafts, draft);
     }
-    const int32_t *token = target_token(story, round);
+    const int32_t *token = target_token(round_log, round);
     if (token) put_token(narrator, target = json_object(), *token);
-    return json_pack("{s:s, s:I, s:i, s:i, s:o, s:o}", "id", story->id, "round", (json_int_t)index,
-                     "position", round->position, "accepted", round->accepted, "drafts", drafts,
-                     "target", target);
+    return json_pack("{s:s, s:I, s:i, s:i, s:o, s:o}", "id", round_log->id, "round",
+                     (json_int_t)index, "position", round->position, "accepted", round->accepted,
+                     "drafts", drafts, "target", target);
 }
 
-static void write_context(const Narrator *narrator, const Story *story, int position, Text *out) {
+static void write_context(const Narrator *narrator, const RoundLog *round_log, int position,
+                          Text *out) {
     int count = min_int(position + 1, CONTEXT_TOKENS);
     Text context = {0};
-    append_tokens(narrator, story->tokens + position + 1 - count, count, &context);
+    append_tokens(narrator, round_log->tokens + position + 1 - count, count, &context);
     note_write(out, narrator->format, "Text up to position %d: %s%s", position,
                count <= position ? "... " : "", text_string(&context));
     text_free(&context);
@@ -98,9 +99,10 @@ static void put_row(Sheet *sheet, const char *prefix, const DraftRow *row) {
     }
 }
 
-static void add_round(const Narrator *narrator, const Story *story, size_t index, Sheet *sheet) {
-    const StoryRound *round = &story->rounds[index];
-    const int32_t *token = target_token(story, round);
+static void add_round(const Narrator *narrator, const RoundLog *round_log, size_t index,
+                      Sheet *sheet) {
+    const LoggedRound *round = &round_log->rounds[index];
+    const int32_t *token = target_token(round_log, round);
     Text drafts = {0}, target = {0};
     if (token) append_tokens(narrator, token, 1, &target);
     for (int line = 0; line < (narrator->with_rows ? max_int(round->drafted, 1) : 1); line++) {
@@ -122,20 +124,20 @@ static void add_round(const Narrator *narrator, const Story *story, size_t index
     text_free(&target);
 }
 
-static double acceptance_length(const Story *story) {
+static double acceptance_length(const RoundLog *round_log) {
     double drafts = 0, accepted = 0;
-    for (size_t i = 0; i < story->count; i++) {
-        drafts += story->rounds[i].drafted > 0;
-        accepted += story->rounds[i].accepted;
+    for (size_t i = 0; i < round_log->count; i++) {
+        drafts += round_log->rounds[i].drafted > 0;
+        accepted += round_log->rounds[i].accepted;
     }
     return drafts > 0 ? 1 + accepted / drafts : 1;
 }
 
-void narrate_story(const Narrator *narrator, const Story *story, Text *out) {
+void narrate_rounds(const Narrator *narrator, const RoundLog *round_log, Text *out) {
     if (narrator->format == FORMAT_JSON) {
         json_t *rows = json_array();
-        for (size_t i = 0; i < story->count; i++) {
-            json_array_append_new(rows, round_json(narrator, story, i));
+        for (size_t i = 0; i < round_log->count; i++) {
+            json_array_append_new(rows, round_json(narrator, round_log, i));
         }
         objects_write(rows, FORMAT_JSON, out);
         json_decref(rows);
@@ -143,23 +145,24 @@ void narrate_story(const Narrator *narrator, const Story *story, Text *out) {
     }
     note_write(out, narrator->format,
                "Trace %s: %d prompt tokens, %d output tokens, %zu rounds, acceptance length %.3f",
-               story->id, story->prompt_length, story->length - story->prompt_length, story->count,
-               acceptance_length(story));
-    if (!story->count) return;
-    write_context(narrator, story, story->rounds[0].position, out);
+               round_log->id, round_log->prompt_length,
+               round_log->length - round_log->prompt_length, round_log->count,
+               acceptance_length(round_log));
+    if (!round_log->count) return;
+    write_context(narrator, round_log, round_log->rounds[0].position, out);
     text_append(out, "\n");
     Sheet sheet = {0};
-    for (size_t i = 0; i < story->count; i++) add_round(narrator, story, i, &sheet);
+    for (size_t i = 0; i < round_log->count; i++) add_round(narrator, round_log, i, &sheet);
     sheet_write(&sheet, narrator->format, out);
     sheet_free(&sheet);
     note_write(out, narrator->format,
                "+ accepted, - rejected. The target's own token follows the accepted drafts.");
 }
 
-static void write_side_by_side(const Narrator *narrator, const Story *const stories[2],
+static void write_side_by_side(const Narrator *narrator, const RoundLog *const round_logs[2],
                                size_t index, Text *out) {
     static const char *const prefixes[] = {"A ", "B "}, *const headings[] = {"A draft", "B draft"};
-    const StoryRound *rounds[2] = {&stories[0]->rounds[index], &stories[1]->rounds[index]};
+    const LoggedRound *rounds[2] = {&round_logs[0]->rounds[index], &round_logs[1]->rounds[index]};
     Sheet sheet = {0};
     Text cell = {0};
     for (int i = 0; i < max_int(rounds[0]->drafted, rounds[1]->drafted); i++) {
@@ -183,7 +186,7 @@ static void write_side_by_side(const Narrator *narrator, const Story *const stor
     text_free(&cell);
 }
 
-static void write_round_pair(const Narrator *narrator, const Story *const stories[2],
+static void write_round_pair(const Narrator *narrator, const RoundLog *const round_logs[2],
                              Parting parting, size_t index, Text *out) {
     Text first = {0};
     for (PartKind kind = 0; kind < PART_KINDS; kind++) {
@@ -194,52 +197,53 @@ static void write_round_pair(const Narrator *narrator, const Story *const storie
     note_write(out, narrator->format, "Round %zu is the first in which %s differ.", index,
                first.data);
     text_free(&first);
-    write_context(narrator, stories[0], stories[0]->rounds[index].position, out);
+    write_context(narrator, round_logs[0], round_logs[0]->rounds[index].position, out);
     for (int side = 0; side < 2; side++) {
-        const StoryRound *round = &stories[side]->rounds[index];
+        const LoggedRound *round = &round_logs[side]->rounds[index];
         Text emitted = {0};
-        append_tokens(narrator, stories[side]->tokens + round->position + 1,
-                      story_emitted(stories[side], round), &emitted);
+        append_tokens(narrator, round_logs[side]->tokens + round->position + 1,
+                      round_log_emitted(round_logs[side], round), &emitted);
         note_write(out, narrator->format, "%c accepts %d of %d and emits %s", 'A' + side,
                    round->accepted, round->drafted, text_string(&emitted));
         text_free(&emitted);
     }
     text_append(out, "\n");
-    write_side_by_side(narrator, stories, index, out);
+    write_side_by_side(narrator, round_logs, index, out);
 }
 
-static void write_parting_json(const Narrator *narrator, const Story *const stories[2],
+static void write_parting_json(const Narrator *narrator, const RoundLog *const round_logs[2],
                                const char *const labels[2], Parting parting, Text *out) {
     json_t *first = json_object();
     for (PartKind kind = 0; kind < PART_KINDS; kind++) {
         int index = parting.rounds[kind];
         json_t *pair = index == NEVER_PARTS
                            ? json_null()
-                           : json_pack("[o, o]", round_json(narrator, stories[0], (size_t)index),
-                                       round_json(narrator, stories[1], (size_t)index));
+                           : json_pack("[o, o]", round_json(narrator, round_logs[0], (size_t)index),
+                                       round_json(narrator, round_logs[1], (size_t)index));
         json_object_set_new(first, partings[kind].key, pair);
     }
-    json_t *rows = json_pack("[{s:s, s:[s, s], s:b, s:o}]", "id", stories[0]->id, "runs", labels[0],
-                             labels[1], "differ", parting_found(parting), "first", first);
+    json_t *rows =
+        json_pack("[{s:s, s:[s, s], s:b, s:o}]", "id", round_logs[0]->id, "runs", labels[0],
+                  labels[1], "differ", parting_found(parting), "first", first);
     objects_write(rows, FORMAT_JSON, out);
     json_decref(rows);
 }
 
-void narrate_parting(const Narrator *narrator, const Story *const stories[2],
+void narrate_parting(const Narrator *narrator, const RoundLog *const round_logs[2],
                      const char *const labels[2], Text *out) {
-    Parting parting = stories_part(stories[0], stories[1], narrator->compare_slots);
+    Parting parting = round_logs_part(round_logs[0], round_logs[1], narrator->compare_slots);
     if (narrator->format == FORMAT_JSON) {
-        write_parting_json(narrator, stories, labels, parting, out);
+        write_parting_json(narrator, round_logs, labels, parting, out);
         return;
     }
-    note_write(out, narrator->format, "Trace %s", stories[0]->id);
+    note_write(out, narrator->format, "Trace %s", round_logs[0]->id);
     for (int side = 0; side < 2; side++) {
         note_write(out, narrator->format, "%c: %s (%zu rounds, acceptance length %.3f)", 'A' + side,
-                   labels[side], stories[side]->count, acceptance_length(stories[side]));
+                   labels[side], round_logs[side]->count, acceptance_length(round_logs[side]));
     }
     text_append(out, "\n");
-    for (size_t i = 0; i < stories[0]->count; i++) {
-        write_round_pair(narrator, stories, parting, i, out);
+    for (size_t i = 0; i < round_logs[0]->count; i++) {
+        write_round_pair(narrator, round_logs, parting, i, out);
     }
     if (!parting_found(parting)) {
         note_write(out, narrator->format, "The runs never part: every round has the same drafts.");

@@ -8,11 +8,11 @@
 typedef struct {
     const Tokenizer *tokenizer; // NULL shows token ids
     Format format;
-    bool with_rows;     // lists the drafter's row behind every draft of a single story
-    bool compare_slots; // see stories_part
+    bool with_rows;     // lists the drafter's row behind every draft of a single log of rounds
+    bool compare_slots; // see round_logs_part
 } Narrator;
 
-void narrate_story(const Narrator *narrator, const Story *story, Text *out);
+void narrate_rounds(const Narrator *narrator, const RoundLog *round_log, Text *out);
 // The same trace in two runs, each named by its label.
-void narrate_parting(const Narrator *narrator, const Story *const stories[2],
+void narrate_parting(const Narrator *narrator, const RoundLog *const round_logs[2],
                      const char *const labels[2], Text *out);

@@ -9,17 +9,17 @@ bool job_depends_on_batch(const Job *job) {
     return has_fault(job->spec.faults, FAULT_FILLER_WRITES) || job->spec.speculate_below_batch > 0;
 }
 
-static void read_text(Story *story, const Trace *trace, const Record *record, size_t index,
+static void read_text(RoundLog *round_log, const Trace *trace, const Record *record, size_t index,
                       const int32_t **generated) {
     int output = table_ints(record_table(record, "traces"), "output_tokens")[index];
-    *story = (Story){.id = string_copy(trace->id),
-                     .tokens = NEW(int32_t, trace->prompt_length + output),
-                     .prompt_length = trace->prompt_length,
-                     .length = trace->prompt_length + output};
-    int recorded = *generated ? story->prompt_length : story->length;
-    memcpy(story->tokens, trace->tokens, recorded * sizeof(int32_t));
+    *round_log = (RoundLog){.id = string_copy(trace->id),
+                            .tokens = NEW(int32_t, trace->prompt_length + output),
+                            .prompt_length = trace->prompt_length,
+                            .length = trace->prompt_length + output};
+    int recorded = *generated ? round_log->prompt_length : round_log->length;
+    memcpy(round_log->tokens, trace->tokens, recorded * sizeof(int32_t));
     if (!*generated) return;
-    memcpy(story->tokens + recorded, *generated, output * sizeof(int32_t));
+    memcpy(round_log->tokens + recorded, *generated, output * sizeof(int32_t));
     *generated += output;
 }
 
@@ -30,17 +30,18 @@ static DraftRow draft_at(const Table *drafts, size_t row) {
                       .visible = table_ints(drafts, "visible")[row]};
 }
 
-static void read_rounds(Story *stories, const Record *record) {
+static void read_rounds(RoundLog *round_logs, const Record *record) {
     const Table *rounds = record_table(record, "rounds"), *drafts = record_table(record, "drafts");
     size_t next_draft = 0;
     for (size_t row = 0; row < rounds->rows; row++) {
-        StoryRound round = {.position = table_ints(rounds, "position")[row],
-                            .drafted = table_ints(rounds, "drafted")[row],
-                            .accepted = table_ints(rounds, "accepted")[row]};
+        LoggedRound round = {.position = table_ints(rounds, "position")[row],
+                             .drafted = table_ints(rounds, "drafted")[row],
+                             .accepted = table_ints(rounds, "accepted")[row]};
         for (int i = 0; i < round.drafted; i++) round.drafts[i] = draft_at(drafts, next_draft++);
-        Story *story = &stories[table_ints(rounds, "trace")[row]];
-        story->rounds = grow(story->rounds, &story->capacity, story->count + 1, sizeof round);
-        story->rounds[story->count++] = round;
+        RoundLog *round_log = &round_logs[table_ints(rounds, "trace")[row]];
+        round_log->rounds =
+            grow(round_log->rounds, &round_log->capacity, round_log->count + 1, sizeof round);
+        round_log->rounds[round_log->count++] = round;
     }
 }
 
@@ -57,7 +58,7 @@ static bool check_job(const Job *job, Error *err) {
     return true;
 }
 
-bool stories_run(const Job *job, size_t first, size_t count, Story *stories, Error *err) {
+bool round_logs_run(const Job *job, size_t first, size_t count, RoundLog *round_logs, Error *err) {
     TraceSet some = {
         .path = job->traces->path, .items = job->traces->items + first, .count = count};
     Job brief = *job;
@@ -74,22 +75,22 @@ bool stories_run(const Job *job, size_t first, size_t count, Story *stories, Err
     bool ok = check_job(&brief, err) && engine_run(&brief, &record, err);
     const int32_t *generated = table_ints(record_table(&record, "tokens"), "token");
     for (size_t i = 0; ok && i < count; i++) {
-        read_text(&stories[i], &some.items[i], &record, i, &generated);
+        read_text(&round_logs[i], &some.items[i], &record, i, &generated);
     }
-    if (ok) read_rounds(stories, &record);
+    if (ok) read_rounds(round_logs, &record);
     record_free(&record);
     return ok;
 }
 
-void story_free(Story *story) {
-    free(story->id);
-    free(story->tokens);
-    free(story->rounds);
-    *story = (Story){0};
+void round_log_free(RoundLog *round_log) {
+    free(round_log->id);
+    free(round_log->tokens);
+    free(round_log->rounds);
+    *round_log = (RoundLog){0};
 }
 
-int story_emitted(const Story *story, const StoryRound *round) {
-    return min_int(round->accepted + 1, story->length - 1 - round->position);
+int round_log_emitted(const RoundLog *round_log, const LoggedRound *round) {
+    return min_int(round->accepted + 1, round_log->length - 1 - round->position);
 }
 
 bool draft_rows_differ(const DraftRow *a, const DraftRow *b, bool compare_slots) {
@@ -98,18 +99,18 @@ bool draft_rows_differ(const DraftRow *a, const DraftRow *b, bool compare_slots)
            (compare_slots && a->slot != b->slot);
 }
 
-static bool outcomes_differ(const Story *a, const Story *b, size_t index) {
-    const StoryRound *left = &a->rounds[index], *right = &b->rounds[index];
-    int emitted = story_emitted(a, left);
-    return left->accepted != right->accepted || emitted != story_emitted(b, right) ||
+static bool outcomes_differ(const RoundLog *a, const RoundLog *b, size_t index) {
+    const LoggedRound *left = &a->rounds[index], *right = &b->rounds[index];
+    int emitted = round_log_emitted(a, left);
+    return left->accepted != right->accepted || emitted != round_log_emitted(b, right) ||
            memcmp(a->tokens + left->position, b->tokens + right->position,
                   (emitted + 1) * sizeof(int32_t)) != 0;
 }
 
-Parting stories_part(const Story *a, const Story *b, bool compare_slots) {
+Parting round_logs_part(const RoundLog *a, const RoundLog *b, bool compare_slots) {
     Parting parting = {{NEVER_PARTS, NEVER_PARTS, NEVER_PARTS}};
     for (size_t index = 0; index < a->count && index < b->count; index++) {
-        const StoryRound *left = &a->rounds[index], *right = &b->rounds[index];
+        const LoggedRound *left = &a->rounds[index], *right = &b->rounds[index];
         bool differs[PART_KINDS] = {[PART_DRAFTS] = left->drafted != right->drafted,
                                     [PART_OUTCOME] = outcomes_differ(a, b, index)};
         for (int i = 0; i < min_int(left->drafted, right->drafted); i++) {

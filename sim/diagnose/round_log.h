@@ -7,25 +7,25 @@
 typedef struct {
     int position, drafted, accepted; // as in RoundRow
     DraftRow drafts[MAX_DRAFT_LENGTH];
-} StoryRound;
+} LoggedRound;
 
 // A zeroed value is empty.
 typedef struct {
     char *id;
     int32_t *tokens; // the prompt, then the output that was recorded or, in a live run, generated
     int prompt_length, length;
-    StoryRound *rounds;
+    LoggedRound *rounds;
     size_t count, capacity;
-} Story;
+} RoundLog;
 
 // Whether a trace's rounds depend on the traces that run beside it.
 bool job_depends_on_batch(const Job *job);
-// Runs `count` of the job's traces from `first` on, and fills a story for each.
-bool stories_run(const Job *job, size_t first, size_t count, Story *stories, Error *err);
-void story_free(Story *story);
+// Runs `count` of the job's traces from `first` on, and fills a log of rounds for each.
+bool round_logs_run(const Job *job, size_t first, size_t count, RoundLog *round_logs, Error *err);
+void round_log_free(RoundLog *round_log);
 
 // The tokens that follow the round's position and that it emitted.
-int story_emitted(const Story *story, const StoryRound *round);
+int round_log_emitted(const RoundLog *round_log, const LoggedRound *round);
 
 // The ways in which two rounds can differ, from cause to effect.
 typedef enum { PART_ROWS, PART_DRAFTS, PART_OUTCOME, PART_KINDS } PartKind;
@@ -38,6 +38,6 @@ typedef struct {
 } Parting;
 
 // Slots say something only where both runs gave the trace the same pages.
-Parting stories_part(const Story *a, const Story *b, bool compare_slots);
+Parting round_logs_part(const RoundLog *a, const RoundLog *b, bool compare_slots);
 bool draft_rows_differ(const DraftRow *a, const DraftRow *b, bool compare_slots);
 bool parting_found(Parting parting);

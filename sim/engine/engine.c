@@ -12,7 +12,7 @@ typedef struct {
     Workload workload;
     States states;
     Speculator speculator;
-    Ledger ledger;
+    RunResults results;
     double done; // the share that progress reports
     int64_t tokens_expected;
 } Engine;
@@ -26,7 +26,7 @@ static const StepCount all_steps = {INT_MAX, INT_MAX};
 
 static void note_progress(Engine *engine, const Scheduler *scheduler, StepCount taken) {
     int steady_steps = engine->job->engine.steady_steps;
-    if (!scheduler->ledger) return;
+    if (!scheduler->results) return;
     engine->done = steady_steps ? (double)taken.rounds / steady_steps
                                 : (double)scheduler->tokens_done / (double)engine->tokens_expected;
 }
@@ -67,12 +67,12 @@ static bool warm_up(Engine *engine, Error *err) {
 static bool measure(Engine *engine, Scheduler *scheduler, Error *err) {
     const Job *job = engine->job;
     int steady_steps = job->engine.steady_steps;
-    scheduler->ledger = &engine->ledger;
+    scheduler->results = &engine->results;
     if (steady_steps) {
         if (!take_steps(engine, scheduler, (StepCount){INT_MAX, 0}, NULL, err)) return false;
-        scheduler->ledger = NULL;
+        scheduler->results = NULL;
         if (!take_steps(engine, scheduler, (StepCount){0, WARM_UP_ROUNDS}, NULL, err)) return false;
-        scheduler->ledger = &engine->ledger;
+        scheduler->results = &engine->results;
     }
     // A script accepts drafts that the text does not have, and recycled text is nobody's.
     engine->speculator.measures_fit = !steady_steps && !job_is_scripted(job) &&
@@ -82,7 +82,7 @@ static bool measure(Engine *engine, Scheduler *scheduler, Error *err) {
                          NULL, err);
     if (ok) scheduler_record_unfinished(scheduler);
     engine->speculator.measures_fit = false;
-    scheduler->ledger = NULL;
+    scheduler->results = NULL;
     return ok;
 }
 
@@ -143,10 +143,10 @@ bool engine_run(const Job *job, Record *record, Error *err) {
         job_put_facts(job, &memory, record->facts);
         json_put_int(record->facts, "drafter_only", drafter_only);
         json_put_int(record->facts, "has_arrivals", !isnan(engine.workload.items[0].arrival_s));
-        ledger_open(&engine.ledger, job, &engine.workload, record);
+        run_results_open(&engine.results, job, &engine.workload, record);
         ok = run_passes(&engine, record, err);
     }
-    ledger_close(&engine.ledger);
+    run_results_close(&engine.results);
     speculator_close(&engine.speculator);
     states_free(&engine.states);
     workload_free(&engine.workload);

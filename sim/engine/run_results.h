@@ -13,13 +13,14 @@ typedef struct {
     int32_t **outputs;              // likewise, in a live run
     size_t count;
     int64_t steps_short_of_pages, steps_short_of_traces;
-} Ledger;
+} RunResults;
 
-void ledger_open(Ledger *ledger, const Job *job, const Workload *workload, Record *record);
-// After round_run and before that step's ledger_add_step. `requests` are the rows' owners.
-void ledger_add_rounds(Ledger *ledger, const Speculator *speculator, const int *requests,
-                       int count);
-void ledger_add_step(Ledger *ledger, const StepRow *step);
-void ledger_add_result(Ledger *ledger, int request, const Sequence *sequence);
-// Adds the tables by trace and the facts, and frees the rest. Safe on a zeroed ledger.
-void ledger_close(Ledger *ledger);
+void run_results_open(RunResults *results, const Job *job, const Workload *workload,
+                      Record *record);
+// After round_run and before that step's run_results_add_step. `requests` are the rows' owners.
+void run_results_add_rounds(RunResults *results, const Speculator *speculator, const int *requests,
+                            int count);
+void run_results_add_step(RunResults *results, const StepRow *step);
+void run_results_add_result(RunResults *results, int request, const Sequence *sequence);
+// Adds the tables by trace and the facts, and frees the rest. Safe on a zeroed results.
+void run_results_close(RunResults *results);

@@ -14,11 +14,11 @@ void scheduler_open(Scheduler *scheduler, const Job *job, Speculator *speculator
                              .speculator = speculator,
                              .workload = workload,
                              .states = states,
-                             .seats = NEW(Sequence, pages.seats),
-                             .batch = NEW(Sequence *, pages.seats),
-                             .batch_requests = NEW(int, pages.seats),
-                             .seat_pages = NEW(int, pages.seats),
-                             .chunks = NEW(Chunk, pages.seats),
+                             .request_slots = NEW(Sequence, pages.request_slots),
+                             .batch = NEW(Sequence *, pages.request_slots),
+                             .batch_requests = NEW(int, pages.request_slots),
+                             .page_counts = NEW(int, pages.request_slots),
+                             .chunks = NEW(Chunk, pages.request_slots),
                              .free_pages = NEW(int32_t, pages.pages),
                              .free_page_count = pages.pages};
     for (int i = 0; i < pages.pages; i++) scheduler->free_pages[i] = pages.pages - 1 - i;
@@ -26,34 +26,34 @@ void scheduler_open(Scheduler *scheduler, const Job *job, Speculator *speculator
 
 void scheduler_close(Scheduler *scheduler) {
     for (int i = 0; i < scheduler->batch_count; i++) free(scheduler->batch[i]->text);
-    free(scheduler->seats);
+    free(scheduler->request_slots);
     free(scheduler->batch);
     free(scheduler->batch_requests);
-    free(scheduler->seat_pages);
+    free(scheduler->page_counts);
     free(scheduler->chunks);
     free(scheduler->free_pages);
 }
 
 static TraceRow *row_of(const Scheduler *scheduler, int request) {
-    return scheduler->ledger ? &scheduler->ledger->traces[request] : NULL;
+    return scheduler->results ? &scheduler->results->traces[request] : NULL;
 }
 
-static void seat_request(Scheduler *scheduler, const Request *request) {
+static void admit_request(Scheduler *scheduler, const Request *request) {
     const Job *job = scheduler->job;
-    int seat = 0, pages = request_pages(request, job);
-    while (scheduler->seats[seat].text) seat++;
-    int32_t *table_row = block_table_row(&scheduler->speculator->table, seat);
+    int request_slot = 0, pages = request_pages(request, job);
+    while (scheduler->request_slots[request_slot].text) request_slot++;
+    int32_t *table_row = block_table_row(&scheduler->speculator->table, request_slot);
     for (int i = 0; i < pages; i++)
         table_row[i] = scheduler->free_pages[--scheduler->free_page_count];
-    scheduler->seat_pages[seat] = pages;
-    speculator_seat(scheduler->speculator, seat, pages);
+    scheduler->page_counts[request_slot] = pages;
+    speculator_admit(scheduler->speculator, request_slot, pages);
 
     const Trace *trace = &job->traces->items[request->trace];
-    Sequence *sequence = &scheduler->seats[seat];
+    Sequence *sequence = &scheduler->request_slots[request_slot];
     *sequence = (Sequence){
         .trace = trace,
         .index = request->trace,
-        .seat = seat,
+        .request_slot = request_slot,
         .key = request->key,
         .sampling = job_sampling(job, trace),
         .text = NEW(int32_t, sequence_reach(request->end, job->spec.draft_length)),
@@ -81,11 +81,11 @@ static void admit(Scheduler *scheduler) {
         if (request->end == request->prompt_length) continue; // it has nothing to emit
         if (scheduler->batch_count == 0) scheduler->now = fmax(scheduler->now, request->arrival_s);
         if (request->arrival_s > scheduler->now ||
-            scheduler->batch_count == scheduler->speculator->setup.pages.seats ||
+            scheduler->batch_count == scheduler->speculator->setup.pages.request_slots ||
             request_pages(request, scheduler->job) > scheduler->free_page_count) {
             break;
         }
-        seat_request(scheduler, request);
+        admit_request(scheduler, request);
     }
     // Clearing pages serves the faults, so it stays out of the next step's time.
     if (scheduler->batch_count > before) device_wait(scheduler->speculator->device);
@@ -112,19 +112,20 @@ static void run_prefill(Scheduler *scheduler, StepRow *step) {
 
 static void run_round(Scheduler *scheduler, StepRow *step) {
     round_run(scheduler->speculator, scheduler->batch, scheduler->batch_count, step);
-    Ledger *ledger = scheduler->ledger;
-    if (!ledger) return;
-    ledger_add_rounds(ledger, scheduler->speculator, scheduler->batch_requests,
-                      scheduler->batch_count);
+    RunResults *results = scheduler->results;
+    if (!results) return;
+    run_results_add_rounds(results, scheduler->speculator, scheduler->batch_requests,
+                           scheduler->batch_count);
     if (scheduler->batch_count == scheduler->job->engine.batch_size) return;
     const Request *waiting = next_request(scheduler);
-    ledger->steps_short_of_traces += !waiting;
-    ledger->steps_short_of_pages += waiting && !(waiting->arrival_s > scheduler->now);
+    results->steps_short_of_traces += !waiting;
+    results->steps_short_of_pages += waiting && !(waiting->arrival_s > scheduler->now);
 }
 
-static void release_seat(Scheduler *scheduler, Sequence *sequence) {
-    const int32_t *table_row = block_table_row(&scheduler->speculator->table, sequence->seat);
-    for (int i = 0; i < scheduler->seat_pages[sequence->seat]; i++) {
+static void release_request(Scheduler *scheduler, Sequence *sequence) {
+    const int32_t *table_row =
+        block_table_row(&scheduler->speculator->table, sequence->request_slot);
+    for (int i = 0; i < scheduler->page_counts[sequence->request_slot]; i++) {
         scheduler->free_pages[scheduler->free_page_count++] = table_row[i];
     }
     free(sequence->text);
@@ -146,9 +147,9 @@ static void retire_finished(Scheduler *scheduler) {
         }
         if (row) {
             row->finish_s = scheduler->now;
-            ledger_add_result(scheduler->ledger, request, sequence);
+            run_results_add_result(scheduler->results, request, sequence);
         }
-        release_seat(scheduler, sequence);
+        release_request(scheduler, sequence);
     }
     scheduler->batch_count = kept;
 }
@@ -183,7 +184,7 @@ void scheduler_step(Scheduler *scheduler, StepKind kind) {
     (kind == STEP_PREFILL ? run_prefill : run_round)(scheduler, &step);
     step.start_s = scheduler->now;
     scheduler->tokens_done += step.tokens;
-    if (scheduler->ledger) ledger_add_step(scheduler->ledger, &step);
+    if (scheduler->results) run_results_add_step(scheduler->results, &step);
     scheduler->now += step.total_us / MICROSECONDS_PER_SECOND;
     retire_finished(scheduler);
     if (scheduler->job->engine.steady_steps) hold_context(scheduler);
@@ -191,6 +192,7 @@ void scheduler_step(Scheduler *scheduler, StepKind kind) {
 
 void scheduler_record_unfinished(const Scheduler *scheduler) {
     for (int i = 0; i < scheduler->batch_count; i++) {
-        ledger_add_result(scheduler->ledger, scheduler->batch_requests[i], scheduler->batch[i]);
+        run_results_add_result(scheduler->results, scheduler->batch_requests[i],
+                               scheduler->batch[i]);
     }
 }

@@ -13,11 +13,11 @@ typedef struct {
     Speculator *speculator;
     const Workload *workload;
     const States *states; // for a drafter that runs alone
-    Ledger *ledger;       // NULL while steps are not recorded
+    RunResults *results;  // NULL while steps are not recorded
     size_t admitted;
-    Sequence *seats;  // a free one has no text
-    Sequence **batch; // in order of admission
-    int *batch_requests, *seat_pages;
+    Sequence *request_slots; // a free one has no text
+    Sequence **batch;        // in order of admission
+    int *batch_requests, *page_counts;
     int batch_count;
     Chunk *chunks;
     int32_t *free_pages;

@@ -20,12 +20,12 @@ typedef struct {
     int64_t fullest_batch;
 } PageNeeds;
 
-static PageNeeds page_needs(const Job *job, const Workload *workload, int seats) {
+static PageNeeds page_needs(const Job *job, const Workload *workload, int request_slots) {
     int *pages = NEW(int, workload->count);
     for (size_t i = 0; i < workload->count; i++) pages[i] = request_pages(&workload->items[i], job);
     qsort(pages, workload->count, sizeof *pages, descending);
     PageNeeds needs = {pages[0], 0};
-    for (int i = 0; i < seats; i++) needs.fullest_batch += pages[i];
+    for (int i = 0; i < request_slots; i++) needs.fullest_batch += pages[i];
     free(pages);
     return needs;
 }
@@ -45,7 +45,7 @@ static SpeculatorSetup setup_for(const Job *job, const Workload *workload) {
         .draft_model = job->draft_model,
         .traces = job->traces,
         .spec = job->spec,
-        .pages = {.seats = few ? (int)workload->count : engine->batch_size,
+        .pages = {.request_slots = few ? (int)workload->count : engine->batch_size,
                   .page_size = engine->page_size},
         .prefill_chunk =
             prompt_tokens < engine->prefill_chunk ? (int)prompt_tokens : engine->prefill_chunk,
@@ -69,8 +69,8 @@ bool plan_run(const Job *job, const Workload *workload, SpeculatorSetup *setup, 
               Error *err) {
     const EngineOptions *engine = &job->engine;
     *setup = setup_for(job, workload);
-    PageNeeds needs = page_needs(job, workload, setup->pages.seats);
-    setup->pages.pages_per_seat = needs.longest;
+    PageNeeds needs = page_needs(job, workload, setup->pages.request_slots);
+    setup->pages.pages_per_request = needs.longest;
     int64_t least =
         (engine->steady_steps ? needs.fullest_batch : needs.longest) * engine->page_size;
     int64_t allowed = engine->cache_tokens ? engine->cache_tokens : INT32_MAX;

@@ -15,7 +15,7 @@ typedef struct {
     int skipped_tokens;
     int prompt_length, end;
     uint64_t key;
-    double arrival_s; // NAN: it arrives when a seat is free
+    double arrival_s; // NAN: it arrives when a request slot is free
 } Request;
 
 // In order of arrival. A zeroed value is empty.

@@ -19,7 +19,7 @@ typedef struct {
     size_t count;
     TraceSet *turns;    // [count] each prompt's finished turns
     double done, share; // of the whole recording: before the engine's current run, and in it
-} Chunk;
+} PromptChunk;
 
 static bool is_end_token(const Job *job, int32_t token) {
     const ModelConfig *config = &job->target->config;
@@ -54,7 +54,7 @@ static int context_of(const Job *job) {
 
 // Adds a trace whose output is a placeholder of the greatest length, unless there is no room for
 // any.
-static bool add_request(const Chunk *chunk, size_t index, int turn, TraceSet *requests,
+static bool add_request(const PromptChunk *chunk, size_t index, int turn, TraceSet *requests,
                         Error *err) {
     const Job *job = &chunk->recording->job;
     IntList reply = {0}, ids = {0};
@@ -78,13 +78,13 @@ static bool add_request(const Chunk *chunk, size_t index, int turn, TraceSet *re
 }
 
 static bool report_progress(void *context, double done) {
-    const Chunk *chunk = context;
+    const PromptChunk *chunk = context;
     const Progress *progress = &chunk->recording->job.progress;
     return !progress->report ||
            progress->report(progress->context, chunk->done + chunk->share * done);
 }
 
-static bool generate(Chunk *chunk, TraceSet *requests, Error *err) {
+static bool generate(PromptChunk *chunk, TraceSet *requests, Error *err) {
     Job job = chunk->recording->job;
     job.traces = requests;
     job.engine.max_new_tokens = 0;
@@ -105,7 +105,7 @@ static bool generate(Chunk *chunk, TraceSet *requests, Error *err) {
     return ok;
 }
 
-static bool record_turn(Chunk *chunk, int turn, Error *err) {
+static bool record_turn(PromptChunk *chunk, int turn, Error *err) {
     TraceSet requests = {.path = string_copy(chunk->recording->prompts->name)};
     IntList askers = {0};
     bool ok = true;
@@ -124,7 +124,7 @@ static bool record_turn(Chunk *chunk, int turn, Error *err) {
     return ok;
 }
 
-static bool record_chunk(Chunk chunk, const char *path, Error *err) {
+static bool record_chunk(PromptChunk chunk, const char *path, Error *err) {
     int turns = 1;
     for (size_t i = 0; i < chunk.count; i++)
         turns = max_int(turns, prompt_turn_count(&chunk.prompts[i]));
@@ -148,7 +148,7 @@ static bool record_chunk(Chunk chunk, const char *path, Error *err) {
 }
 
 // Named after all that decides its contents.
-static char *chunk_path(const Chunk *chunk, const char *folder) {
+static char *chunk_path(const PromptChunk *chunk, const char *folder) {
     Hasher *hasher = hasher_new();
     Text text = {0};
     hasher_add_string(hasher, chunk->recording->identity.hex);
@@ -180,11 +180,11 @@ static bool record_chunks(const Recording *recording, const char *folder, TraceS
     bool ok = true;
     for (size_t first = 0; ok && first < total; first += size) {
         size_t count = total - first < size ? total - first : size, before = all->count;
-        Chunk chunk = {.recording = recording,
-                       .prompts = recording->prompts->items + first,
-                       .count = count,
-                       .done = (double)first / (double)total,
-                       .share = (double)count / (double)total};
+        PromptChunk chunk = {.recording = recording,
+                             .prompts = recording->prompts->items + first,
+                             .count = count,
+                             .done = (double)first / (double)total,
+                             .share = (double)count / (double)total};
         char *path = chunk_path(&chunk, folder);
         bool saved = file_exists(path);
         ok = (saved || record_chunk(chunk, path, err)) && collect(path, all, err);

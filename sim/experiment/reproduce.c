@@ -5,7 +5,7 @@
 #include "sim/experiment/build.h"
 
 static bool restore_setting(Sweep *sweep, const char *name, const json_t *value, Error *err) {
-    const Axis *axis = sweep_axis(sweep, name);
+    const SweepAxis *axis = sweep_axis(sweep, name);
     if (!axis) return error_input(err, "it has the setting '%s', which this specsim lacks", name);
     if (axis->replaced) return true;
     Text word = {0};

@@ -1,28 +1,28 @@
 #include "sim/experiment/resources.h"
 
-static int gpu_count(Workbench *bench) {
-    if (bench->gpus_counted) return bench->gpus;
-    bench->gpus_counted = true;
-    bench->gpus = device_gpu_count(&bench->why_no_gpu);
-    if (bench->notify && bench->gpus && bench->shard.local_count > bench->gpus) {
-        bench->notify("warning: %d processes on this host and %d visible GPUs; processes that "
-                      "share a GPU measure each other's work",
-                      bench->shard.local_count, bench->gpus);
+static int gpu_count(Resources *resources) {
+    if (resources->gpus_counted) return resources->gpus;
+    resources->gpus_counted = true;
+    resources->gpus = device_gpu_count(&resources->why_no_gpu);
+    if (resources->notify && resources->gpus && resources->shard.local_count > resources->gpus) {
+        resources->notify("warning: %d processes on this host and %d visible GPUs; processes that "
+                          "share a GPU measure each other's work",
+                          resources->shard.local_count, resources->gpus);
     }
-    return bench->gpus;
+    return resources->gpus;
 }
 
 static bool chosen(const json_t *point, const char *name, const char *choice) {
     return string_equals(json_text_or(point, name, "auto"), choice);
 }
 
-const char *workbench_choose_device(Workbench *bench, json_t *point) {
+const char *resources_choose_device(Resources *resources, json_t *point) {
     if (chosen(point, "device", "auto")) {
-        json_put_text(point, "device", gpu_count(bench) ? "cuda" : "cpu");
-        if (!bench->gpus && bench->notify && !bench->choice_explained) {
-            bench->notify("using the CPU: %s", bench->why_no_gpu.message);
+        json_put_text(point, "device", gpu_count(resources) ? "cuda" : "cpu");
+        if (!resources->gpus && resources->notify && !resources->choice_explained) {
+            resources->notify("using the CPU: %s", resources->why_no_gpu.message);
         }
-        bench->choice_explained = true;
+        resources->choice_explained = true;
     }
     bool on_cpu = chosen(point, "device", "cpu");
     if (chosen(point, "dtype", "auto")) json_put_text(point, "dtype", on_cpu ? "fp32" : "bf16");
@@ -37,26 +37,26 @@ static void close_slot(ModelSlot *slot) {
     *slot = (ModelSlot){0};
 }
 
-void workbench_release_device(Workbench *bench) {
-    close_slot(&bench->target);
-    close_slot(&bench->draft);
-    device_close(bench->device);
-    bench->device = NULL;
+void resources_release_device(Resources *resources) {
+    close_slot(&resources->target);
+    close_slot(&resources->draft);
+    device_close(resources->device);
+    resources->device = NULL;
 }
 
-bool workbench_open_device(Workbench *bench, const json_t *point, Error *err) {
+bool resources_open_device(Resources *resources, const json_t *point, Error *err) {
     DeviceKind kind = chosen(point, "device", "cuda") ? DEVICE_CUDA : DEVICE_CPU;
     DType dtype = chosen(point, "dtype", "bf16") ? DTYPE_BF16 : DTYPE_FP32;
-    const DeviceInfo *open = bench->device ? device_info(bench->device) : NULL;
+    const DeviceInfo *open = resources->device ? device_info(resources->device) : NULL;
     if (open && open->kind == kind && open->dtype == dtype) return true;
-    workbench_release_device(bench);
+    resources_release_device(resources);
     int index = 0;
     if (kind == DEVICE_CUDA) {
-        int gpus = gpu_count(bench);
-        if (!gpus) return error_input(err, "device = cuda: %s", bench->why_no_gpu.message);
-        index = bench->shard.local_index % gpus;
+        int gpus = gpu_count(resources);
+        if (!gpus) return error_input(err, "device = cuda: %s", resources->why_no_gpu.message);
+        index = resources->shard.local_index % gpus;
     }
-    return device_open(&bench->device, kind, index, dtype, err);
+    return device_open(&resources->device, kind, index, dtype, err);
 }
 
 // Takes over `key`. True if `*held` was the same; otherwise `key` replaces it.
@@ -84,9 +84,9 @@ bool model_slot_digest(ModelSlot *slot, Error *err) {
     return slot->digest.hex[0] || weight_source_digest(slot->model.source, &slot->digest, err);
 }
 
-static bool open_draft_model(Workbench *bench, const Settings *settings, Job *job, Error *err) {
+static bool open_draft_model(Resources *resources, const Settings *settings, Job *job, Error *err) {
     if (settings->spec.drafter != DRAFTER_DRAFT_MODEL || !settings->spec.draft_length) {
-        close_slot(&bench->draft);
+        close_slot(&resources->draft);
         return true;
     }
     if (!settings->draft_model) {
@@ -94,62 +94,65 @@ static bool open_draft_model(Workbench *bench, const Settings *settings, Job *jo
     }
     ModelOptions options = settings->loading;
     options.layers = 0; // `layers` counts the target's
-    job->draft_model = &bench->draft.model;
-    return open_model(&bench->draft, bench->device, settings->draft_model, options, err);
+    job->draft_model = &resources->draft.model;
+    return open_model(&resources->draft, resources->device, settings->draft_model, options, err);
 }
 
-static void close_traces(Workbench *bench) {
-    traces_free(&bench->traces);
-    free(bench->traces_key);
-    bench->traces = (TraceSet){0};
-    bench->traces_key = NULL;
+static void close_traces(Resources *resources) {
+    traces_free(&resources->traces);
+    free(resources->traces_key);
+    resources->traces = (TraceSet){0};
+    resources->traces_key = NULL;
 }
 
-static bool open_traces(Workbench *bench, const Settings *settings, Job *job, Error *err) {
+static bool open_traces(Resources *resources, const Settings *settings, Job *job, Error *err) {
     if (!settings->traces) return true;
-    job->traces = &bench->traces;
+    job->traces = &resources->traces;
     const TraceFilter *filter = &settings->filter;
-    if (holds(&bench->traces_key,
+    if (holds(&resources->traces_key,
               string_format("%d %d %d %s\n%s", filter->min_tokens, filter->max_tokens,
                             filter->max_traces, filter->categories ? filter->categories : "",
                             settings->traces))) {
         return true;
     }
-    traces_free(&bench->traces);
-    bench->traces = (TraceSet){0};
-    if (!traces_load(&bench->traces, settings->traces, filter, err)) {
-        close_traces(bench);
+    traces_free(&resources->traces);
+    resources->traces = (TraceSet){0};
+    if (!traces_load(&resources->traces, settings->traces, filter, err)) {
+        close_traces(resources);
         return false;
     }
-    bench->traces_digest = traces_digest(&bench->traces);
+    resources->traces_digest = traces_digest(&resources->traces);
     return true;
 }
 
-bool workbench_open(Workbench *bench, json_t *point, Job *job, Error *err) {
+bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
     json_incref(point);
-    json_decref(bench->point);
-    bench->point = point;
-    const char *conflict = workbench_choose_device(bench, point);
+    json_decref(resources->point);
+    resources->point = point;
+    const char *conflict = resources_choose_device(resources, point);
     if (conflict) return error_input(err, "%s", conflict);
     Settings settings;
     settings_fill(&run_settings, point, &settings);
-    *job = (Job){.target = &bench->target.model, .engine = settings.engine, .spec = settings.spec};
+    *job =
+        (Job){.target = &resources->target.model, .engine = settings.engine, .spec = settings.spec};
     if (!settings.model) return error_input(err, "the setting model = FOLDER is missing");
-    return workbench_open_device(bench, point, err) &&
-           open_model(&bench->target, bench->device, settings.model, settings.loading, err) &&
-           open_draft_model(bench, &settings, job, err) && open_traces(bench, &settings, job, err);
+    return resources_open_device(resources, point, err) &&
+           open_model(&resources->target, resources->device, settings.model, settings.loading,
+                      err) &&
+           open_draft_model(resources, &settings, job, err) &&
+           open_traces(resources, &settings, job, err);
 }
 
-bool workbench_open_sweep(Workbench *bench, const Sweep *sweep, Job *job, Error *err) {
+bool resources_open_sweep(Resources *resources, const Sweep *sweep, Job *job, Error *err) {
     json_t *point = sweep_only_point(sweep, err);
-    bool ok = point && workbench_open(bench, point, job, err);
+    bool ok = point && resources_open(resources, point, job, err);
     json_decref(point);
     return ok;
 }
 
-void workbench_close(Workbench *bench) {
-    workbench_release_device(bench);
-    close_traces(bench);
-    json_decref(bench->point);
-    bench->point = NULL;
+void resources_close(Resources *resources) {
+    resources_release_device(resources);
+    close_traces(resources);
+    json_decref(resources->point);
+    resources->point = NULL;
 }

@@ -1,9 +1,9 @@
 // Keeps the device, models and traces of the last job open, so that the next job with the same ones
 // loads nothing. From settings to a job:
 //
-//   Workbench bench = {.notify = print_message};
-//   bool ok = workbench_open_sweep(&bench, &sweep, &job, err) && engine_run(&job, &record, err);
-//   workbench_close(&bench);
+//   Resources bench = {.notify = print_message};
+//   bool ok = resources_open_sweep(&bench, &sweep, &job, err) && engine_run(&job, &record, err);
+//   resources_close(&bench);
 #pragma once
 
 #include "sim/experiment/run_settings.h"
@@ -31,20 +31,21 @@ typedef struct {
     TraceSet traces;
     Digest traces_digest;
     json_t *point; // of the last job, which borrows its strings
-} Workbench;
+} Resources;
 
 // Replaces auto in the point's `device` and `dtype`. Returns why the two make no sense together, or
 // NULL.
-const char *workbench_choose_device(Workbench *bench, json_t *point);
+const char *resources_choose_device(Resources *resources, json_t *point);
 // Opens bench->device as a point with those choices made asks.
-bool workbench_open_device(Workbench *bench, const json_t *point, Error *err);
+bool resources_open_device(Resources *resources, const json_t *point, Error *err);
 
 // The job of a point of run_settings, valid until the next call; its options may be changed. It
 // loads no weights and does not call job_check. Without a `traces` setting, job->traces is NULL.
-bool workbench_open(Workbench *bench, json_t *point, Job *job, Error *err);
-bool workbench_open_sweep(Workbench *bench, const Sweep *sweep, Job *job, Error *err); // one point
+bool resources_open(Resources *resources, json_t *point, Job *job, Error *err);
+bool resources_open_sweep(Resources *resources, const Sweep *sweep, Job *job,
+                          Error *err); // one point
 bool model_slot_digest(ModelSlot *slot, Error *err);
 
 // After a failure, so that the next job starts from a fresh device.
-void workbench_release_device(Workbench *bench);
-void workbench_close(Workbench *bench);
+void resources_release_device(Resources *resources);
+void resources_close(Resources *resources);

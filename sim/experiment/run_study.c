@@ -33,13 +33,13 @@ static void note_contents(Point *point, const char *setting, Digest digest) {
     free(name);
 }
 
-static bool resolve_contents(Workbench *bench, const Job *job, Point *point, Error *err) {
-    if (!model_slot_digest(&bench->target, err)) return false;
-    note_contents(point, "model", bench->target.digest);
-    note_contents(point, "traces", bench->traces_digest);
+static bool resolve_contents(Resources *resources, const Job *job, Point *point, Error *err) {
+    if (!model_slot_digest(&resources->target, err)) return false;
+    note_contents(point, "model", resources->target.digest);
+    note_contents(point, "traces", resources->traces_digest);
     if (job->draft_model) {
-        if (!model_slot_digest(&bench->draft, err)) return false;
-        note_contents(point, "draft_model", bench->draft.digest);
+        if (!model_slot_digest(&resources->draft, err)) return false;
+        note_contents(point, "draft_model", resources->draft.digest);
     }
     if (job->spec.drafts && job->spec.drafter == DRAFTER_RECORDED && job->spec.draft_length) {
         Digest digest;
@@ -52,15 +52,15 @@ static bool resolve_contents(Workbench *bench, const Job *job, Point *point, Err
 }
 
 // Hashing a production checkpoint takes minutes, which a point that cannot run should not cost.
-static bool check_before_hashing(const Workbench *bench, const Job *job, Error *err) {
+static bool check_before_hashing(const Resources *resources, const Job *job, Error *err) {
     size_t bytes = weight_source_bytes_to_hash(job->target->source);
     if (job->draft_model) bytes += weight_source_bytes_to_hash(job->draft_model->source);
     if (!bytes) return true;
     MemoryPlan unused;
     if (!job_check(job, &unused, err)) return false;
-    if (bench->notify) {
-        bench->notify("reading %s of weights to hash them; later runs remember the hash",
-                      byte_size((double)bytes).text);
+    if (resources->notify) {
+        resources->notify("reading %s of weights to hash them; later runs remember the hash",
+                          byte_size((double)bytes).text);
     }
     return true;
 }
@@ -78,7 +78,7 @@ static Digest scan_family(const Point *point) {
 static bool resolve(void *context, Point *point, Error *err) {
     static const char *const kinds[] = {
         [MODE_REPLAY] = "replay", [MODE_SCAN] = "scan", [MODE_LIVE] = "live"};
-    Workbench *bench = context;
+    Resources *resources = context;
     Settings settings;
     settings_fill(&run_settings, point->settings, &settings);
     if (!settings.model || !settings.traces) {
@@ -87,14 +87,15 @@ static bool resolve(void *context, Point *point, Error *err) {
     }
     point->kind = kinds[settings.engine.mode];
     point->skipped = job_conflict(&settings.loading, &settings.engine, &settings.spec);
-    if (!point->skipped) point->skipped = workbench_choose_device(bench, point->settings);
+    if (!point->skipped) point->skipped = resources_choose_device(resources, point->settings);
     if (point->skipped) return true;
 
     Job job;
-    if (!workbench_open(bench, point->settings, &job, err)) return false;
-    if (!check_before_hashing(bench, &job, err) || !resolve_contents(bench, &job, point, err))
+    if (!resources_open(resources, point->settings, &job, err)) return false;
+    if (!check_before_hashing(resources, &job, err) ||
+        !resolve_contents(resources, &job, point, err))
         return false;
-    provenance_add_device(point->provenance, device_info(bench->device));
+    provenance_add_device(point->provenance, device_info(resources->device));
     resolve_sampling(&job, point->settings);
     if (job.engine.mode == MODE_SCAN) {
         point->family = scan_family(point);
@@ -105,7 +106,7 @@ static bool resolve(void *context, Point *point, Error *err) {
 
 static bool check(void *context, const Point *point, MemoryPlan *memory, Error *err) {
     Job job;
-    return workbench_open(context, point->settings, &job, err) && job_check(&job, memory, err);
+    return resources_open(context, point->settings, &job, err) && job_check(&job, memory, err);
 }
 
 static int draft_length_of(const Point *point) {
@@ -113,10 +114,10 @@ static int draft_length_of(const Point *point) {
 }
 
 // A long sweep opens its inputs again, and a run must not be stored under other contents' keys.
-static bool check_unchanged(Workbench *bench, const Job *job, const Point *point, Error *err) {
+static bool check_unchanged(Resources *resources, const Job *job, const Point *point, Error *err) {
     Point now;
     point_init(&now, NULL);
-    bool ok = resolve_contents(bench, job, &now, err) &&
+    bool ok = resolve_contents(resources, job, &now, err) &&
               (json_equal(now.contents, point->contents) ||
                error_run(err, "an input changed after the sweep began; run it again"));
     point_free(&now);
@@ -124,15 +125,15 @@ static bool check_unchanged(Workbench *bench, const Job *job, const Point *point
 }
 
 static bool compute(void *context, const Batch *batch, Error *err) {
-    Workbench *bench = context;
+    Resources *resources = context;
     const Point *longest = batch->points[0];
     for (size_t i = 1; i < batch->count; i++) {
         if (draft_length_of(batch->points[i]) > draft_length_of(longest))
             longest = batch->points[i];
     }
     Job job;
-    if (!workbench_open(bench, longest->settings, &job, err)) return false;
-    if (!check_unchanged(bench, &job, longest, err)) return false;
+    if (!resources_open(resources, longest->settings, &job, err)) return false;
+    if (!check_unchanged(resources, &job, longest, err)) return false;
     job.progress = batch->progress;
     Scan *scan = NULL;
     bool ok = job.engine.mode != MODE_SCAN || scan_run(&job, &scan, err);
@@ -145,10 +146,10 @@ static bool compute(void *context, const Batch *batch, Error *err) {
         record_free(&record);
     }
     scan_free(scan);
-    if (!ok) workbench_release_device(bench);
+    if (!ok) resources_release_device(resources);
     return ok;
 }
 
-Study run_study(Workbench *bench) {
-    return (Study){&run_settings, bench, resolve, check, compute};
+Study run_study(Resources *resources) {
+    return (Study){&run_settings, resources, resolve, check, compute};
 }

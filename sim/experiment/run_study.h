@@ -4,4 +4,4 @@
 #include "sim/experiment/study.h"
 
 // Replays, scans and live runs: the study of `specsim run`.
-Study run_study(Workbench *bench);
+Study run_study(Resources *resources);

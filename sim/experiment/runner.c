@@ -5,7 +5,7 @@
 #include <time.h>
 
 typedef struct {
-    Plan *plan;
+    SweepPlan *plan;
     const Listener *listener;
     Tally *tally;
     size_t batches, batches_done;
@@ -73,7 +73,8 @@ static bool is_pending(const PlannedPoint *point, int repeat) {
 }
 
 // Returns how many of the group's points have yet to run this repeat; `members` is optional.
-static size_t gather(const Plan *plan, const Group *group, int repeat, PlannedPoint **members) {
+static size_t gather(const SweepPlan *plan, const Group *group, int repeat,
+                     PlannedPoint **members) {
     size_t count = 0;
     for (size_t i = 0; i < group->count; i++) {
         PlannedPoint *point = &plan->points[group->members[i]];
@@ -85,7 +86,7 @@ static size_t gather(const Plan *plan, const Group *group, int repeat, PlannedPo
 }
 
 static bool run_batch(Runner *runner, size_t count, Error *err) {
-    const Plan *plan = runner->plan;
+    const SweepPlan *plan = runner->plan;
     const Point **points = NEW(const Point *, count);
     for (size_t i = 0; i < count; i++) points[i] = &runner->members[i]->point;
     const Point *last = &runner->members[count - 1]->point;
@@ -109,7 +110,7 @@ static bool run_batch(Runner *runner, size_t count, Error *err) {
 }
 
 static bool run_batches(Runner *runner, Error *err) {
-    const Plan *plan = runner->plan;
+    const SweepPlan *plan = runner->plan;
     for (runner->repeat = 0; runner->repeat < plan->most_repeats; runner->repeat++) {
         for (size_t i = 0; i < plan->group_count && !runner->tally->stopped; i++) {
             size_t count = gather(plan, &plan->groups[i], runner->repeat, runner->members);
@@ -120,7 +121,7 @@ static bool run_batches(Runner *runner, Error *err) {
 }
 
 // Calls `visit` once for each store that this process has points in; with `pending_only`, work.
-static bool for_each_store(const Plan *plan, bool pending_only,
+static bool for_each_store(const SweepPlan *plan, bool pending_only,
                            bool (*visit)(const char *folder, Error *err), Error *err) {
     json_t *seen = json_object();
     bool ok = true;
@@ -135,7 +136,7 @@ static bool for_each_store(const Plan *plan, bool pending_only,
     return ok;
 }
 
-bool runner_run(Plan *plan, const Listener *listener, Tally *tally, Error *err) {
+bool runner_run(SweepPlan *plan, const Listener *listener, Tally *tally, Error *err) {
     *tally = (Tally){0};
     Runner runner = {.plan = plan, .listener = listener, .tally = tally};
     for (size_t i = 0; i < plan->count; i++) {
@@ -157,8 +158,8 @@ bool runner_run(Plan *plan, const Listener *listener, Tally *tally, Error *err) 
 }
 
 // Sets `whole` if every repeat is stored.
-static bool add_result(const Plan *plan, const PlannedPoint *point, Results *results, bool *whole,
-                       Error *err) {
+static bool add_result(const SweepPlan *plan, const PlannedPoint *point, Results *results,
+                       bool *whole, Error *err) {
     Digest *digests = NEW(Digest, (size_t)point->repeats);
     const char **ids = NEW(const char *, (size_t)point->repeats);
     *whole = true;
@@ -175,7 +176,7 @@ static bool add_result(const Plan *plan, const PlannedPoint *point, Results *res
     return ok;
 }
 
-bool runner_results(const Plan *plan, bool own_only, Results *results, size_t *missing,
+bool runner_results(const SweepPlan *plan, bool own_only, Results *results, size_t *missing,
                     Error *err) {
     *missing = 0;
     for (size_t i = 0; i < plan->count; i++) {

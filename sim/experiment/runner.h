@@ -17,8 +17,9 @@ typedef struct {
 
 // Repeats are interleaved: every point runs once before any runs again. Fails only if the store
 // does, as further work would be lost; the runs stored until then stay.
-bool runner_run(Plan *plan, const Listener *listener, Tally *tally, Error *err);
+bool runner_run(SweepPlan *plan, const Listener *listener, Tally *tally, Error *err);
 
 // Appends a result for each point whose repeats are all stored, in the sweep's order, and counts
 // the other points. With `own_only`, other shards' points are left out of both.
-bool runner_results(const Plan *plan, bool own_only, Results *results, size_t *missing, Error *err);
+bool runner_results(const SweepPlan *plan, bool own_only, Results *results, size_t *missing,
+                    Error *err);

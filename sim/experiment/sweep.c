@@ -8,10 +8,10 @@
 #include <string.h>
 
 void sweep_init(Sweep *sweep, const SettingTable *table) {
-    *sweep = (Sweep){.table = table, .axes = NEW(Axis, table->count)};
+    *sweep = (Sweep){.table = table, .axes = NEW(SweepAxis, table->count)};
     for (size_t i = 0; i < table->count; i++) {
         const Setting *setting = &table->rows[i];
-        sweep->axes[i] = (Axis){setting, .values = json_pack("[o]", setting_default(setting))};
+        sweep->axes[i] = (SweepAxis){setting, .values = json_pack("[o]", setting_default(setting))};
     }
 }
 
@@ -27,7 +27,7 @@ void sweep_free(Sweep *sweep) {
     *sweep = (Sweep){0};
 }
 
-const Axis *sweep_axis(const Sweep *sweep, const char *name) {
+const SweepAxis *sweep_axis(const Sweep *sweep, const char *name) {
     for (size_t i = 0; i < sweep->table->count; i++) {
         if (string_equals(sweep->axes[i].setting->name, name)) return &sweep->axes[i];
     }
@@ -35,10 +35,10 @@ const Axis *sweep_axis(const Sweep *sweep, const char *name) {
 }
 
 // The setting's axis, moved behind the others that were given.
-static Axis *give_axis(Sweep *sweep, const Setting *setting) {
+static SweepAxis *give_axis(Sweep *sweep, const Setting *setting) {
     size_t index = (size_t)(sweep_axis(sweep, setting->name) - sweep->axes);
     if (index >= sweep->given) sweep->given++;
-    Axis axis = sweep->axes[index], *last = &sweep->axes[sweep->given - 1];
+    SweepAxis axis = sweep->axes[index], *last = &sweep->axes[sweep->given - 1];
     if (index < sweep->given) {
         memmove(&sweep->axes[index], &sweep->axes[index + 1],
                 (sweep->given - 1 - index) * sizeof axis);
@@ -50,7 +50,7 @@ static Axis *give_axis(Sweep *sweep, const Setting *setting) {
 }
 
 // Takes over `values`, which is NULL after an error.
-static bool replace_values(Axis *axis, json_t *values) {
+static bool replace_values(SweepAxis *axis, json_t *values) {
     if (!values) return false;
     json_decref(axis->values);
     axis->values = values;
@@ -60,7 +60,7 @@ static bool replace_values(Axis *axis, json_t *values) {
 static bool read_setting(Sweep *sweep, const IniEntry *entry, ValuesForm form, Error *err) {
     const Setting *setting = setting_find(sweep->table, entry->key, err);
     if (!setting) return false;
-    Axis *axis = give_axis(sweep, setting);
+    SweepAxis *axis = give_axis(sweep, setting);
     if (axis->line) {
         return error_input(err, "%s was set already, on line %d", setting->name, axis->line);
     }
@@ -94,7 +94,7 @@ static bool read_entry(Sweep *sweep, const IniEntry *entry, Error *err) {
 }
 
 static bool default_output(Sweep *sweep, Error *err) {
-    const Axis *output = sweep_axis(sweep, "output");
+    const SweepAxis *output = sweep_axis(sweep, "output");
     if (!output || output->line || output->replaced) return true;
     char *folder = path_join("results", sweep->ini_name);
     bool ok = sweep_put(sweep, "output", folder, err);
@@ -140,7 +140,7 @@ static bool override(Sweep *sweep, const char *name, const char *text, ValuesFor
         free(folder);
         if (values) *err = (Error){0};
     }
-    Axis *axis = give_axis(sweep, setting);
+    SweepAxis *axis = give_axis(sweep, setting);
     axis->replaced = true;
     expectations_excuse(&sweep->expectations, setting->name);
     return replace_values(axis, values);
@@ -159,7 +159,7 @@ bool sweep_set(Sweep *sweep, const char *assignment, Error *err) {
     return ok;
 }
 
-static size_t axis_size(const Axis *axis) {
+static size_t axis_size(const SweepAxis *axis) {
     size_t size = json_array_size(axis->values);
     return size ? size : 1;
 }
@@ -179,7 +179,7 @@ json_t *sweep_point(const Sweep *sweep, size_t index) {
         json_object_set_new(point, sweep->table->rows[i].name, json_null()); // fixes the order
     }
     for (size_t i = sweep->table->count; i-- > 0;) {
-        const Axis *axis = &sweep->axes[i];
+        const SweepAxis *axis = &sweep->axes[i];
         json_object_set(point, axis->setting->name,
                         json_array_get(axis->values, index % axis_size(axis)));
         index /= axis_size(axis);
@@ -203,7 +203,7 @@ size_t sweep_visit(const Sweep *sweep, size_t step) {
     for (int costly = 0; costly <= 1; costly++) {
         size_t stride = 1;
         for (size_t i = sweep->given; i-- > 0;) {
-            const Axis *axis = &sweep->axes[i];
+            const SweepAxis *axis = &sweep->axes[i];
             if (axis->setting->costly == costly) {
                 index += step % axis_size(axis) * stride;
                 step /= axis_size(axis);

@@ -12,12 +12,12 @@ typedef struct {
     json_t *values; // an array, never empty
     int line;       // in the ini, or 0
     bool replaced;  // by sweep_set or sweep_put
-} Axis;
+} SweepAxis;
 
 typedef struct {
     const SettingTable *table;
-    Axis *axes; // one for each setting, in the order in which they were given; the first varies
-                // slowest
+    SweepAxis *axes; // one for each setting, in the order in which they were given; the first
+                     // varies slowest
     size_t given;
     char *ini_path, *ini_name, *ini_text; // NULL without an ini
     Expectations expectations;
@@ -38,7 +38,7 @@ bool sweep_parse(Sweep *sweep, const char *ini_path, const char *text, Error *er
 bool sweep_set(Sweep *sweep, const char *assignment, Error *err);
 bool sweep_put(Sweep *sweep, const char *name, const char *value, Error *err);
 
-const Axis *sweep_axis(const Sweep *sweep, const char *name); // NULL for an unknown name
+const SweepAxis *sweep_axis(const Sweep *sweep, const char *name); // NULL for an unknown name
 // The number of points; anything above MAX_SWEEP_RUNS reads as one more than that.
 size_t sweep_size(const Sweep *sweep);
 // A new object with every setting, in the table's order.

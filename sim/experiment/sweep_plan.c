@@ -3,7 +3,7 @@
 #include "analysis/store/run_file.h"
 #include "base/file.h"
 
-bool plan_place_error(const Plan *plan, const Point *point, Error *err) {
+bool plan_place_error(const SweepPlan *plan, const Point *point, Error *err) {
     Text label = {0};
     sweep_append_label(plan->sweep, point->settings, &label);
     if (label.length) error_add_place(err, "%s", label.data);
@@ -16,7 +16,7 @@ Digest planned_run_id(const PlannedPoint *point, int repeat) {
     return point_run_id(&point->point, point->pairing_key, repeat);
 }
 
-bool plan_owns(const Plan *plan, const PlannedPoint *point) {
+bool plan_owns(const SweepPlan *plan, const PlannedPoint *point) {
     return !point->point.skipped &&
            point->group % (size_t)plan->shard.count == (size_t)plan->shard.index;
 }
@@ -28,7 +28,7 @@ size_t planned_pending_runs(const PlannedPoint *point) {
 }
 
 static bool check_size(const Sweep *sweep, Error *err) {
-    const Axis *repeats = sweep_axis(sweep, "repeats");
+    const SweepAxis *repeats = sweep_axis(sweep, "repeats");
     size_t runs = sweep_size(sweep);
     if (repeats && runs <= MAX_SWEEP_RUNS) {
         size_t choices = json_array_size(repeats->values), total = 0;
@@ -52,7 +52,7 @@ static size_t first_index(json_t *known, const PlannedPoint *point, Digest key, 
     return index;
 }
 
-static void join_group(Plan *plan, size_t index, json_t *families) {
+static void join_group(SweepPlan *plan, size_t index, json_t *families) {
     PlannedPoint *point = &plan->points[index];
     Digest family = point->point.family.hex[0] ? point->point.family : point->pairing_key;
     point->group = first_index(families, point, family, plan->group_count);
@@ -66,7 +66,7 @@ static void join_group(Plan *plan, size_t index, json_t *families) {
     group->members[group->count++] = index;
 }
 
-static bool add_point(Plan *plan, size_t index, json_t *keys, json_t *families, Error *err) {
+static bool add_point(SweepPlan *plan, size_t index, json_t *keys, json_t *families, Error *err) {
     PlannedPoint *planned = &plan->points[index];
     Point *point = &planned->point;
     point_init(point, sweep_point(plan->sweep, index));
@@ -90,7 +90,7 @@ static bool add_point(Plan *plan, size_t index, json_t *keys, json_t *families, 
     return true;
 }
 
-static bool is_stored(Plan *plan, const PlannedPoint *point, int repeat) {
+static bool is_stored(SweepPlan *plan, const PlannedPoint *point, int repeat) {
     Digest id = planned_run_id(point, repeat);
     Run run = {0};
     Error damage = {0};
@@ -102,7 +102,7 @@ static bool is_stored(Plan *plan, const PlannedPoint *point, int repeat) {
     return found;
 }
 
-static void find_pending(Plan *plan, PlannedPoint *point) {
+static void find_pending(SweepPlan *plan, PlannedPoint *point) {
     point->pending = NEW(bool, (size_t)point->needed + 1);
     if (!plan_owns(plan, point)) return;
     for (int repeat = 0; repeat < point->needed; repeat++) {
@@ -111,8 +111,8 @@ static void find_pending(Plan *plan, PlannedPoint *point) {
     }
 }
 
-bool plan_make(Plan *plan, const Sweep *sweep, const Study *study, Shard shard, Error *err) {
-    *plan = (Plan){.sweep = sweep, .study = study, .shard = shard};
+bool plan_make(SweepPlan *plan, const Sweep *sweep, const Study *study, Shard shard, Error *err) {
+    *plan = (SweepPlan){.sweep = sweep, .study = study, .shard = shard};
     if (!check_size(sweep, err)) return false;
     plan->count = sweep_size(sweep);
     plan->points = NEW(PlannedPoint, plan->count);
@@ -132,7 +132,7 @@ bool plan_make(Plan *plan, const Sweep *sweep, const Study *study, Shard shard, 
     return true;
 }
 
-static bool used_by_any_point(const Plan *plan, const Setting *setting) {
+static bool used_by_any_point(const SweepPlan *plan, const Setting *setting) {
     const SettingTable *table = plan->study->table;
     void *fields = allocate(1, table->struct_size);
     bool used = false;
@@ -145,16 +145,16 @@ static bool used_by_any_point(const Plan *plan, const Setting *setting) {
     return used;
 }
 
-static bool is_default(const Axis *axis) {
+static bool is_default(const SweepAxis *axis) {
     json_t *only_default = json_pack("[o]", setting_default(axis->setting));
     bool same = json_equal(axis->values, only_default);
     json_decref(only_default);
     return same;
 }
 
-void plan_list_idle_settings(const Plan *plan, Text *out) {
+void plan_list_idle_settings(const SweepPlan *plan, Text *out) {
     for (size_t i = 0; i < plan->sweep->given; i++) {
-        const Axis *axis = &plan->sweep->axes[i];
+        const SweepAxis *axis = &plan->sweep->axes[i];
         const Setting *setting = axis->setting;
         if (!setting->applies || is_default(axis) || used_by_any_point(plan, setting)) continue;
         if (axis->replaced) {
@@ -167,12 +167,12 @@ void plan_list_idle_settings(const Plan *plan, Text *out) {
     }
 }
 
-bool plan_check_point(const Plan *plan, PlannedPoint *point, Error *err) {
+bool plan_check_point(const SweepPlan *plan, PlannedPoint *point, Error *err) {
     const Study *study = plan->study;
     return !study->check || study->check(study->context, &point->point, &point->memory, err);
 }
 
-bool plan_check_expectations(const Plan *plan, Error *err) {
+bool plan_check_expectations(const SweepPlan *plan, Error *err) {
     json_t *settings = json_array();
     for (size_t i = 0; i < plan->count; i++) {
         const Point *point = &plan->points[i].point;
@@ -183,7 +183,7 @@ bool plan_check_expectations(const Plan *plan, Error *err) {
     return ok;
 }
 
-bool plan_check(Plan *plan, Error *err) {
+bool plan_check(SweepPlan *plan, Error *err) {
     bool ok = plan_check_expectations(plan, err);
     for (size_t step = 0; ok && step < plan->count; step++) {
         PlannedPoint *point = &plan->points[sweep_visit(plan->sweep, step)];
@@ -193,7 +193,7 @@ bool plan_check(Plan *plan, Error *err) {
     return ok;
 }
 
-void plan_free(Plan *plan) {
+void plan_free(SweepPlan *plan) {
     for (size_t i = 0; i < plan->count; i++) {
         point_free(&plan->points[i].point);
         free(plan->points[i].pending);
@@ -202,5 +202,5 @@ void plan_free(Plan *plan) {
     free(plan->points);
     free(plan->groups);
     text_free(&plan->damaged);
-    *plan = (Plan){0};
+    *plan = (SweepPlan){0};
 }

@@ -10,7 +10,7 @@ typedef struct {
     Digest pairing_key;
     const char *output;
     int repeats;
-    size_t group;      // its index in Plan.groups; meaningless for a skipped point
+    size_t group;      // its index in SweepPlan.groups; meaningless for a skipped point
     size_t twin;       // the first point with the same runs, which does them; often itself
     int needed;        // the repeats that it does, for itself and its twins
     bool *pending;     // [needed] this process has yet to compute the repeat
@@ -33,21 +33,21 @@ typedef struct {
     size_t group_count, group_capacity;
     int most_repeats;
     Text damaged; // a line for each run file that is there but cannot be read
-} Plan;
+} SweepPlan;
 
 // Writes nothing. Fails if every point is skipped.
-bool plan_make(Plan *plan, const Sweep *sweep, const Study *study, Shard shard, Error *err);
-void plan_free(Plan *plan); // safe on a zeroed plan
+bool plan_make(SweepPlan *plan, const Sweep *sweep, const Study *study, Shard shard, Error *err);
+void plan_free(SweepPlan *plan); // safe on a zeroed plan
 
-bool plan_owns(const Plan *plan, const PlannedPoint *point); // false for a skipped point
+bool plan_owns(const SweepPlan *plan, const PlannedPoint *point); // false for a skipped point
 size_t planned_pending_runs(const PlannedPoint *point);
 Digest planned_run_id(const PlannedPoint *point, int repeat);
 // Appends a line for each setting that was changed from its default, but applies to no point.
-void plan_list_idle_settings(const Plan *plan, Text *out);
+void plan_list_idle_settings(const SweepPlan *plan, Text *out);
 // Fills point->memory, or refuses the point.
-bool plan_check_point(const Plan *plan, PlannedPoint *point, Error *err);
-bool plan_check_expectations(const Plan *plan, Error *err);
+bool plan_check_point(const SweepPlan *plan, PlannedPoint *point, Error *err);
+bool plan_check_expectations(const SweepPlan *plan, Error *err);
 // Checks the expectations, and every point with work left.
-bool plan_check(Plan *plan, Error *err);
+bool plan_check(SweepPlan *plan, Error *err);
 // Puts the ini and the point's values before the message.
-bool plan_place_error(const Plan *plan, const Point *point, Error *err);
+bool plan_place_error(const SweepPlan *plan, const Point *point, Error *err);

@@ -43,9 +43,10 @@ void rows_begin(RowBuffer *buffer) {
     point_at(&buffer->built, buffer, buffer->host);
 }
 
-void rows_add_span(RowBuffer *buffer, int seat, AttentionPath path) {
+void rows_add_span(RowBuffer *buffer, int request_slot, AttentionPath path) {
     Rows *rows = &buffer->built;
-    rows->spans[rows->span_count++] = (Span){.first_row = rows->count, .seat = seat, .path = path};
+    rows->spans[rows->span_count++] =
+        (Span){.first_row = rows->count, .request_slot = request_slot, .path = path};
 }
 
 static void put_row(RowBuffer *buffer, int index, Row row) {
@@ -68,8 +69,9 @@ void rows_keep(RowBuffer *buffer, int row, int destination) {
     column(buffer, buffer->host, DESTINATION)[row] = destination;
 }
 
-Row causal_row(const BlockTable *table, int seat, int token, int position) {
-    return (Row){token, position, block_table_slot(table, seat, position), position + 1, NO_ROW};
+Row causal_row(const BlockTable *table, int request_slot, int token, int position) {
+    return (Row){token, position, block_table_slot(table, request_slot, position), position + 1,
+                 NO_ROW};
 }
 
 void rows_cover(Rows *rows, const Span *span, int visible) {

@@ -21,11 +21,11 @@ int32_t *row_buffer_destinations(const RowBuffer *buffer);
 
 // The last upload must have been waited for.
 void rows_begin(RowBuffer *buffer);
-void rows_add_span(RowBuffer *buffer, int seat, AttentionPath path);
+void rows_add_span(RowBuffer *buffer, int request_slot, AttentionPath path);
 void rows_add(RowBuffer *buffer, Row row); // to the last span
 void rows_keep(RowBuffer *buffer, int row, int destination);
 // A row that writes its own slot and sees all up to it.
-Row causal_row(const BlockTable *table, int seat, int token, int position);
+Row causal_row(const BlockTable *table, int request_slot, int token, int position);
 Rows rows_upload(RowBuffer *buffer, Device *device);
 // With fillers after the rows that were built, up to `count`.
 Rows rows_upload_filled(RowBuffer *buffer, Device *device, int count);

@@ -6,7 +6,7 @@
 struct WeightSource {
     ModelConfig config;
     Checkpoint *checkpoint; // NULL: synthetic weights
-    Layout layout;
+    TensorNames names;
     bool has_fp8;
     ParameterCounts parameters;
     Digest digest; // empty until asked for
@@ -27,10 +27,10 @@ typedef struct {
     const float *final_gain;
 } Ends;
 
-static Ends place_ends(Loader *loader, const Layout *layout) {
-    Ends ends = {.embedding = place_embedding(loader, layout)};
-    ends.final_gain = place_final_gain(loader, layout);
-    ends.head = loader->config->tied_head ? ends.embedding : place_head(loader, layout);
+static Ends place_ends(Loader *loader, const TensorNames *names) {
+    Ends ends = {.embedding = place_embedding(loader, names)};
+    ends.final_gain = place_final_gain(loader, names);
+    ends.head = loader->config->tied_head ? ends.embedding : place_head(loader, names);
     ends.head.rows = loader->config->head_rows;
     return ends;
 }
@@ -39,11 +39,11 @@ static Ends place_ends(Loader *loader, const Layout *layout) {
 static bool survey(WeightSource *source, Error *err) {
     static const DeviceInfo as_stored = {.kind = DEVICE_CPU, .dtype = DTYPE_FP32};
     Loader loader = measuring(source, &as_stored);
-    place_ends(&loader, &source->layout);
-    for (int i = 0; i < source->config.layers; i++) place_layer(&loader, &source->layout, i);
+    place_ends(&loader, &source->names);
+    for (int i = 0; i < source->config.layers; i++) place_layer(&loader, &source->names, i);
     source->parameters.total = loader.parameters;
     source->parameters.active = loader.parameters - loader.idle_parameters;
-    if (source->config.has_mtp) place_mtp(&loader, &source->layout);
+    if (source->config.has_mtp) place_mtp(&loader, &source->names);
     source->parameters.mtp = loader.parameters - source->parameters.total;
     source->has_fp8 = loader.met_fp8;
     return loader_finish(&loader, err);
@@ -59,8 +59,8 @@ bool weight_source_open(WeightSource **source, const char *path, const ModelConf
     WeightSource *opened = NEW(WeightSource, 1);
     opened->config = *config;
     opened->checkpoint = checkpoint;
-    opened->layout = layout_of(checkpoint, options->attention);
-    opened->config.has_mtp = layout_has_mtp(&opened->layout, checkpoint, config);
+    opened->names = tensor_names_of(checkpoint, options->attention);
+    opened->config.has_mtp = tensor_names_have_mtp(&opened->names, checkpoint, config);
     if (!survey(opened, err)) {
         weight_source_close(opened);
         return false;
@@ -107,7 +107,7 @@ size_t weight_source_bytes_to_hash(const WeightSource *source) {
 bool load_ends(WeightSource *source, Pool *pool, Weight *embedding, const float **final_gain,
                Weight *head, Error *err) {
     Loader loader = loading(source, pool);
-    Ends ends = place_ends(&loader, &source->layout);
+    Ends ends = place_ends(&loader, &source->names);
     *embedding = ends.embedding;
     *final_gain = ends.final_gain;
     *head = ends.head;
@@ -116,14 +116,14 @@ bool load_ends(WeightSource *source, Pool *pool, Weight *embedding, const float 
 
 bool load_layer(WeightSource *source, Pool *pool, int index, LayerWeights *layer, Error *err) {
     Loader loader = loading(source, pool);
-    *layer = place_layer(&loader, &source->layout, index);
+    *layer = place_layer(&loader, &source->names, index);
     return loader_finish(&loader, err);
 }
 
 bool load_mtp(WeightSource *source, Pool *pool, MtpWeights *mtp, Error *err) {
     if (!source->config.has_mtp) return error_input(err, "the model has no MTP layer");
     Loader loader = loading(source, pool);
-    *mtp = place_mtp(&loader, &source->layout);
+    *mtp = place_mtp(&loader, &source->names);
     return loader_finish(&loader, err);
 }
 
@@ -134,23 +134,23 @@ static size_t bytes_since_last(Loader *loader) {
 }
 
 WeightBytes weight_source_bytes(const WeightSource *source, const DeviceInfo *device) {
-    const Layout *layout = &source->layout;
+    const TensorNames *names = &source->names;
     Loader loader = measuring(source, device);
     WeightBytes bytes = {0};
-    place_embedding(&loader, layout);
+    place_embedding(&loader, names);
     bytes.embedding = bytes_since_last(&loader);
-    place_final_gain(&loader, layout);
-    place_head(&loader, layout);
+    place_final_gain(&loader, names);
+    place_head(&loader, names);
     bytes.head = bytes_since_last(&loader);
-    place_ends(&loader, layout);
+    place_ends(&loader, names);
     bytes.ends = bytes_since_last(&loader);
     for (int i = 0; i < source->config.layers; i++) {
-        place_layer(&loader, layout, i);
+        place_layer(&loader, names, i);
         size_t layer = bytes_since_last(&loader);
         bytes.layers += layer;
         if (layer > bytes.largest_layer) bytes.largest_layer = layer;
     }
-    if (source->config.has_mtp) place_mtp(&loader, layout);
+    if (source->config.has_mtp) place_mtp(&loader, names);
     bytes.mtp = bytes_since_last(&loader);
     return bytes;
 }

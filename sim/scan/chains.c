@@ -11,9 +11,9 @@
 typedef struct {
     const Trace *trace;
     Match *match;
-    int seat, start; // n
-    int row;         // of its latest state
-    int first_slot;  // of its private tail
+    int request_slot, start; // n
+    int row;                 // of its latest state
+    int first_slot;          // of its private tail
 } Chain;
 
 typedef struct {
@@ -52,11 +52,11 @@ static void start_chains(Chains *chains, Match *const *matches) {
     int depth = teacher->job->spec.draft_length;
     chains->count = 0;
     rows_begin(&teacher->rows);
-    for (int seat = 0; seat < teacher->chunks.piece_count; seat++) {
-        const Piece *piece = &teacher->chunks.pieces[seat];
+    for (int request_slot = 0; request_slot < teacher->chunks.piece_count; request_slot++) {
+        const Piece *piece = &teacher->chunks.pieces[request_slot];
         const Trace *trace = piece->trace;
-        network_add_text(&teacher->network, &teacher->rows, seat, trace->tokens, piece->first,
-                         piece->count, piece->first_row);
+        network_add_text(&teacher->network, &teacher->rows, request_slot, trace->tokens,
+                         piece->first, piece->count, piece->first_row);
         int last = piece->first + piece->count; // the round start that the last row serves
         for (int n = max_int(piece->first + 1, trace->prompt_length);
              n <= last && n < trace->length - 1; n++, chains->count++) {
@@ -65,7 +65,7 @@ static void start_chains(Chains *chains, Match *const *matches) {
             chains->items[chains->count] =
                 (Chain){.trace = trace,
                         .match = match,
-                        .seat = seat,
+                        .request_slot = request_slot,
                         .start = n,
                         .row = teacher->rows.built.count - 1 - (last - n),
                         .first_slot = teacher->first_tail_slot + chains->count * (depth - 1)};
@@ -90,8 +90,9 @@ static void build_step_rows(Chains *chains, int step) {
     rows_begin(buffer);
     for (int i = 0; i < chains->count; i++, span_rows++) {
         Chain *chain = &chains->items[i];
-        if (i == 0 || chain->seat != chain[-1].seat || span_rows == MAX_DRAFT_LENGTH) {
-            rows_add_span(buffer, chain->seat, PATH_DECODE);
+        if (i == 0 || chain->request_slot != chain[-1].request_slot ||
+            span_rows == MAX_DRAFT_LENGTH) {
+            rows_add_span(buffer, chain->request_slot, PATH_DECODE);
             span_rows = 0;
         }
         rows_add(buffer, (Row){.token = chain->trace->tokens[chain->start + step],

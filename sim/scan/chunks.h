@@ -4,7 +4,7 @@
 #include "sim/model/cache.h"
 #include "sim/scan/states.h"
 
-// One trace's part of a chunk. Its seat is its index in the chunk.
+// One trace's part of a chunk. Its request slot is its index in the chunk.
 typedef struct {
     const Trace *trace;
     size_t index;

@@ -65,12 +65,12 @@ static Match clip(Match match, int draft_length) {
 
 typedef struct {
     int64_t rounds, drafts, accepted;
-} Tally;
+} OracleTally;
 
 // The fewest rounds that any choice of draft length per round could take. Stopping short can pay,
 // when it leads to a position from which the drafter does better.
-static Tally oracle(const Match *matches, int starts, int draft_length) {
-    Tally *best = NEW(Tally, starts + MAX_QUERY_LENGTH + 1);
+static OracleTally oracle(const Match *matches, int starts, int draft_length) {
+    OracleTally *best = NEW(OracleTally, starts + MAX_QUERY_LENGTH + 1);
     for (int start = starts - 1; start >= 0; start--) {
         Match match = clip(matches[start], draft_length);
         int choice = match.matched;
@@ -78,11 +78,11 @@ static Tally oracle(const Match *matches, int starts, int draft_length) {
             if (best[start + accepted + 1].rounds < best[start + choice + 1].rounds)
                 choice = accepted;
         }
-        Tally rest = best[start + choice + 1];
-        best[start] =
-            (Tally){rest.rounds + 1, rest.drafts + (match.offered > 0), rest.accepted + choice};
+        OracleTally rest = best[start + choice + 1];
+        best[start] = (OracleTally){rest.rounds + 1, rest.drafts + (match.offered > 0),
+                                    rest.accepted + choice};
     }
-    Tally tally = best[0];
+    OracleTally tally = best[0];
     free(best);
     return tally;
 }
@@ -106,7 +106,7 @@ void scan_count(const Scan *scan, int draft_length, Record *record) {
     Table *traces = record_add_table(record, &trace_schema);
     Table *rounds = record_add_table(record, &round_schema);
     Table *matches = record_add_table(record, &match_schema);
-    Tally ceiling = {0};
+    OracleTally ceiling = {0};
     for (size_t i = 0; i < scan->count; i++) {
         TraceRow row = scan->traces[i];
         int starts = max_int(row.output_tokens - 1, 0);
@@ -121,7 +121,7 @@ void scan_count(const Scan *scan, int draft_length, Record *record) {
         }
         trace_row_set_fit(&row, &scan->fits[i]);
         table_append(traces, &trace_schema, &row);
-        Tally best = oracle(scan->matches[i], starts, draft_length);
+        OracleTally best = oracle(scan->matches[i], starts, draft_length);
         ceiling.drafts += best.drafts;
         ceiling.accepted += best.accepted;
     }

@@ -39,7 +39,7 @@ static void allocate_all(Teacher *teacher, const Job *job, Device *device) {
     block_table_allocate(&teacher->table, pool, pages);
     ForwardSetup shape = {.rows = round_up(rows + MAX_PIECES, HEAD_BLOCK_ROWS),
                           .spans = rows / MAX_DRAFT_LENGTH + MAX_PIECES,
-                          .context = pages.pages_per_seat * pages.page_size,
+                          .context = pages.pages_per_request * pages.page_size,
                           .decode_kernel = job->engine.decode_kernel};
     forward_allocate(&teacher->forward, pool, target, shape);
     cache_allocate(&teacher->cache, pool, &teacher->table, 1,
@@ -103,11 +103,12 @@ bool teacher_end_chunk(Teacher *teacher, Error *err) {
 
 void teacher_build_rows(Teacher *teacher) {
     rows_begin(&teacher->rows);
-    for (int seat = 0; seat < teacher->chunks.piece_count; seat++) {
-        const Piece *piece = &teacher->chunks.pieces[seat];
-        rows_add_span(&teacher->rows, seat, PATH_PREFILL);
+    for (int request_slot = 0; request_slot < teacher->chunks.piece_count; request_slot++) {
+        const Piece *piece = &teacher->chunks.pieces[request_slot];
+        rows_add_span(&teacher->rows, request_slot, PATH_PREFILL);
         for (int p = piece->first; p < piece->first + piece->count; p++) {
-            rows_add(&teacher->rows, causal_row(&teacher->table, seat, piece->trace->tokens[p], p));
+            rows_add(&teacher->rows,
+                     causal_row(&teacher->table, request_slot, piece->trace->tokens[p], p));
         }
     }
 }

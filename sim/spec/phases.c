@@ -96,7 +96,7 @@ void queue_observe(const Speculator *speculator, const Rows *rows) {
     forward_finish(&network->forward, &pass, NULL);
     op_copy_rows(speculator->device, &(CopyRowsArgs){.input = network->forward.residual,
                                                      .output = speculator->first_states,
-                                                     .to = speculator->round.state_seat,
+                                                     .to = speculator->round.state_owner,
                                                      .rows = rows->count,
                                                      .width = network->forward.config->hidden});
 }
@@ -121,7 +121,7 @@ static void queue_draft(const Speculator *speculator, const Rows *rows) {
     queue_task(speculator, TASK_BEGIN_DRAFT, PASS_DRAFT, 0, rows);
     op_copy_rows(speculator->device, &(CopyRowsArgs){.input = speculator->first_states,
                                                      .output = forward->residual,
-                                                     .from = speculator->round.state_seat,
+                                                     .from = speculator->round.state_owner,
                                                      .rows = rows->count,
                                                      .width = forward->config->hidden});
     Pass pass = drafter_pass(speculator, rows);

@@ -12,7 +12,7 @@ void phase_queue(const Speculator *speculator, Phase phase, const Rows *rows);
 // The parts that prefill shares.
 // Runs the target, or takes the saved states that were uploaded, up to the final norm.
 void queue_target(const Speculator *speculator, const Rows *rows);
-// Runs the network on the target's states, and saves the states that rows name a seat for.
+// Runs the network on the target's states, and saves the states that rows name a request slot for.
 void queue_observe(const Speculator *speculator, const Rows *rows);
 // From logits to `choices.target`.
 void queue_target_distribution(const Speculator *speculator, int rows);

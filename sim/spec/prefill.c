@@ -22,9 +22,10 @@ static int build_target_rows(Speculator *speculator, const Chunk *chunks, int co
             stage_saved_states(speculator, sequence, sequence->prefilled, chunk->count,
                                buffer->built.count);
         }
-        rows_add_span(buffer, sequence->seat, PATH_PREFILL);
+        rows_add_span(buffer, sequence->request_slot, PATH_PREFILL);
         for (int p = sequence->prefilled; p < sequence->prefilled + chunk->count; p++) {
-            rows_add(buffer, causal_row(&speculator->table, sequence->seat, sequence->text[p], p));
+            rows_add(buffer,
+                     causal_row(&speculator->table, sequence->request_slot, sequence->text[p], p));
         }
         if (!ends_prompt(chunk)) continue;
         rows_keep(buffer, buffer->built.count - 1, ended);
@@ -68,10 +69,11 @@ static Rows upload_drafter_rows(Speculator *speculator, const Chunk *chunks, int
     rows_begin(buffer);
     for (int i = 0; i < count; i++) {
         const Sequence *sequence = chunks[i].sequence;
-        network_add_text(&speculator->network, buffer, sequence->seat, sequence->text,
+        network_add_text(&speculator->network, buffer, sequence->request_slot, sequence->text,
                          sequence->prefilled, chunks[i].count,
                          speculator->target_rows.built.spans[i].first_row);
-        if (ends_prompt(&chunks[i])) rows_keep(buffer, buffer->built.count - 1, sequence->seat);
+        if (ends_prompt(&chunks[i]))
+            rows_keep(buffer, buffer->built.count - 1, sequence->request_slot);
     }
     faults_spoil_prompt(speculator->setup.spec.faults, buffer);
     for (int i = 0; i < count; i++) {

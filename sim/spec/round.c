@@ -27,7 +27,7 @@ static void describe_requests(Round *round) {
     int with_fillers = layout_requests(&speculator->layout, round->count);
     memset(speculator->exchange, 0, exchange_bytes(with_fillers));
     for (int i = round->count; i < with_fillers; i++) {
-        round->requests[i].seat = NO_ROW;
+        round->requests[i].request_slot = NO_ROW;
         round->requests[i].sampling.top_p = 1;
     }
     for (int i = 0; i < round->count; i++) {
@@ -35,7 +35,7 @@ static void describe_requests(Round *round) {
         RoundRequest *request = &round->requests[i];
         request->key = sequence->key;
         request->sampling = sequence->sampling;
-        request->seat = sequence->seat;
+        request->request_slot = sequence->request_slot;
         request->position = sequence->position;
         request->remaining = sequence_remaining(sequence);
         request->last_rejected = sequence->last_rejected;

@@ -20,7 +20,7 @@ static int context_bucket(int size, int steps) {
     return round_up(size, max_int(power_of_two_from(size) / (2 * steps), SMALLEST_CONTEXT_BUCKET));
 }
 
-int layout_requests(const Layout *layout, int count) {
+int layout_requests(const RoundLayout *layout, int count) {
     return layout->bucketed ? size_bucket(count) : count;
 }
 
@@ -30,7 +30,7 @@ static AttentionPath path_for(QueryLen query_len, int length, int first_length) 
 }
 
 // Few distinct shapes mean few graphs.
-static void round_up_to_buckets(const Layout *layout, int uniform_length, Rows *rows) {
+static void round_up_to_buckets(const RoundLayout *layout, int uniform_length, Rows *rows) {
     if (uniform_length) {
         rows->count = rows->span_count * uniform_length;
     } else {
@@ -43,7 +43,7 @@ static void round_up_to_buckets(const Layout *layout, int uniform_length, Rows *
     rows->prefill_context = context_bucket(rows->prefill_context, 8);
 }
 
-void lay_out(const Layout *layout, RoundRequest *requests, int count, PassKind pass, int ahead,
+void lay_out(const RoundLayout *layout, RoundRequest *requests, int count, PassKind pass, int ahead,
              Rows *rows) {
     rows->count = rows->max_context = rows->prefill_context = 0;
     rows->decode_query_length = rows->prefill_query_length = 0;
@@ -53,7 +53,7 @@ void lay_out(const Layout *layout, RoundRequest *requests, int count, PassKind p
     for (int i = 0; i < count; i++) {
         Span *span = &requests[i].spans[pass];
         span->first_row = rows->count;
-        span->seat = requests[i].seat;
+        span->request_slot = requests[i].request_slot;
         span->path = path_for(layout->query_len, span->row_count, first_length);
         int visible = requests[i].position + span->row_count + ahead;
         rows_cover(rows, span, min_int(visible, layout->context));

@@ -9,12 +9,12 @@ typedef struct {
     bool bucketed;
     int widest;  // K + 1
     int context; // the most that any row sees
-} Layout;
+} RoundLayout;
 
 // How many requests a round holds, with its fillers.
-int layout_requests(const Layout *layout, int count);
+int layout_requests(const RoundLayout *layout, int count);
 
 // Given the row counts of `count` requests' spans, completes those spans and the fillers', and sets
 // the counts of `rows`. A span's last row sees at most position + row_count + `ahead` entries.
-void lay_out(const Layout *layout, RoundRequest *requests, int count, PassKind pass, int ahead,
+void lay_out(const RoundLayout *layout, RoundRequest *requests, int count, PassKind pass, int ahead,
              Rows *rows);

@@ -15,7 +15,7 @@ void fit_add(Fit *fit, const TokenStats *stats);
 typedef struct {
     const Trace *trace;
     int index; // of the trace
-    int seat;
+    int request_slot;
     uint64_t key;
     Sampling sampling;
     int32_t *text;     // zeros follow it, as far as a round can read

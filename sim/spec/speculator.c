@@ -42,13 +42,15 @@ static void allocate_choices(Speculator *speculator, int requests, int rows) {
 static void allocate_network(Speculator *speculator, ForwardSetup shape) {
     const SpeculatorSetup *setup = &speculator->setup;
     Pool *pool = &speculator->pool;
-    int seats = setup->pages.seats;
-    shape.rows += speculator->drafter->shift * seats;
+    int request_slots = setup->pages.request_slots;
+    shape.rows += speculator->drafter->shift * request_slots;
     network_allocate(&speculator->network, pool, speculator->drafter, setup->target,
                      setup->draft_model, &speculator->table, shape);
     const Forward *forward = &speculator->network.forward;
-    speculator->first_states = forward_new_view(forward, pool, seats, forward->config->hidden);
-    speculator->prompt_states = forward_new_view(forward, pool, seats, forward->config->hidden);
+    speculator->first_states =
+        forward_new_view(forward, pool, request_slots, forward->config->hidden);
+    speculator->prompt_states =
+        forward_new_view(forward, pool, request_slots, forward->config->hidden);
     row_buffer_allocate(&speculator->drafter_rows, pool, shape.rows, shape.spans);
     if (!setup->keep_sites) return;
     speculator->round.sites = POOL_NEW(pool, DraftSite, shape.spans * MAX_DRAFT_LENGTH);
@@ -57,18 +59,18 @@ static void allocate_network(Speculator *speculator, ForwardSetup shape) {
 
 // With no device, it only counts.
 static void allocate_all(Speculator *speculator, const SpeculatorSetup *setup, Device *device) {
-    *speculator =
-        (Speculator){.setup = *setup,
-                     .device = device,
-                     .pool = {.device = device},
-                     .drafter = drafter_for(&setup->spec),
-                     .layout = {.query_len = setup->query_len,
-                                .bucketed = setup->graphs,
-                                .widest = setup->spec.draft_length + 1,
-                                .context = setup->pages.pages_per_seat * setup->pages.page_size}};
+    *speculator = (Speculator){
+        .setup = *setup,
+        .device = device,
+        .pool = {.device = device},
+        .drafter = drafter_for(&setup->spec),
+        .layout = {.query_len = setup->query_len,
+                   .bucketed = setup->graphs,
+                   .widest = setup->spec.draft_length + 1,
+                   .context = setup->pages.pages_per_request * setup->pages.page_size}};
     Pool *pool = &speculator->pool;
     const ModelConfig *config = &setup->target->config;
-    int requests = layout_requests(&speculator->layout, setup->pages.seats);
+    int requests = layout_requests(&speculator->layout, setup->pages.request_slots);
     int round_rows = requests * speculator->layout.widest;
     ForwardSetup shape = {.rows = max_int(round_rows, setup->prefill_chunk),
                           .spans = requests,
@@ -121,7 +123,7 @@ static void prepare_network(Speculator *speculator) {
         speculator->drafter_traffic.flops_per_row += weight_flops(&network->model->mtp.eh_proj);
     }
     speculator->round.shift = network->drafter->shift;
-    speculator->round.state_seat = row_buffer_destinations(&speculator->drafter_rows);
+    speculator->round.state_owner = row_buffer_destinations(&speculator->drafter_rows);
 }
 
 bool speculator_open(Speculator *speculator, const SpeculatorSetup *setup, Error *err) {
@@ -159,33 +161,36 @@ void speculator_close(Speculator *speculator) {
     *speculator = (Speculator){0};
 }
 
-void speculator_seat(Speculator *speculator, int seat, int pages) {
-    block_table_upload(&speculator->table, speculator->device, seat, 1);
+void speculator_admit(Speculator *speculator, int request_slot, int pages) {
+    block_table_upload(&speculator->table, speculator->device, request_slot, 1);
     // Faults make a drafter see slots that it never wrote. They must not hold another's entries.
     if (drafter_is_network(speculator->drafter)) {
-        cache_clear(&speculator->network.cache, speculator->device, seat, pages);
+        cache_clear(&speculator->network.cache, speculator->device, request_slot, pages);
     }
 }
 
-static void copy_state(Speculator *speculator, int seat, View from, View to) {
+static void copy_state(Speculator *speculator, int request_slot, View from, View to) {
     if (!drafter_is_network(speculator->drafter)) return;
     const Forward *forward = &speculator->network.forward;
-    op_copy_rows(speculator->device, &(CopyRowsArgs){.input = view_from(forward, from, seat, 0),
-                                                     .output = view_from(forward, to, seat, 0),
-                                                     .rows = 1,
-                                                     .width = forward->config->hidden});
+    op_copy_rows(speculator->device,
+                 &(CopyRowsArgs){.input = view_from(forward, from, request_slot, 0),
+                                 .output = view_from(forward, to, request_slot, 0),
+                                 .rows = 1,
+                                 .width = forward->config->hidden});
     device_wait(speculator->device);
 }
 
 void speculator_mark(Speculator *speculator, Sequence *sequence) {
-    copy_state(speculator, sequence->seat, speculator->first_states, speculator->prompt_states);
+    copy_state(speculator, sequence->request_slot, speculator->first_states,
+               speculator->prompt_states);
     sequence->prompt_site = sequence->first_site;
     sequence->marked = true;
 }
 
 // Rounds write only past the prompt, so both caches still hold it.
 void speculator_rewind(Speculator *speculator, Sequence *sequence) {
-    copy_state(speculator, sequence->seat, speculator->prompt_states, speculator->first_states);
+    copy_state(speculator, sequence->request_slot, speculator->prompt_states,
+               speculator->first_states);
     sequence->first_site = sequence->prompt_site;
     sequence_go_back(sequence);
 }

@@ -12,7 +12,7 @@ typedef struct {
     const Model *target, *draft_model;
     const TraceSet *traces;
     SpecOptions spec;
-    PageGeometry pages; // one seat for each request of a batch
+    PageGeometry pages; // one request slot for each request of a batch
     int prefill_chunk;
     QueryLen query_len;
     Planner planner;
@@ -42,15 +42,15 @@ typedef struct {
     SpeculatorSetup setup;
     Device *device;
     Pool pool;
-    Layout layout;
+    RoundLayout layout;
     BlockTable table;
     Forward forward;
     Cache cache;
     const Drafter *drafter; // NULL without speculation
     void *drafter_state;
     Network network;
-    View first_states;  // by seat: the network's state for the next d1, before its norm
-    View prompt_states; // by seat: first_states as the prompt left them
+    View first_states;  // by request slot: the network's state for the next d1, before its norm
+    View prompt_states; // by request slot: first_states as the prompt left them
     View last_states;   // the target's, of prompts' last rows
     RowBuffer target_rows, drafter_rows;
     float *logits;
@@ -76,8 +76,8 @@ SpeculatorBytes speculator_bytes(const SpeculatorSetup *setup);
 bool speculator_open(Speculator *speculator, const SpeculatorSetup *setup, Error *err);
 void speculator_close(Speculator *speculator); // safe on a zeroed one
 
-// Readies a seat whose row of the block table has just been given so many pages.
-void speculator_seat(Speculator *speculator, int seat, int pages);
+// Readies a request slot whose row of the block table has just been given so many pages.
+void speculator_admit(Speculator *speculator, int request_slot, int pages);
 // A sequence that was marked at the end of its prefill can go back there. Both calls wait.
 void speculator_mark(Speculator *speculator, Sequence *sequence);
 void speculator_rewind(Speculator *speculator, Sequence *sequence);

@@ -81,16 +81,16 @@ static Rows causal_rows(Pool *pool, const Cell *cell) {
     return rows;
 }
 
-// Without entries. The seats' pages are interleaved.
+// Without entries. The request slots' pages are interleaved.
 static PagedCache cache_layout(Pool *pool, const Cell *cell) {
     MlaShape shape = cell->shape;
-    PagedCache cache = {.pages_per_seat = divide_up(cell->context, PAGE), .page_size = PAGE};
-    cache.pages = cache.pages_per_seat * cell->batch;
+    PagedCache cache = {.pages_per_request = divide_up(cell->context, PAGE), .page_size = PAGE};
+    cache.pages = cache.pages_per_request * cell->batch;
     cache.width = cell->path == HEADS ? shape.heads * (shape.nope + shape.rope + shape.value)
                                       : shape.latent + shape.rope;
     int32_t *table = NEW(int32_t, cache.pages);
     for (int i = 0; i < cache.pages; i++) {
-        table[i] = i % cache.pages_per_seat * cell->batch + i / cache.pages_per_seat;
+        table[i] = i % cache.pages_per_request * cell->batch + i / cache.pages_per_request;
     }
     cache.block_table = move_to_device(pool, table, cache.pages * sizeof *table);
     return cache;

@@ -87,7 +87,7 @@ static Evidence report(Engine engine, double near_ties) {
 }
 
 typedef struct {
-    Verdict verdict;
+    DiagnosisVerdict verdict;
     bool consistent;
     int first;
     Standing standings[LISTED];

@@ -48,7 +48,7 @@ static const Shard alone = {.count = 1};
 
 static bool try_run(const char *ini, Shard shard, Tally *tally, Error *err) {
     Sweep sweep;
-    Plan plan = {0};
+    SweepPlan plan = {0};
     sweep_init(&sweep, &run_settings);
     text_clear(&computed);
     bool ok = sweep_put(&sweep, "output", scratch_path("store"), err) &&

@@ -100,8 +100,8 @@ TestOnEveryDevice(attention, a_tail_merges_with_the_shared_prefix) {
         LatentCall latent = latent_inputs(rig, &tails[i]);
         Rows *host = &latent.batch.host_rows;
         for (int row = 0; row < *host->live; row++) {
-            host->slot[row] =
-                cache_slot(&latent.batch.host_cache, host->spans[0].seat, (row + 1) * length);
+            host->slot[row] = cache_slot(&latent.batch.host_cache, host->spans[0].request_slot,
+                                         (row + 1) * length);
         }
         device_upload(rig->device, latent.args.rows.slot, host->slot,
                       host->count * sizeof(int32_t));
@@ -147,12 +147,12 @@ static ByHead by_head_inputs(Rig *rig, const Case *test, const TestWeight *kv_b)
 }
 
 // [context, (nope | rope | value)]
-static double *head_context(const ByHead *work, int seat, int context, int head) {
+static double *head_context(const ByHead *work, int request_slot, int context, int head) {
     MlaShape shape = work->test->shape;
     int width = shape.nope + shape.rope + shape.value, first = head * (shape.nope + shape.value);
     double *all = NEW(double, (size_t)context *width), *to = all;
     for (int index = 0; index < context; index++, to += width) {
-        const double *entry = paged_entry(&work->batch, seat, index);
+        const double *entry = paged_entry(&work->batch, request_slot, index);
         if (!work->kv_b) {
             memcpy(to, entry + head * width, width * sizeof *to);
             continue;
@@ -169,7 +169,7 @@ static void reference_head(ByHead *work, const Span *span, int head) {
     MlaShape shape = work->test->shape;
     const int32_t *visible = work->batch.host_rows.visible;
     int end = span->first_row + span->row_count, key_width = shape.nope + shape.rope;
-    double *context = head_context(work, span->seat, visible[end - 1], head);
+    double *context = head_context(work, span->request_slot, visible[end - 1], head);
     for (int row = span->first_row; row < end; row++) {
         int index = row * shape.heads + head;
         ReferenceSoftmax softmax = reference_softmax(array_row(&work->output, index), shape.value);

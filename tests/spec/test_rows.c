@@ -14,7 +14,8 @@ static const int32_t block_table[] = {5, 0, 7, 2, 9, 1, 3, 4, 6, 8, 10, 11};
 
 static struct {
     RoundRequest requests[4];
-    int32_t token[ROOM], position[ROOM], slot[ROOM], visible[ROOM], source[ROOM], seats[ROOM];
+    int32_t token[ROOM], position[ROOM], slot[ROOM], visible[ROOM], source[ROOM],
+        request_slots[ROOM];
     int32_t judged[ROOM], picked[ROOM], live;
     Sampling sampling[ROOM];
     Span spans[4];
@@ -33,8 +34,8 @@ static RoundRequest *start_example(PaddingKind padding) {
                  .source = room.source,
                  .spans = room.spans,
                  .live = &room.live},
-        .state_seat = room.seats,
-        .pages = {.block_table = block_table, .pages_per_seat = 6, .page_size = 4},
+        .state_owner = room.request_slots,
+        .pages = {.block_table = block_table, .pages_per_request = 6, .page_size = 4},
         .padding = padding_of(padding),
         .choices = {.sampling = room.sampling, .judged = room.judged, .picked = room.picked}};
     room.requests[0] = (RoundRequest){.position = 10,
@@ -53,10 +54,10 @@ static void run(RoundTask task, PassKind pass, int step) {
     while (count-- > 0) round_task_run(&room.args, count);
 }
 
-static void shape(PassKind pass, int requests, const int *row_counts, Layout layout) {
+static void shape(PassKind pass, int requests, const int *row_counts, RoundLayout layout) {
     for (int i = 0; i < 4; i++) {
         if (i < requests) room.requests[i].spans[pass].row_count = row_counts[i];
-        room.requests[i].seat = i < requests ? i % 2 : NO_ROW;
+        room.requests[i].request_slot = i < requests ? i % 2 : NO_ROW;
     }
     layout.widest = 4;
     layout.context = 24;
@@ -64,7 +65,7 @@ static void shape(PassKind pass, int requests, const int *row_counts, Layout lay
 }
 
 static void shape_one(PassKind pass, int rows) {
-    shape(pass, 1, &rows, (Layout){0});
+    shape(pass, 1, &rows, (RoundLayout){0});
 }
 
 #define assert_column(column, ...)                                                                 \
@@ -110,7 +111,7 @@ Test(example, unpadded_catch_up_has_only_the_accepted_rows) {
     assert_column(token, 111, 112);
     assert_column(position, 10, 11);
     assert_column(slot, 30, 31);
-    assert_column(seats, NO_ROW, 0);
+    assert_column(request_slots, NO_ROW, 0);
 }
 
 Test(example, padded_catch_up_writes_the_rejected_rows) {
@@ -121,7 +122,7 @@ Test(example, padded_catch_up_writes_the_rejected_rows) {
         assert_column(position, 10, 11, 12, 13);
         assert_column(slot, 30, 31, 8, 9);
         assert_column(source, 0, 1, 2, 3);
-        assert_column(seats, NO_ROW, 0, NO_ROW, NO_ROW);
+        assert_column(request_slots, NO_ROW, 0, NO_ROW, NO_ROW);
     }
 }
 
@@ -172,7 +173,7 @@ Test(row_faults, each_rewrites_its_own_column) {
     assert_column(slot, NO_SLOT, 31, 8, 9);
 }
 
-static void verify_three(const int *row_counts, Layout layout) {
+static void verify_three(const int *row_counts, RoundLayout layout) {
     start_example(PADDING_PADDED);
     room.requests[1].position = room.requests[2].position = 2;
     shape(PASS_VERIFY, 3, row_counts, layout);
@@ -180,7 +181,7 @@ static void verify_three(const int *row_counts, Layout layout) {
 }
 
 Test(layout, ragged_rows_fill_up_to_a_bucket_with_rows_that_write_nothing) {
-    verify_three((int[]){2, 1, 3}, (Layout){.bucketed = true});
+    verify_three((int[]){2, 1, 3}, (RoundLayout){.bucketed = true});
     assert_column(slot, 30, 31, 14, 22, 23, 0, NO_SLOT, NO_SLOT);
     cr_assert_eq(room.live, 6);
     cr_assert_eq(room.args.rows.span_count, 4);
@@ -195,7 +196,7 @@ Test(layout, query_len_decides_each_path) {
                  {QUERY_LEN_UNIFORM, {PATH_DECODE, PATH_PREFILL, PATH_DECODE}},
                  {QUERY_LEN_SINGLE, {PATH_PREFILL, PATH_DECODE, PATH_PREFILL}}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        verify_three((int[]){3, 1, 3}, (Layout){.query_len = cases[i].query_len});
+        verify_three((int[]){3, 1, 3}, (RoundLayout){.query_len = cases[i].query_len});
         for (int span = 0; span < 3; span++)
             cr_assert_eq(room.spans[span].path, cases[i].paths[span]);
     }

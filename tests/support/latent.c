@@ -18,7 +18,7 @@ LatentCall latent_call(Rig *rig, PagedBatch batch, MlaShape shape, float sharpne
     return call;
 }
 
-static void reference_row(LatentCall *call, int seat, int row, int tail) {
+static void reference_row(LatentCall *call, int request_slot, int row, int tail) {
     const PagedBatch *batch = &call->batch;
     int heads = call->args.shape.heads, visible = batch->host_rows.visible[row];
     for (int index = row * heads; index < (row + 1) * heads; index++) {
@@ -27,7 +27,7 @@ static void reference_row(LatentCall *call, int seat, int row, int tail) {
         for (int key = 0; key < visible + tail; key++) {
             const double *entry =
                 key < visible
-                    ? paged_entry(batch, seat, key)
+                    ? paged_entry(batch, request_slot, key)
                     : array_row(&batch->entries, batch->host_rows.slot[row] - (key - visible));
             double score = reference_dot(array_row(&call->query, index), entry, batch->cache.width);
             reference_softmax_add(&softmax, call->args.scale * score, entry);
@@ -40,7 +40,7 @@ void latent_reference(LatentCall *call, int tail) {
     const Rows *rows = &call->batch.host_rows;
     for (const Span *span = rows->spans; span < rows->spans + rows->span_count; span++) {
         for (int i = 0; span->path == PATH_DECODE && i < span->row_count; i++) {
-            reference_row(call, span->seat, span->first_row + i, tail);
+            reference_row(call, span->request_slot, span->first_row + i, tail);
         }
     }
 }

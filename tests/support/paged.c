@@ -24,25 +24,25 @@ static Rows bounds_of(const Request *requests, int count) {
 }
 
 // Unused places of the block table name a page that is all NaN.
-static PagedCache lay_out_pages(Rig *rig, const Request *requests, const int32_t *seats, Rows rows,
-                                int page_size) {
+static PagedCache lay_out_pages(Rig *rig, const Request *requests, const int32_t *request_slots,
+                                Rows rows, int page_size) {
     PagedCache cache = {.page_size = page_size, .pages = 1};
-    cache.pages_per_seat = divide_up(rows.max_context, page_size) + 1;
+    cache.pages_per_request = divide_up(rows.max_context, page_size) + 1;
     for (int i = 0; i < rows.span_count; i++)
         cache.pages += divide_up(requests[i].context, page_size);
     const int32_t *pages = shuffled(&rig->rng, cache.pages), *next = pages + 1;
-    int32_t *table = HOST_NEW(int32_t, (size_t)rows.span_count * cache.pages_per_seat);
+    int32_t *table = HOST_NEW(int32_t, (size_t)rows.span_count * cache.pages_per_request);
     for (int i = 0; i < rows.span_count; i++) {
-        for (int page = 0; page < cache.pages_per_seat; page++) {
+        for (int page = 0; page < cache.pages_per_request; page++) {
             bool used = page * page_size < requests[i].context;
-            table[seats[i] * cache.pages_per_seat + page] = used ? *next++ : pages[0];
+            table[request_slots[i] * cache.pages_per_request + page] = used ? *next++ : pages[0];
         }
     }
     cache.block_table = table;
     return cache;
 }
 
-static void fill_rows(PagedBatch *batch, const Request *requests, const int32_t *seats) {
+static void fill_rows(PagedBatch *batch, const Request *requests, const int32_t *request_slots) {
     Rows *rows = &batch->host_rows;
     rows->position = HOST_NEW(int32_t, rows->count);
     rows->slot = HOST_NEW(int32_t, rows->count);
@@ -52,11 +52,11 @@ static void fill_rows(PagedBatch *batch, const Request *requests, const int32_t 
     int row = 0;
     for (int i = 0; i < rows->span_count; i++) {
         const Request *request = &requests[i];
-        rows->spans[i] = (Span){row, request->rows, seats[i], request->path};
+        rows->spans[i] = (Span){row, request->rows, request_slots[i], request->path};
         for (int later = request->rows - 1; later >= 0; later--, row++) {
             rows->visible[row] = request->context - (request->flat ? 0 : later);
             rows->position[row] = rows->visible[row] - 1;
-            rows->slot[row] = cache_slot(&batch->host_cache, seats[i], rows->position[row]);
+            rows->slot[row] = cache_slot(&batch->host_cache, request_slots[i], rows->position[row]);
         }
     }
     for (*rows->live = row; row < rows->count; row++) {
@@ -78,24 +78,24 @@ static void upload_layout(Rig *rig, PagedBatch *batch) {
     batch->cache.entries = batch->entries.data;
     batch->cache.block_table =
         rig_upload(rig, batch->host_cache.block_table,
-                   sizeof(int32_t) * host->span_count * batch->cache.pages_per_seat);
+                   sizeof(int32_t) * host->span_count * batch->cache.pages_per_request);
 }
 
 PagedBatch paged_batch(Rig *rig, const Request *requests, int count, int page_size, int width) {
-    const int32_t *seats = shuffled(&rig->rng, count);
+    const int32_t *request_slots = shuffled(&rig->rng, count);
     PagedBatch batch = {.host_rows = bounds_of(requests, count)};
-    batch.host_cache = lay_out_pages(rig, requests, seats, batch.host_rows, page_size);
+    batch.host_cache = lay_out_pages(rig, requests, request_slots, batch.host_rows, page_size);
     batch.host_cache.width = width;
     batch.entries = rig_poisoned(rig, rig->type, (size_t)batch.host_cache.pages * page_size, width);
     for (int i = 0; i < count; i++) {
         for (int index = 0; index < requests[i].context; index++) {
-            double *entry = paged_entry(&batch, seats[i], index);
+            double *entry = paged_entry(&batch, request_slots[i], index);
             for (int column = 0; column < width; column++)
                 entry[column] = random_value(&rig->rng, 1);
         }
     }
     array_store(rig, &batch.entries);
-    fill_rows(&batch, requests, seats);
+    fill_rows(&batch, requests, request_slots);
     upload_layout(rig, &batch);
     return batch;
 }
@@ -110,6 +110,6 @@ void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape) {
                                                         .shape = shape});
 }
 
-double *paged_entry(const PagedBatch *batch, int seat, int index) {
-    return array_row(&batch->entries, cache_slot(&batch->host_cache, seat, index));
+double *paged_entry(const PagedBatch *batch, int request_slot, int index) {
+    return array_row(&batch->entries, cache_slot(&batch->host_cache, request_slot, index));
 }

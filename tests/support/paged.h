@@ -1,4 +1,5 @@
-// A ragged batch over a paged cache, with shuffled pages and seats and NaN in every unused slot.
+// A ragged batch over a paged cache, with shuffled pages and request slots and NaN in every unused
+// slot.
 #pragma once
 
 #include "kernels/reference.h"
@@ -23,4 +24,4 @@ enum { FILLER_ROWS = 3 };
 PagedBatch paged_batch(Rig *rig, const Request *requests, int count, int page_size, int width);
 // Reserves scratch memory for exactly this batch.
 void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape);
-double *paged_entry(const PagedBatch *batch, int seat, int index);
+double *paged_entry(const PagedBatch *batch, int request_slot, int index);

@@ -12,7 +12,7 @@ static bool convert_pair(Import *import, const json_t *record, const json_t *req
     if (!response || field(record, "error") || json_int_or(response, "status_code", 200) != 200) {
         return error_input(err, "the request failed");
     }
-    Exchange exchange = {
+    LoggedExchange exchange = {
         .record = record, .request = body_of(request), .response = body_of(response)};
     return import_response(import, &exchange, err);
 }
@@ -21,7 +21,7 @@ static bool is_request(const json_t *record) {
     return field(record, "custom_id") && field(record, "body") && !field(record, "response");
 }
 
-static bool keep_request(Import *import, const Exchange *exchange, Error *err) {
+static bool keep_request(Import *import, const LoggedExchange *exchange, Error *err) {
     return join_add_request(import, exchange->record, "custom_id", err);
 }
 
@@ -34,15 +34,15 @@ static bool is_result(const json_t *record) {
            !FIELD_AMONG(record, "request", "body");
 }
 
-static bool keep_result(Import *import, const Exchange *exchange, Error *err) {
+static bool keep_result(Import *import, const LoggedExchange *exchange, Error *err) {
     return join_add_result(import, &batch_result_importer, exchange->record, "custom_id", err);
 }
 
-static bool convert_result(Import *import, const Exchange *exchange, Error *err) {
+static bool convert_result(Import *import, const LoggedExchange *exchange, Error *err) {
     return convert_pair(import, exchange->record, exchange->request, err);
 }
 
-static bool convert_exchange(Import *import, const Exchange *exchange, Error *err) {
+static bool convert_exchange(Import *import, const LoggedExchange *exchange, Error *err) {
     const json_t *request = field(exchange->record, "request");
     return convert_pair(import, exchange->record, request ? request : exchange->record, err);
 }

@@ -1,8 +1,8 @@
 // ShareGPT conversations and OpenAI message logs.
 #include "traces/import/importer.h"
 
-static bool import_reply(Import *import, const Exchange *exchange, const Conversation *conversation,
-                         size_t index, int part, Error *err) {
+static bool import_reply(Import *import, const LoggedExchange *exchange,
+                         const Conversation *conversation, size_t index, int part, Error *err) {
     Codec *codec = import->options->codec;
     Trace trace = trace_empty();
     IntList tokens = {0};
@@ -16,8 +16,8 @@ static bool import_reply(Import *import, const Exchange *exchange, const Convers
     return ok;
 }
 
-bool import_conversation(Import *import, const Exchange *exchange, const Conversation *conversation,
-                         Error *err) {
+bool import_conversation(Import *import, const LoggedExchange *exchange,
+                         const Conversation *conversation, Error *err) {
     IntList replies = {0};
     bool asked = false; // many logs are cut so that they start with a reply
     for (size_t i = 0; i < conversation->count; i++) {
@@ -42,7 +42,7 @@ static bool recognises(const json_t *record) {
            json_is_array(FIRST_FIELD(record, "messages", "conversations"));
 }
 
-static bool convert(Import *import, const Exchange *exchange, Error *err) {
+static bool convert(Import *import, const LoggedExchange *exchange, Error *err) {
     Conversation conversation = {0};
     bool ok = conversation_read(&conversation, exchange->record, err) &&
               import_conversation(import, exchange, &conversation, err);

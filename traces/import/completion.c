@@ -10,7 +10,7 @@ static bool recognises(const json_t *record) {
            !record_messages(record);
 }
 
-static bool convert(Import *import, const Exchange *exchange, Error *err) {
+static bool convert(Import *import, const LoggedExchange *exchange, Error *err) {
     Generation generation = {.text = completion_of(exchange->record)};
     bool ok = import_generation(import, exchange, 0, &generation, err);
     generation_free(&generation);

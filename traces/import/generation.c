@@ -57,8 +57,8 @@ static bool set_tokens(Import *import, const json_t *request, Generation *genera
     return ok && trace_set_tokens(trace, &generation->prompt, prompt_length, err);
 }
 
-bool import_generation(Import *import, const Exchange *exchange, int part, Generation *generation,
-                       Error *err) {
+bool import_generation(Import *import, const LoggedExchange *exchange, int part,
+                       Generation *generation, Error *err) {
     Trace trace = trace_empty();
     trace.accepted_per_round = generation->rounds.items;
     trace.round_count = (int)generation->rounds.count;

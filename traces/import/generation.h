@@ -12,8 +12,8 @@ typedef struct {
 } Generation;
 
 // Tokenizes what has no ids, taking the prompt from the request, and writes the trace.
-bool import_generation(Import *import, const Exchange *exchange, int part, Generation *generation,
-                       Error *err);
+bool import_generation(Import *import, const LoggedExchange *exchange, int part,
+                       Generation *generation, Error *err);
 // Reads prompt_tokens and completion_tokens.
 bool generation_read_usage(Generation *generation, const json_t *usage, Error *err);
 // Reads SGLang's counts, and the ids in its log-probabilities where there are no others.

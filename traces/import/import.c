@@ -63,7 +63,8 @@ bool import_write(Import *import, Trace *trace, Error *err) {
     return writer_add(&import->writer, import->line.data, import->line.length, err);
 }
 
-bool import_trace(Import *import, const Exchange *exchange, int part, Trace *trace, Error *err) {
+bool import_trace(Import *import, const LoggedExchange *exchange, int part, Trace *trace,
+                  Error *err) {
     const json_t *const records[] = {exchange->record, exchange->request, exchange->response,
                                      field(exchange->response, "meta_info")};
     for (size_t i = 0; i < COUNT_OF(records); i++) {
@@ -96,7 +97,7 @@ static bool convert(Import *import, const Importer *importer, const json_t *reco
     if (!importer) return refuse_unknown(record, err);
     json_t *formats = import->report->formats;
     json_put_int(formats, importer->name, json_int_or(formats, importer->name, 0) + 1);
-    return importer->convert(import, &(Exchange){record, record, record}, err);
+    return importer->convert(import, &(LoggedExchange){record, record, record}, err);
 }
 
 static bool is_known(const json_t *record) {

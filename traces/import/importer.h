@@ -33,15 +33,15 @@ typedef struct {
 typedef struct {
     const json_t *record; // names the trace
     const json_t *request, *response;
-} Exchange;
+} LoggedExchange;
 
 typedef struct {
     const char *name, *summary;
     RecordTest *recognises;
     // False skips the record, with the error as the reason.
-    bool (*convert)(Import *import, const Exchange *exchange, Error *err);
+    bool (*convert)(Import *import, const LoggedExchange *exchange, Error *err);
     // For a result that join_add_result kept. The request is NULL where none has its key.
-    bool (*convert_joined)(Import *import, const Exchange *exchange, Error *err);
+    bool (*convert_joined)(Import *import, const LoggedExchange *exchange, Error *err);
 } Importer;
 
 extern const Importer trace_importer, question_importer, answer_importer, batch_request_importer,
@@ -50,15 +50,16 @@ extern const Importer trace_importer, question_importer, answer_importer, batch_
 
 const Importer *importer_for(const json_t *record); // or NULL
 // Converts a response that came apart from its request, whichever engine wrote it.
-bool import_response(Import *import, const Exchange *exchange, Error *err);
+bool import_response(Import *import, const LoggedExchange *exchange, Error *err);
 
 // Names the trace after the exchange, adds its sampling settings, and writes it. `part` counts the
 // traces of one record from 1, and is 0 where it has only one.
-bool import_trace(Import *import, const Exchange *exchange, int part, Trace *trace, Error *err);
+bool import_trace(Import *import, const LoggedExchange *exchange, int part, Trace *trace,
+                  Error *err);
 bool import_write(Import *import, Trace *trace, Error *err); // one that is named already
 // A trace for each reply in the conversation.
-bool import_conversation(Import *import, const Exchange *exchange, const Conversation *conversation,
-                         Error *err);
+bool import_conversation(Import *import, const LoggedExchange *exchange,
+                         const Conversation *conversation, Error *err);
 
 // Counts the record in hand as skipped for the reason in `err`. False where that is no reason to
 // go on; the error then has its place.

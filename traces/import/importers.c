@@ -21,7 +21,7 @@ void import_list_formats(Text *out) {
     }
 }
 
-bool import_response(Import *import, const Exchange *exchange, Error *err) {
+bool import_response(Import *import, const LoggedExchange *exchange, Error *err) {
     static const Importer *const engines[] = {&openai_importer, &vllm_importer, &sglang_importer};
     for (size_t i = 0; i < COUNT_OF(engines); i++) {
         if (!engines[i]->recognises(exchange->response)) continue;

@@ -78,7 +78,7 @@ static bool join_results(Import *import, Error *err) {
         if (!result) return false;
         import->place = half.place;
         bool ok = find_request(import, result, half.key, &request, err);
-        Exchange exchange = {.record = result, .request = request, .response = result};
+        LoggedExchange exchange = {.record = result, .request = request, .response = result};
         ok = ok && half.importer->convert_joined(import, &exchange, err);
         json_decref(request);
         json_decref(result);

@@ -28,9 +28,10 @@ static bool has_columns(const json_t *record, const Columns *columns) {
 static bool read_arrival(Import *import, const json_t *record, const Columns *columns,
                          Arrival *arrival, Error *err) {
     const char *names[] = {columns->prompt, columns->output, "timestamp"};
-    Cell cells[COUNT_OF(names)];
+    CsvCell cells[COUNT_OF(names)];
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        cells[i] = (Cell){names[i], column_value(record, names[i]), import->csv_delimiter, false};
+        cells[i] =
+            (CsvCell){names[i], column_value(record, names[i]), import->csv_delimiter, false};
     }
     Trace trace = trace_empty();
     int prompt = 0, output = 0;
@@ -89,7 +90,7 @@ bool arrivals_finish(Import *import, Error *err) {
     static bool is_##columns(const json_t *record) {                                               \
         return has_columns(record, &(columns));                                                    \
     }                                                                                              \
-    static bool keep_##columns(Import *import, const Exchange *exchange, Error *err) {             \
+    static bool keep_##columns(Import *import, const LoggedExchange *exchange, Error *err) {       \
         return keep(import, exchange->record, &(columns), err);                                    \
     }                                                                                              \
     const Importer columns##_importer = {.name = #columns,                                         \

@@ -5,7 +5,7 @@ static bool is_question(const json_t *record) {
     return field(record, "question_id") && field(record, "turns");
 }
 
-static bool keep_question(Import *import, const Exchange *exchange, Error *err) {
+static bool keep_question(Import *import, const LoggedExchange *exchange, Error *err) {
     return join_add_request(import, exchange->record, "question_id", err);
 }
 
@@ -14,11 +14,11 @@ static bool is_answer(const json_t *record) {
            field(json_array_get(field(record, "choices"), 0), "turns");
 }
 
-static bool keep_answer(Import *import, const Exchange *exchange, Error *err) {
+static bool keep_answer(Import *import, const LoggedExchange *exchange, Error *err) {
     return join_add_result(import, &answer_importer, exchange->record, "question_id", err);
 }
 
-static bool convert_answer(Import *import, const Exchange *exchange, Error *err) {
+static bool convert_answer(Import *import, const LoggedExchange *exchange, Error *err) {
     if (!exchange->request) {
         return error_input(err, "an answer without its question (give the file of questions too)");
     }

@@ -41,7 +41,7 @@ static bool read_counts(const json_t *response, Generation *generation, Error *e
            field_ints(speculation, "per_step_accepted", &generation->rounds, err);
 }
 
-static bool convert(Import *import, const Exchange *exchange, Error *err) {
+static bool convert(Import *import, const LoggedExchange *exchange, Error *err) {
     const json_t *choices = field(exchange->response, "choices");
     size_t count = json_array_size(choices);
     if (count == 0) return error_input(err, "the response has no choices");

@@ -5,7 +5,7 @@ static bool recognises(const json_t *record) {
     return FIELD_AMONG(record, "output_token_ids", "lengths_only");
 }
 
-static bool convert(Import *import, const Exchange *exchange, Error *err) {
+static bool convert(Import *import, const LoggedExchange *exchange, Error *err) {
     Trace trace;
     bool ok = trace_from_json(&trace, exchange->record, err) &&
               import_trace(import, exchange, 0, &trace, err);

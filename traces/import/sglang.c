@@ -38,14 +38,14 @@ static void drop_prompt_tail(Generation *generation) {
     output->count = length;
 }
 
-static bool convert(Import *import, const Exchange *exchange, Error *err) {
+static bool convert(Import *import, const LoggedExchange *exchange, Error *err) {
     const json_t *response = exchange->response;
     // A request to /generate calls its prompt "text", as the response calls its output.
     json_t *request = exchange->request ? json_copy((json_t *)exchange->request) : json_object();
     if (exchange->request != response && json_is_string(field(request, "text"))) {
         json_object_set(request, "prompt", field(request, "text"));
     }
-    Exchange renamed = {.record = exchange->record, .request = request, .response = response};
+    LoggedExchange renamed = {.record = exchange->record, .request = request, .response = response};
     Generation generation = {.text = field(response, "text")};
     bool ok = field_ints(response, request_ids_key(response), &generation.prompt, err) &&
               field_ints(response, "output_ids", &generation.output, err) &&

@@ -6,7 +6,7 @@ static bool recognises(const json_t *record) {
            (field(record, "prompt_token_ids") && field(record, "token_ids"));
 }
 
-static bool convert(Import *import, const Exchange *exchange, Error *err) {
+static bool convert(Import *import, const LoggedExchange *exchange, Error *err) {
     const json_t *outputs = field(exchange->response, "outputs");
     size_t count = json_array_size(outputs); // none in a record that was flattened
     bool ok = true;

@@ -62,7 +62,7 @@ Kernels choose_kernels(const CudaDevice *device, const Problem &problem, DecodeK
     return {true, portable, tensor_core_tiling(device, portable)};
 }
 
-void run_plan(CudaDevice *device, const Problem &problem, const Plan &plan, Kernels kernels) {
+void run_plan(CudaDevice *device, const Problem &problem, const PiecePlan &plan, Kernels kernels) {
     if (kernels.tensor_cores) {
         run_tensor_cores(device, problem, plan, kernels.portable);
     } else {
@@ -83,7 +83,7 @@ void attend(CudaDevice *device, const Problem &problem, DecodeKernel wanted) {
     if (problem.longest_span() == 0 || problem.rows.span_count == 0) return;
     Kernels kernels = choose_kernels(device, problem, wanted);
     Carver carver = {device->scratch[SCRATCH_ATTENTION].data};
-    Plan plan = carve_plan(carver, problem, kernels.tiling);
+    PiecePlan plan = carve_plan(carver, problem, kernels.tiling);
     if (!scratch_holds(device, carver.used)) return;
     make_plan(device, problem, plan, kernels.tiling);
     run_plan(device, problem, plan, kernels);
@@ -103,7 +103,7 @@ __global__ void gather_kernel(const __grid_constant__ Problem problem, const int
         (starts[middle] <= position ? span : end) = middle;
     }
     int64_t slot =
-        cache_slot(&problem.cache, problem.rows.spans[span].seat, position - starts[span]);
+        cache_slot(&problem.cache, problem.rows.spans[span].request_slot, position - starts[span]);
     const Word *from = (const Word *)problem.cache.entries + slot * words;
 #pragma unroll 4
     for (int i = threadIdx.x % WARP; i < words; i += WARP) {
@@ -111,7 +111,7 @@ __global__ void gather_kernel(const __grid_constant__ Problem problem, const int
     }
 }
 
-void gather(CudaDevice *device, const Problem &problem, const Plan &plan, void *gathered) {
+void gather(CudaDevice *device, const Problem &problem, const PiecePlan &plan, void *gathered) {
     int bytes = (int)(problem.cache.width * dtype_size(device->info.dtype));
     LaunchShape shape = {(unsigned)divide_up(problem.window.length, GATHER_WARPS),
                          GATHER_WARPS * WARP};
@@ -202,7 +202,7 @@ void cuda_attend_expanded(CudaDevice *device, const AttendExpandedArgs *args) {
     problem.back = {advanced(device, expansion.gathered, shape.latent), args->cache.width, 0};
     problem.values = {advanced(device, expansion.expanded, shape.nope), expanded_width, per_head};
     Kernels kernels = choose_kernels(device, problem, args->kernel);
-    Plan plan = carve_plan(carver, problem, kernels.tiling);
+    PiecePlan plan = carve_plan(carver, problem, kernels.tiling);
     if (!scratch_holds(device, carver.used)) return;
 
     for (int64_t start = 0; start < contexts; start += expansion.window_length) {

@@ -151,7 +151,8 @@ __device__ __forceinline__ void for_each_sum(float (&sums)[QUERIES][COLUMNS],
 
 template <typename T, int COLUMNS>
 __global__ void __launch_bounds__(THREADS, COLUMNS == USUAL_COLUMNS ? BLOCKS_PER_PROCESSOR : 1)
-    general_kernel(const __grid_constant__ Problem problem, const __grid_constant__ Plan plan) {
+    general_kernel(const __grid_constant__ Problem problem,
+                   const __grid_constant__ PiecePlan plan) {
     extern __shared__ Padded queries[]; // [key_width]
     __shared__ State state;
     __shared__ T *outputs[QUERIES];
@@ -210,7 +211,7 @@ Tiling general_tiling(const CudaDevice *device) {
     return {BLOCKS_PER_PROCESSOR * device->info.processors, 0};
 }
 
-void run_general(CudaDevice *device, const Problem &problem, const Plan &plan) {
+void run_general(CudaDevice *device, const Problem &problem, const PiecePlan &plan) {
     constexpr size_t static_bytes = sizeof(State) + QUERIES * sizeof(void *);
     int widest_key = (int)((device->shared_memory_limit - static_bytes) / sizeof(Padded));
     if (problem.key_width > widest_key || problem.value_width > MOST_COLUMNS * THREADS) {

@@ -8,7 +8,7 @@ constexpr int COLUMNS_PER_LANE = 4, COLUMNS = WARP * COLUMNS_PER_LANE;
 
 // One warp's work: COLUMNS columns of one query and head. It loads AT_ONCE splits together.
 template <typename T, int AT_ONCE>
-__device__ void merge_columns(const Problem &problem, const Plan &plan, const Merge &merge,
+__device__ void merge_columns(const Problem &problem, const PiecePlan &plan, const Merge &merge,
                               int query, int key_head, int first_column) {
     int64_t first = plan.partial_index(problem, merge.first_partial, key_head, query);
     int step = problem.key_heads * plan.partial_queries, lane = threadIdx.x % WARP;
@@ -47,7 +47,7 @@ __device__ void merge_columns(const Problem &problem, const Plan &plan, const Me
 
 template <typename T>
 __global__ void __launch_bounds__(WARPS *WARP, BLOCKS_PER_PROCESSOR)
-    merge_kernel(const __grid_constant__ Problem problem, const __grid_constant__ Plan plan,
+    merge_kernel(const __grid_constant__ Problem problem, const __grid_constant__ PiecePlan plan,
                  int parts) {
     take_turn();
     int per_query = problem.key_heads * parts, per_merge = plan.partial_queries * per_query;
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(WARPS *WARP, BLOCKS_PER_PROCESSOR)
 
 } // namespace
 
-void merge_partials(CudaDevice *device, const Problem &problem, const Plan &plan) {
+void merge_partials(CudaDevice *device, const Problem &problem, const PiecePlan &plan) {
     int parts = divide_up(problem.value_width, COLUMNS);
     int tasks = plan.merges.bound * plan.partial_queries * problem.key_heads * parts;
     unsigned blocks = min(divide_up(tasks, WARPS), BLOCKS_PER_PROCESSOR * device->info.processors);

@@ -51,13 +51,13 @@ struct Share {
 };
 
 // Called by the whole block for successive spans; `laid` is the length of the earlier contexts.
-__device__ Share share_of(const Problem &problem, const Plan &plan, Tiling tiling, int index,
+__device__ Share share_of(const Problem &problem, const PiecePlan &plan, Tiling tiling, int index,
                           int64_t &laid) {
     Span span = index < problem.rows.span_count ? problem.rows.spans[index] : Span{};
     bool served = span.row_count > 0 && (problem.path == ANY_PATH || problem.path == span.path);
     int context = served ? problem.rows.visible[span.first_row + span.row_count - 1] : 0;
     Share share = {{span.first_row * problem.group, span.row_count * problem.group, 0, context,
-                    span.seat, NO_PARTIAL}};
+                    span.request_slot, NO_PARTIAL}};
     if (problem.window.length) {
         int64_t start = running_sum<int64_t>(context, laid), place = start - problem.window.start;
         if (index <= problem.rows.span_count) plan.starts[index] = start;
@@ -75,7 +75,7 @@ __device__ Share share_of(const Problem &problem, const Plan &plan, Tiling tilin
 }
 
 // By one warp.
-__device__ void write_pieces(const Share &share, const Plan &plan, Tiling tiling,
+__device__ void write_pieces(const Share &share, const PiecePlan &plan, Tiling tiling,
                              int first_partial) {
     int tile_queries = share.wide ? tiling.wide_queries : NARROW_QUERIES;
     const List<Piece> &list = share.wide ? plan.wide : plan.narrow;
@@ -105,7 +105,7 @@ __device__ int64_t pair_of(int low, int high) {
 }
 
 __global__ void __launch_bounds__(THREADS)
-    plan_kernel(const __grid_constant__ Problem problem, const __grid_constant__ Plan plan,
+    plan_kernel(const __grid_constant__ Problem problem, const __grid_constant__ PiecePlan plan,
                 Tiling tiling) {
     __shared__ Share shares[THREADS];
     __shared__ int first_partials[THREADS];
@@ -158,7 +158,7 @@ template <typename T> List<T> carve_list(Carver &carver, int bound) {
 
 } // namespace
 
-Plan carve_plan(Carver &carver, const Problem &problem, Tiling tiling) {
+PiecePlan carve_plan(Carver &carver, const Problem &problem, Tiling tiling) {
     int longest = problem.longest_span() * problem.group;
     int wanted = MOST_WAVES * pieces_per_wave(problem, tiling);
     bool any_wide = tiling.wide_queries && longest > MOST_NARROW_SPAN;
@@ -166,7 +166,7 @@ Plan carve_plan(Carver &carver, const Problem &problem, Tiling tiling) {
     // Splitting adds at most `wanted` pieces, and at least one for each tile that it splits.
     int64_t most_added = (int64_t)tiles * ((problem.rows.max_context - 1) / LEAST_SPLIT_KEYS);
     int added = (int)min((int64_t)wanted, most_added), merges = min(tiles, added);
-    Plan plan = {};
+    PiecePlan plan = {};
     plan.narrow = carve_list<Piece>(carver, tiles + added);
     plan.wide =
         carve_list<Piece>(carver, any_wide ? most_tiles(problem, longest, tiling.wide_queries) : 0);
@@ -179,6 +179,6 @@ Plan carve_plan(Carver &carver, const Problem &problem, Tiling tiling) {
     return plan;
 }
 
-void make_plan(CudaDevice *device, const Problem &problem, const Plan &plan, Tiling tiling) {
+void make_plan(CudaDevice *device, const Problem &problem, const PiecePlan &plan, Tiling tiling) {
     launch(device, "plan_pieces", plan_kernel, {1, THREADS}, problem, plan, tiling);
 }

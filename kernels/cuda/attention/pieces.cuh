@@ -12,14 +12,15 @@ struct Tiling {
 
 constexpr int MOST_NARROW_SPAN = 3 * NARROW_QUERIES;
 
-Plan carve_plan(Carver &carver, const Problem &problem, Tiling tiling);
-void make_plan(CudaDevice *device, const Problem &problem, const Plan &plan, Tiling tiling);
-void merge_partials(CudaDevice *device, const Problem &problem, const Plan &plan);
+PiecePlan carve_plan(Carver &carver, const Problem &problem, Tiling tiling);
+void make_plan(CudaDevice *device, const Problem &problem, const PiecePlan &plan, Tiling tiling);
+void merge_partials(CudaDevice *device, const Problem &problem, const PiecePlan &plan);
 
 // The kernel families. Each runs the pieces of a plan that was made with its tiling.
 Tiling general_tiling(const CudaDevice *device);
-void run_general(CudaDevice *device, const Problem &problem, const Plan &plan);
+void run_general(CudaDevice *device, const Problem &problem, const PiecePlan &plan);
 
 bool tensor_cores_take(const CudaDevice *device, const Problem &problem);
 Tiling tensor_core_tiling(const CudaDevice *device, bool portable);
-void run_tensor_cores(CudaDevice *device, const Problem &problem, const Plan &plan, bool portable);
+void run_tensor_cores(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
+                      bool portable);

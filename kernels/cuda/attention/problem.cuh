@@ -11,7 +11,7 @@ constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
 constexpr float NO_PEAK = -1e30f; // finite, so that a query that has seen no key yet makes no NaN
 
 // The spans' contexts, laid end to end, from `start` on.
-struct Window {
+struct KeyWindow {
     int64_t start;
     int length;
 };
@@ -25,7 +25,7 @@ struct Problem {
     int front_width, key_width, value_width;
     int key_heads, group;
     PagedCache cache; // gives the slots, unless there is a window
-    Window window;    // if it has a length: slots are places in it, and other keys are left out
+    KeyWindow window; // if it has a length: slots are places in it, and other keys are left out
     Rows rows;
     int path; // of the spans that are served, or ANY_PATH
     float scale;
@@ -51,7 +51,7 @@ constexpr int NO_PARTIAL = -1;
 struct alignas(VECTOR_BYTES) Piece {
     int first_query, queries;
     int first_key, end_key;
-    int origin;  // the seat, or with a window, the place of key 0
+    int origin;  // the request slot, or with a window, the place of key 0
     int partial; // where its result goes if the context is split, else NO_PARTIAL
     int resumes; // it starts from the output and lse that an earlier window left
 };
@@ -82,7 +82,7 @@ template <typename T> struct List {
 
 constexpr int NARROW_QUERIES = 16; // in a piece that may split its context
 
-struct Plan {
+struct PiecePlan {
     List<Piece> narrow, wide;
     List<Merge> merges;
     int64_t *starts; // [spans + 1] of each span's context, when all are laid end to end
@@ -97,7 +97,7 @@ struct Plan {
 };
 
 // Notes a query's softmax, and returns what its sums must be multiplied by. Peaks are in log2.
-__device__ __forceinline__ float finish_softmax(const Problem &problem, const Plan &plan,
+__device__ __forceinline__ float finish_softmax(const Problem &problem, const PiecePlan &plan,
                                                 const Piece &piece, int key_head, int query,
                                                 float peak, float mass, bool writes) {
     float log_mass = peak + log2f(mass);

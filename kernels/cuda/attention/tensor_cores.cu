@@ -81,7 +81,7 @@ template <typename Shape> struct Softmax : Fragments<Shape> {
         }
     }
 
-    __device__ __forceinline__ void finish(const Problem &problem, const Plan &plan,
+    __device__ __forceinline__ void finish(const Problem &problem, const PiecePlan &plan,
                                            const Piece &piece, int head) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
@@ -161,7 +161,7 @@ template <typename Shape, typename Products> struct Pipeline {
 
 template <typename Shape>
 __global__ void __launch_bounds__(Shape::THREADS, 1)
-    flash_kernel(const __grid_constant__ Problem problem, const __grid_constant__ Plan plan,
+    flash_kernel(const __grid_constant__ Problem problem, const __grid_constant__ PiecePlan plan,
                  List<Piece> list, int heads_together) {
     using Products = std::conditional_t<Shape::THREADS == HOPPER_WARPS * WARP,
                                         WarpgroupProducts<Shape>, WarpProducts<Shape>>;
@@ -190,7 +190,7 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
 }
 
 template <typename Shape>
-void run_list(CudaDevice *device, const char *name, const Problem &problem, const Plan &plan,
+void run_list(CudaDevice *device, const char *name, const Problem &problem, const PiecePlan &plan,
               List<Piece> list) {
     int groups =
         Shape::QUERIES == NARROW_QUERIES ? 1 : divide_up(problem.key_heads, HEADS_TOGETHER);
@@ -201,7 +201,8 @@ void run_list(CudaDevice *device, const char *name, const Problem &problem, cons
 }
 
 template <int KEY_WIDTH, int VALUE_WIDTH>
-bool run_if_it_fits(CudaDevice *device, const Problem &problem, const Plan &plan, bool portable) {
+bool run_if_it_fits(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
+                    bool portable) {
     if (problem.key_width > KEY_WIDTH || problem.value_width > VALUE_WIDTH) return false;
     constexpr int hopper_stages = VALUE_WIDTH == WIDEST_VALUE ? 2 : 3;
     using Hopper = Tiles<KEY_WIDTH, VALUE_WIDTH, HOPPER_WARPS, 64, hopper_stages>;
@@ -232,7 +233,8 @@ Tiling tensor_core_tiling(const CudaDevice *device, bool portable) {
             (portable ? PORTABLE_WARPS : HOPPER_WARPS) * WARP_QUERIES};
 }
 
-void run_tensor_cores(CudaDevice *device, const Problem &problem, const Plan &plan, bool portable) {
+void run_tensor_cores(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
+                      bool portable) {
     if (run_if_it_fits<128, 64>(device, problem, plan, portable)) return;
     if (run_if_it_fits<192, 128>(device, problem, plan, portable)) return;
     run_if_it_fits<WIDEST_KEY, WIDEST_VALUE>(device, problem, plan, portable);

@@ -18,7 +18,7 @@ constexpr int STAGE_BYTES = STEP * PITCH, PADDED_STEP = STEP + 8;
 static_assert(WARPS == PARTIAL_SEGMENTS && THREADS / ROW_LANES == AMPERE_BLOCK_ROWS);
 
 // The stages follow it.
-struct Shared {
+struct AmpereShared {
     float scores[QUARTERS][AMPERE_BLOCK_ROWS][PADDED_STEP];
     bf16 weights[AMPERE_BLOCK_ROWS][PADDED_STEP];
     float factors[AMPERE_BLOCK_ROWS];
@@ -26,13 +26,13 @@ struct Shared {
 };
 
 // Copies a piece's steps in order. Entries past its end become zeros.
-struct Loader {
+struct AmpereLoader {
     const PagedCache &cache;
-    int seat, token, end_token;
+    int request_slot, token, end_token;
     int slot = NO_SLOT; // looked up a step ahead
 
     __device__ void look_up() {
-        slot = token < end_token ? cache_slot(&cache, seat, token) : NO_SLOT;
+        slot = token < end_token ? cache_slot(&cache, request_slot, token) : NO_SLOT;
     }
 
     __device__ void copy_step(uint32_t stage) {
@@ -61,8 +61,8 @@ __device__ void wait_for_oldest_step(int stages) {
 // GROUPS counts the block's query rows in sixteens.
 template <int GROUPS> struct Attention {
     const DecodeCall &call;
-    const Piece &piece;
-    Shared &shared;
+    const BlockWork &piece;
+    AmpereShared &shared;
     int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     uint32_t queries[GROUPS][QUARTER_DEPTH][4] = {};
     float sums[GROUPS][WARP_BLOCKS][4] = {};
@@ -184,11 +184,11 @@ template <int GROUPS> struct Attention {
         __syncthreads();
     }
 
-    __device__ void run(int seat, int stages) {
+    __device__ void run(int request_slot, int stages) {
         uint32_t first_stage = shared_address(&shared + 1);
         int end_token = piece.first_token + piece.tokens;
-        Loader loader = {call.cache, seat, piece.first_token + (int)threadIdx.x / ROW_LANES,
-                         end_token};
+        AmpereLoader loader = {call.cache, request_slot,
+                               piece.first_token + (int)threadIdx.x / ROW_LANES, end_token};
         loader.look_up();
         for (int i = 0; i < stages - 1; i++) loader.copy_step(first_stage + i * STAGE_BYTES);
         load_queries();
@@ -214,15 +214,15 @@ __global__ void __launch_bounds__(THREADS, 1)
     ampere_kernel(const __grid_constant__ DecodeCall call, int stages) {
     extern __shared__ uint4 memory[];
     const Schedule &schedule = call.schedule;
-    int gang = blockIdx.x / schedule.gang_size, member = blockIdx.x % schedule.gang_size;
-    Stretch stretch = read_plan(call.plan.stretches + gang);
+    int split = blockIdx.x / schedule.blocks_per_split,
+        member = blockIdx.x % schedule.blocks_per_split;
+    SplitRange range = read_plan(call.plan.ranges + split);
     wait_for_earlier_kernels();
     let_next_kernel_start();
-    for (Unit unit = stretch.first; unit.start < stretch.end;
-         unit = call.plan.units[unit.index + 1]) {
+    for (Unit unit = range.first; unit.start < range.end; unit = call.plan.units[unit.index + 1]) {
         for (int row = member * schedule.block_rows; row < unit.rows; row += schedule.pass_rows()) {
-            Piece piece = piece_of(schedule, stretch, unit, gang, row);
-            Attention<GROUPS>{call, piece, *(Shared *)memory}.run(unit.seat, stages);
+            BlockWork piece = block_work(schedule, range, unit, split, row);
+            Attention<GROUPS>{call, piece, *(AmpereShared *)memory}.run(unit.request_slot, stages);
         }
     }
 }
@@ -231,10 +231,10 @@ __global__ void __launch_bounds__(THREADS, 1)
 
 void attend_ampere(CudaDevice *device, const DecodeCall &call) {
     int stages =
-        min((int)((device->shared_memory_limit - sizeof(Shared)) / STAGE_BYTES), MAX_STAGES);
+        min((int)((device->shared_memory_limit - sizeof(AmpereShared)) / STAGE_BYTES), MAX_STAGES);
     unsigned workers = call.schedule.workers();
     launch(device, "attend_latent_ampere",
            call.schedule.block_rows <= 16 ? ampere_kernel<1> : ampere_kernel<2>,
-           {workers, THREADS, sizeof(Shared) + stages * STAGE_BYTES}, call, stages);
+           {workers, THREADS, sizeof(AmpereShared) + stages * STAGE_BYTES}, call, stages);
     launch_combine<WARPS>(device, call);
 }

@@ -1,4 +1,4 @@
-// Combines the partial results of split units. Every gang that had a part in a unit combines an
+// Combines the partial results of split units. Every split that had a part in a unit combines an
 // equal share of it, in a fixed order, so results do not depend on timing.
 #pragma once
 
@@ -6,18 +6,18 @@
 
 constexpr int COMBINE_THREADS = 256, COMBINE_SYNC = 1;
 
-// A split unit as one of its gangs sees it.
+// A split unit as one of its splits sees it.
 struct Split {
     int first_row, rows;
-    int first_gang, gangs; // no gangs: there is no such unit
+    int first_split, splits; // no splits: there is no such unit
 };
 
-// A gang shares at most two units: one that began before its stretch, and one that begins in it.
-__device__ __forceinline__ Split split_of(const Plan &plan, int gang, bool begins_here) {
-    Unit unit = read_plan(&plan.stretches[gang + begins_here].first);
-    bool shared = begins_here ? unit.first_gang == gang : unit.first_gang < gang;
-    if (!shared || unit.first_gang == unit.last_gang) return {};
-    return {unit.first_row, unit.rows, unit.first_gang, unit.last_gang - unit.first_gang + 1};
+// A split shares at most two units: one that began before its range, and one that begins in it.
+__device__ __forceinline__ Split split_of(const DecodePlan &plan, int split, bool begins_here) {
+    Unit unit = read_plan(&plan.ranges[split + begins_here].first);
+    bool shared = begins_here ? unit.first_split == split : unit.first_split < split;
+    if (!shared || unit.first_split == unit.last_split) return {};
+    return {unit.first_row, unit.rows, unit.first_split, unit.last_split - unit.first_split + 1};
 }
 
 // Eight columns of a row, summed over some of its partial results.
@@ -96,12 +96,12 @@ template <int SEGMENTS> struct Share {
     Split split;
     unsigned begin, end;
 
-    // Adds DEPTH partial results, `step` gangs apart, to each of VECTORS blends.
+    // Adds DEPTH partial results, `step` splits apart, to each of VECTORS blends.
     template <int VECTORS, int DEPTH>
     __device__ __forceinline__ void gather(Blend (&blends)[VECTORS], unsigned vector, int first,
                                            int step) const {
         constexpr int segment_vectors = ROW_VECTORS / SEGMENTS;
-        int row = first_partial_row(call.schedule, split.first_gang, split.first_gang + first);
+        int row = first_partial_row(call.schedule, split.first_split, split.first_split + first);
         unsigned at = row * ROW_VECTORS + vector, rows_apart = step * call.schedule.unit_rows();
         const uint4 *from = call.plan.partials + at;
         const float2 *scale = (const float2 *)call.plan.scales + at / segment_vectors;
@@ -112,7 +112,7 @@ template <int SEGMENTS> struct Share {
 #pragma unroll
             for (int v = 0; v < VECTORS; v++) {
                 int offset = v * COMBINE_THREADS;
-                bool exists = first + i * step < split.gangs && vector + offset < end;
+                bool exists = first + i * step < split.splits && vector + offset < end;
                 values[v][i] = exists ? __ldcg(from + offset) : uint4{};
                 scales[v][i] =
                     exists ? __ldcg(scale + offset / segment_vectors) : float2{-INFINITY, 0};
@@ -128,7 +128,7 @@ template <int SEGMENTS> struct Share {
         if (vector < end) blend.store(call, (int64_t)split.first_row * ROW_VECTORS + vector);
     }
 
-    // For at most DEPTH gangs: a thread takes whole vectors.
+    // For at most DEPTH splits: a thread takes whole vectors.
     template <int VECTORS, int DEPTH> __device__ __forceinline__ void combine_shallow() const {
 #pragma unroll 1
         for (unsigned vector = begin + threadIdx.x; vector < end;
@@ -140,19 +140,19 @@ template <int SEGMENTS> struct Share {
         }
     }
 
-    // For at most a vector per thread: teams of `width` threads take every so many gangs.
+    // For at most a vector per thread: teams of `width` threads take every so many splits.
     __device__ __forceinline__ void combine_deep(Blend *exchange) const {
         int width_log2 = 32 - __clz(end - begin - 1), width = 1 << width_log2;
         int teams = COMBINE_THREADS >> width_log2, team = threadIdx.x >> width_log2;
         unsigned vector = begin + (threadIdx.x & (width - 1));
         Blend blend[1];
-        if (split.gangs <= 4 * teams) {
+        if (split.splits <= 4 * teams) {
             gather<1, 4>(blend, vector, team, teams);
-        } else if (split.gangs <= 8 * teams) {
+        } else if (split.splits <= 8 * teams) {
             gather<1, 8>(blend, vector, team, teams);
         } else {
 #pragma unroll 1
-            for (int first = team; first < split.gangs; first += 16 * teams) {
+            for (int first = team; first < split.splits; first += 16 * teams) {
                 gather<1, 16>(blend, vector, first, teams);
             }
         }
@@ -171,25 +171,26 @@ template <int SEGMENTS> struct Share {
 
     __device__ __forceinline__ void combine(Blend *exchange) const {
         if (end - begin <= COMBINE_THREADS) return combine_deep(exchange);
-        if (split.gangs <= 2) return combine_shallow<8, 2>();
-        if (split.gangs <= 4) return combine_shallow<4, 4>();
-        if (split.gangs <= 8) return combine_shallow<2, 8>();
+        if (split.splits <= 2) return combine_shallow<8, 2>();
+        if (split.splits <= 4) return combine_shallow<4, 4>();
+        if (split.splits <= 8) return combine_shallow<2, 8>();
         static_assert(HOPPER_BLOCK_ROWS * ROW_VECTORS <= 16 * COMBINE_THREADS);
         combine_shallow<1, 16>();
     }
 };
 
-// This block's share of the rows that the same member of every gang wrote. For the first
+// This block's share of the rows that the same member of every split wrote. For the first
 // COMBINE_THREADS threads, which need a Blend each in `exchange`.
 template <int SEGMENTS>
-__device__ __forceinline__ void combine_share(const DecodeCall &call, Split split, int gang,
+__device__ __forceinline__ void combine_share(const DecodeCall &call, Split split, int split,
                                               int member, Blend *exchange) {
     constexpr int line_vectors = 128 / VECTOR_BYTES;
     const Schedule &schedule = call.schedule;
 #pragma unroll 1
     for (int row = member * schedule.block_rows; row < split.rows; row += schedule.pass_rows()) {
         unsigned lines = min(split.rows - row, schedule.block_rows) * (ROW_VECTORS / line_vectors);
-        unsigned share = (lines + split.gangs - 1) / split.gangs, rank = gang - split.first_gang;
+        unsigned share = (lines + split.splits - 1) / split.splits,
+                 rank = split - split.first_split;
         unsigned begin = row * ROW_VECTORS + min(rank * share, lines) * line_vectors;
         unsigned end = row * ROW_VECTORS + min((rank + 1) * share, lines) * line_vectors;
         if (begin < end) Share<SEGMENTS>{call, split, begin, end}.combine(exchange);
@@ -198,12 +199,13 @@ __device__ __forceinline__ void combine_share(const DecodeCall &call, Split spli
 
 template <int SEGMENTS>
 __global__ void __launch_bounds__(COMBINE_THREADS) combine_kernel(DecodeCall call) {
-    int gang = blockIdx.x / call.schedule.gang_size, member = blockIdx.x % call.schedule.gang_size;
+    int split = blockIdx.x / call.schedule.blocks_per_split,
+        member = blockIdx.x % call.schedule.blocks_per_split;
     let_next_kernel_start();
-    Split split = split_of(call.plan, gang, blockIdx.y);
+    Split split = split_of(call.plan, split, blockIdx.y);
     wait_for_earlier_kernels();
     __shared__ uint2 exchange[COMBINE_THREADS * sizeof(Blend) / sizeof(uint2)];
-    combine_share<SEGMENTS>(call, split, gang, member, (Blend *)exchange);
+    combine_share<SEGMENTS>(call, split, split, member, (Blend *)exchange);
 }
 
 // For a kernel whose blocks do not combine their own splits.

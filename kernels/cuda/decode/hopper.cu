@@ -22,7 +22,7 @@ struct Accumulator {
     int half;   // of the latent
     bool loads; // this warp is the loader too
     Ring ring;
-    Loader loader;
+    HopperLoader loader;
 
     __device__ __forceinline__ void wait_until_ready() {
         barrier_wait_or_trap<MAX_POLLS>(ring.ready(), ring.parity);
@@ -31,7 +31,7 @@ struct Accumulator {
     __device__ __forceinline__ void free_stage() {
         __syncwarp();
         barrier_arrive_if(threadIdx.x % WARP == 0, ring.freed());
-        if (loads && loader.state != Loader::FINISHED) {
+        if (loads && loader.state != HopperLoader::FINISHED) {
             barrier_wait_or_trap<MAX_POLLS>(ring.freed(), ring.parity);
             loader.load_next(call, ring);
         }
@@ -84,57 +84,58 @@ struct Accumulator {
     }
 };
 
-// Waits for the other gangs of a split unit. That is safe because the launch has at most one block
+// Waits for the other splits of a split unit. That is safe because the launch has at most one block
 // per multiprocessor, so all run at once. The counter runs through two rounds and then wraps, so
 // it needs no reset between calls.
-__device__ __forceinline__ void meet_other_gangs(const HopperCall &call, Split split) {
-    int worker = split.first_gang * call.schedule.gang_size + shared().member;
-    unsigned *counter = call.plan.arrivals + worker * ARRIVAL_STRIDE, gangs = split.gangs, before;
+__device__ __forceinline__ void meet_other_splits(const HopperCall &call, Split split) {
+    int worker = split.first_split * call.schedule.blocks_per_split + shared().member;
+    unsigned *counter = call.plan.arrivals + worker * ARRIVAL_STRIDE, splits = split.splits, before;
     asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                  : "=r"(before)
-                 : "l"(counter), "r"(2 * gangs - 1)
+                 : "l"(counter), "r"(2 * splits - 1)
                  : "memory");
-    bool second_round = before >= gangs;
-    if (before + 1 == (second_round ? 2 * gangs : gangs)) return;
+    bool second_round = before >= splits;
+    if (before + 1 == (second_round ? 2 * splits : splits)) return;
     for (int polls = 0; polls < MAX_POLLS; polls++) {
         unsigned now;
         asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
-        if ((now >= gangs) != second_round) return;
+        if ((now >= splits) != second_round) return;
     }
     __trap();
 }
 
 __device__ __forceinline__ void combine_splits(const HopperCall &call) {
-    const Shared &block = shared();
+    const HopperShared &block = shared();
     sync_group<COMBINE_SYNC, COMBINE_THREADS>();
-    if (block.splits[0].gangs == 0 && block.splits[1].gangs == 0) return;
+    if (block.splits[0].splits == 0 && block.splits[1].splits == 0) return;
     int warp = threadIdx.x / WARP;
-    if (warp < 2 && threadIdx.x % WARP == 0 && block.splits[warp].gangs > 0) {
-        meet_other_gangs(call, block.splits[warp]);
+    if (warp < 2 && threadIdx.x % WARP == 0 && block.splits[warp].splits > 0) {
+        meet_other_splits(call, block.splits[warp]);
     }
     sync_group<COMBINE_SYNC, COMBINE_THREADS>();
 #pragma unroll 1
     for (const Split &split : block.splits) {
-        combine_share<ACCUMULATORS>(call, split, block.gang, block.member, (Blend *)block.stages);
+        combine_share<ACCUMULATORS>(call, split, block.split, block.member, (Blend *)block.stages);
     }
 }
 
 // Three warps share the start, so that their waits overlap.
 __device__ __forceinline__ void set_up_block(const HopperCall &call) {
-    Shared &block = shared();
+    HopperShared &block = shared();
     const Schedule &schedule = call.schedule;
-    int gang = blockIdx.x / schedule.gang_size, member = blockIdx.x % schedule.gang_size;
+    int split = blockIdx.x / schedule.blocks_per_split,
+        member = blockIdx.x % schedule.blocks_per_split;
     if (threadIdx.x == 0) {
-        Stretch stretch = read_plan(call.plan.stretches + gang);
+        SplitRange range = read_plan(call.plan.ranges + split);
         // Only a hint, so it is harmless while an earlier kernel still writes the entries.
-        if (member == 0 && stretch.first.start < stretch.end) {
-            prefetch_box(call, stretch.first_slot);
+        if (member == 0 && range.first.start < range.end) {
+            prefetch_box(call, range.first_slot);
         }
-        block.stretch = stretch;
-        block.unit = stretch.first;
+        block.range = range;
+        block.unit = range.first;
         block.next_row = member * schedule.block_rows;
         block.pieces_taken = 0;
-        block.gang = gang;
+        block.split = split;
         block.member = member;
     } else if (threadIdx.x == WARP) {
         prefetch_map(&call.query_map);
@@ -162,7 +163,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     if (warpgroup < ACCUMULATORS) {
         lower_registers<ACCUMULATOR_REGISTERS>();
         if (threadIdx.x < 2) {
-            shared().splits[threadIdx.x] = split_of(call.plan, shared().gang, threadIdx.x);
+            shared().splits[threadIdx.x] = split_of(call.plan, shared().split, threadIdx.x);
         }
         Accumulator{call, warpgroup, uniform(threadIdx.x / WARP) == LOADER_WARP}.run();
         if (call.schedule.blocks_may_meet) combine_splits(call);
@@ -192,14 +193,14 @@ decltype(&cuTensorMapEncodeTiled) find_encoder() {
     return (decltype(&cuTensorMapEncodeTiled))function;
 }
 
-struct Box {
+struct TensorBox {
     cuuint32_t groups, chunks, rows;
 };
 
 // Describes rows of ENTRY values as [group, chunk, row, column], the order that a box takes in a
 // stage.
 bool encode_map(CudaDevice *device, CUtensorMap *map, const void *data, cuuint64_t rows,
-                cuuint64_t group_rows, Box box) {
+                cuuint64_t group_rows, TensorBox box) {
     static const auto encode = find_encoder();
     cuuint64_t sizes[] = {CHUNK_WIDTH, group_rows, CHUNKS, rows / group_rows};
     cuuint64_t strides[] = {ENTRY_BYTES, CHUNK_ROW_BYTES, group_rows * ENTRY_BYTES};
@@ -226,7 +227,7 @@ bool describe_cache(CudaDevice *device, HopperCall *call) {
                           {1, PART_CHUNKS, TILE});
     }
     call->layout = {BAND_BYTES, CHUNKS * BAND_BYTES};
-    Box box = {(cuuint32_t)call->box_entries / BAND, CHUNKS, BAND};
+    TensorBox box = {(cuuint32_t)call->box_entries / BAND, CHUNKS, BAND};
     return encode_map(device, &call->cache_map, cache.entries, slots, BAND, box);
 }
 
@@ -245,10 +246,11 @@ bool hopper_kernel_serves(const CudaDevice *device, const PagedCache &cache) {
 void attend_hopper(CudaDevice *device, const DecodeCall &decode, int query_rows) {
     const Schedule &schedule = decode.schedule;
     HopperCall call = {decode, {}, {}, 0, {}};
-    Box query_box = {1, PART_CHUNKS, (cuuint32_t)schedule.block_rows};
+    TensorBox query_box = {1, PART_CHUNKS, (cuuint32_t)schedule.block_rows};
     if (!encode_map(device, &call.query_map, call.query, query_rows, query_rows, query_box)) return;
     if (!describe_cache(device, &call)) return;
     unsigned workers = schedule.workers();
-    launch(device, "attend_latent_hopper", hopper_kernel, {workers, THREADS, sizeof(Shared)}, call);
+    launch(device, "attend_latent_hopper", hopper_kernel, {workers, THREADS, sizeof(HopperShared)},
+           call);
     if (!schedule.blocks_may_meet) launch_combine<ACCUMULATORS>(device, decode);
 }

@@ -42,14 +42,14 @@ __device__ __forceinline__ void prefetch_box(const HopperCall &call, int slot) {
 }
 
 // Steps to the block's next piece, which has no tokens if there is none.
-__device__ __forceinline__ Piece take_piece(const HopperCall &call) {
-    Shared &block = shared();
+__device__ __forceinline__ BlockWork take_piece(const HopperCall &call) {
+    HopperShared &block = shared();
     const Schedule &schedule = call.schedule;
-    while (block.unit.start < block.stretch.end) {
+    while (block.unit.start < block.range.end) {
         int row = block.next_row;
         if (row < block.unit.rows) {
             block.next_row += schedule.pass_rows();
-            return piece_of(schedule, block.stretch, block.unit, block.gang, row);
+            return block_work(schedule, block.range, block.unit, block.split, row);
         }
         block.next_row = block.member * schedule.block_rows;
         block.unit = read_plan(call.plan.units + block.unit.index + 1);
@@ -58,7 +58,7 @@ __device__ __forceinline__ Piece take_piece(const HopperCall &call) {
 }
 
 // It looks each item up as soon as the one before is on its way.
-struct Loader {
+struct HopperLoader {
     enum State { QUERIES, TILES, FINISHED } state = QUERIES;
     int token = 0, end_token = 0;
     int slot = 0; // lane i: of the next tile's box i
@@ -66,13 +66,13 @@ struct Loader {
     __device__ __forceinline__ void look_up_tile(const HopperCall &call) {
         int offset = threadIdx.x % WARP * call.box_entries;
         if (offset < min(end_token - token, TILE)) {
-            slot = cache_slot(&call.cache, shared().unit.seat, token + offset);
+            slot = cache_slot(&call.cache, shared().unit.request_slot, token + offset);
         }
     }
 
     __device__ __forceinline__ void look_up_piece(const HopperCall &call) {
-        Shared &block = shared();
-        Piece piece = {};
+        HopperShared &block = shared();
+        BlockWork piece = {};
         if (threadIdx.x % WARP == 0) {
             piece = take_piece(call);
             block.pieces[block.pieces_taken++ % PIECES_AHEAD] = piece;
@@ -84,7 +84,7 @@ struct Loader {
         end_token = token + uniform(piece.tokens);
     }
 
-    // Entries are read once, or by a gang at once, so they should push nothing else out of L2.
+    // Entries are read once, or by a split at once, so they should push nothing else out of L2.
     __device__ __forceinline__ void load_tile(const HopperCall &call, const Ring &ring) {
         if (call.box_entries == TILE) {
             load_in_parts(ring, &call.cache_map, uniform(slot), TILE, EVICT_FIRST);
@@ -94,12 +94,13 @@ struct Loader {
         token += TILE;
     }
 
-    // Fills the empty ring. The plan knows the first box, if this block starts where its gang does.
+    // Fills the empty ring. The plan knows the first box, if this block starts where its split
+    // does.
     __device__ __forceinline__ void start(const HopperCall &call) {
-        const Shared &block = shared();
+        const HopperShared &block = shared();
         look_up_piece(call);
-        slot = block.stretch.first_slot;
-        bool known = call.box_entries == TILE && block.unit.index == block.stretch.first.index;
+        slot = block.range.first_slot;
+        bool known = call.box_entries == TILE && block.unit.index == block.range.first.index;
         wait_for_earlier_kernels();
         if (!known) look_up_tile(call);
 #pragma unroll 1

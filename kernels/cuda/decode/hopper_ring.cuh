@@ -25,25 +25,25 @@ struct HopperCall : DecodeCall {
     ChunkLayout layout; // of tiles
 };
 
-struct Shared {
+struct HopperShared {
     char stages[STAGES][STAGE_BYTES];
     char query_rope[CHUNK_BYTES];
     char query_strip[STRIP_BYTES]; // 16 more columns, for which the scorer has no registers
     uint32_t zeros[WARP];          // one row of a chunk
     uint32_t factors[STAGES][HOPPER_BLOCK_ROWS / 2]; // of an upper and a lower row, in bf16
-    Stretch stretch;
+    SplitRange range;
     Unit unit; // the loader's
     int next_row, query_row;
     unsigned pieces_taken;
-    Piece pieces[PIECES_AHEAD]; // one with no tokens ends the block's work
+    BlockWork pieces[PIECES_AHEAD]; // one with no tokens ends the block's work
     Split splits[2];
     uint64_t filled[STAGES][PARTS], ready[STAGES], freed[STAGES];
-    int gang, member;
+    int split, member;
 };
 
-__device__ __forceinline__ Shared &shared() {
+__device__ __forceinline__ HopperShared &shared() {
     extern __shared__ __align__(1024) char hopper_memory[];
-    return *(Shared *)hopper_memory;
+    return *(HopperShared *)hopper_memory;
 }
 
 // A role's place in the ring.

@@ -53,7 +53,7 @@ struct Scorer {
     }
 
     // Rows that the piece lacks become zeros, whose products draw the least power.
-    __device__ __forceinline__ void take_queries(const Piece &piece) {
+    __device__ __forceinline__ void take_queries(const BlockWork &piece) {
         bool exists = matrix_row() < piece.rows;
         uint32_t from = exists ? ring.start() + matrix_offset(0) : shared_address(shared().zeros);
         int pitch = exists ? call.schedule.block_rows * CHUNK_ROW_BYTES : 0;
@@ -68,7 +68,7 @@ struct Scorer {
         sync_group<SCORER_SYNC, WARPGROUP>();
     }
 
-    __device__ __forceinline__ void look_up_visible(const Piece &piece) {
+    __device__ __forceinline__ void look_up_visible(const BlockWork &piece) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             unsigned row = upper_row() + 8 * half;
@@ -179,7 +179,7 @@ struct Scorer {
     __device__ __forceinline__ void run() {
         for (unsigned count = 0;; count++) {
             barrier_wait(ring.filled(0), ring.parity);
-            const Piece &piece = shared().pieces[count % PIECES_AHEAD];
+            const BlockWork &piece = shared().pieces[count % PIECES_AHEAD];
             int tokens = uniform(piece.tokens);
             if (tokens == 0) return hand_over_totals();
             take_queries(piece);

@@ -112,7 +112,7 @@ template <int BLOCKS> struct WarpResult {
     }
 
     // `totals` are those of the lane's upper and lower row; `staging` is for the whole piece.
-    __device__ __forceinline__ void store(const DecodeCall &call, const Piece &piece,
+    __device__ __forceinline__ void store(const DecodeCall &call, const BlockWork &piece,
                                           const RowTotal (&totals)[2], uint4 *staging) const {
         int lane = threadIdx.x % WARP, rows = piece.rows - first_row;
         if (rows <= 0) return;

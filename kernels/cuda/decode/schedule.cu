@@ -14,9 +14,9 @@ int64_t tile_bound(const Rows &rows) {
     return (int64_t)rows.span_count * max(divide_up(rows.max_context, TILE), 1);
 }
 
-// Gangs of fewer than four would be bound by memory. Larger ones read less, which is worth a few
+// Splits of fewer than four would be bound by memory. Larger ones read less, which is worth a few
 // idle multiprocessors; but on ragged spans more of their members have no rows.
-int choose_gang_size(int row_blocks, bool ragged, int workers) {
+int choose_blocks_per_split(int row_blocks, bool ragged, int workers) {
     constexpr int smallest = 4, largest_ragged = 6, largest_uniform = 16;
     constexpr double allowed_loss = 0.04;
     int largest = min(ragged ? largest_ragged : largest_uniform, min(row_blocks, workers));
@@ -52,9 +52,9 @@ bool has_whole_card() {
     return !shared;
 }
 
-Plan carve_plan(Carver &carver, size_t units, size_t partial_rows) {
-    Plan plan = {};
-    plan.stretches = carver.take<Stretch>(MAX_WORKERS + 1);
+DecodePlan carve_plan(Carver &carver, size_t units, size_t partial_rows) {
+    DecodePlan plan = {};
+    plan.ranges = carver.take<SplitRange>(MAX_WORKERS + 1);
     plan.arrivals = carver.take<unsigned>(MAX_WORKERS * ARRIVAL_STRIDE);
     plan.units = carver.take<Unit>(units + 1);
     plan.scales = carver.take<PartialScale>(partial_rows * PARTIAL_SEGMENTS);
@@ -76,18 +76,19 @@ Schedule choose_schedule(const CudaDevice *device, const AttendLatentArgs &args,
     Schedule schedule = {};
     schedule.passes = 1;
     if (args.planner == PLANNER_STALE && span_rows > max(heads, max_block_rows)) {
-        // The gangs of a single query token. Those left without a tile help the others.
+        // The splits of a single query token. Those left without a tile help the others.
         int token_blocks = min(divide_up(heads, max_block_rows), workers);
-        schedule.gangs = (int)min((int64_t)workers / token_blocks, tile_bound(args.rows));
+        schedule.splits = (int)min((int64_t)workers / token_blocks, tile_bound(args.rows));
         schedule.block_rows = max_block_rows;
-        schedule.gang_size = min(workers / schedule.gangs, divide_up(span_rows, max_block_rows));
+        schedule.blocks_per_split =
+            min(workers / schedule.splits, divide_up(span_rows, max_block_rows));
         schedule.passes = divide_up(span_rows, schedule.pass_rows());
     } else {
         schedule.block_rows = choose_block_rows(args.rows, span_rows, max_block_rows, workers);
         bool ragged = args.rows.count < args.rows.span_count * args.rows.decode_query_length;
-        schedule.gang_size =
-            choose_gang_size(divide_up(span_rows, schedule.block_rows), ragged, workers);
-        schedule.gangs = workers / schedule.gang_size;
+        schedule.blocks_per_split =
+            choose_blocks_per_split(divide_up(span_rows, schedule.block_rows), ragged, workers);
+        schedule.splits = workers / schedule.blocks_per_split;
     }
     schedule.split_cost = max(schedule.block_rows / ROW_GRAIN, 2);
     schedule.blocks_may_meet = has_whole_card();
@@ -101,7 +102,7 @@ bool prepare_call(CudaDevice *device, const AttendLatentArgs &args, const Schedu
     int heads = args.shape.heads;
     Carver carver = {scratch.data};
     size_t units = max_units(args.rows.span_count, args.rows.count, heads, schedule.unit_rows());
-    Plan plan = carve_plan(carver, units, (size_t)2 * schedule.gangs * schedule.unit_rows());
+    DecodePlan plan = carve_plan(carver, units, (size_t)2 * schedule.splits * schedule.unit_rows());
     if (carver.used > scratch.bytes) {
         device_fail(device, "decode attention needs %zu bytes of scratch memory; %zu are reserved",
                     carver.used, scratch.bytes);

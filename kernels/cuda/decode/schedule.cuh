@@ -1,4 +1,4 @@
-// The host's choices for a decode call: rows per block, gang size and scratch memory.
+// The host's choices for a decode call: rows per block, split size and scratch memory.
 #pragma once
 
 #include "kernels/cuda/decode/splits.cuh"

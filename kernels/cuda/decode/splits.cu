@@ -1,4 +1,4 @@
-// The planner: one block that cuts the line of units into stretches.
+// The planner: one block that cuts the line of units into ranges.
 #include "kernels/cuda/decode/splits.cuh"
 
 namespace {
@@ -7,7 +7,7 @@ constexpr int MAX_THREADS = 1024;
 constexpr int UNIT_COST = 1; // of loading queries and storing results, in tiles
 
 // Two sums in one word, so that one pass of shuffles serves both.
-struct Tally {
+struct LineTally {
     static __device__ long long of(int units, int length) {
         return (long long)units << 32 | length;
     }
@@ -21,7 +21,7 @@ struct Tally {
 
 // A unit takes up `unit_length` of the line: padding, then its tiles. The padding stands for the
 // cost of starting another unit, or moves the unit's end to a cut.
-struct Layout {
+struct LineLayout {
     int quota;
     int padding, multiple;
 
@@ -30,20 +30,20 @@ struct Layout {
     }
 };
 
-// Equal stretches balance any lengths but split a unit at almost every cut. Where lengths are
-// alike, it is faster to leave a few gangs idle and cut at the units' ends.
-__device__ Layout choose_layout(const Schedule &schedule, int units, int tiles, int longest) {
-    int gangs = schedule.gangs, cost = UNIT_COST;
-    int balanced = max(divide_up(tiles + cost * units, gangs), 1);
+// Equal ranges balance any lengths but split a unit at almost every cut. Where lengths are
+// alike, it is faster to leave a few splits idle and cut at the units' ends.
+__device__ LineLayout choose_layout(const Schedule &schedule, int units, int tiles, int longest) {
+    int splits = schedule.splits, cost = UNIT_COST;
+    int balanced = max(divide_up(tiles + cost * units, splits), 1);
     int balanced_time = balanced + schedule.split_cost;
-    if (units <= gangs) {
-        int splits = gangs / max(units, 1);
+    if (units <= splits) {
+        int splits = splits / max(units, 1);
         int quota = divide_up(longest, splits);
         if (longest <= quota + schedule.split_cost) quota = max(longest, 1);
         int time = quota + (quota < longest ? schedule.split_cost : 0);
         if (time <= balanced_time) return {quota, 0, quota};
     } else {
-        int each = divide_up(units, gangs);
+        int each = divide_up(units, splits);
         if ((long long)each * (longest + cost) - cost <= balanced_time) {
             return {each * longest, 0, longest};
         }
@@ -59,7 +59,7 @@ __device__ Unit read_span(const Rows &rows, int heads, int index) {
     return {0,
             span.first_row * heads,
             span.row_count * heads,
-            span.seat,
+            span.request_slot,
             rows.visible[span.first_row + span.row_count - 1],
             0,
             0,
@@ -87,21 +87,21 @@ __device__ long long running_sum(long long value, long long &total) {
 }
 
 // Unit `ordinal` of a span whose start and index are those of its first padding and first unit.
-__device__ Unit unit_of(const Unit &span, int ordinal, int unit_rows, Layout layout) {
+__device__ Unit unit_of(const Unit &span, int ordinal, int unit_rows, LineLayout layout) {
     Unit unit = span;
     int end = span.start + (ordinal + 1) * layout.unit_length(span.tiles());
     unit.start = end - span.tiles();
     unit.index += ordinal;
     unit.first_row += ordinal * unit_rows;
     unit.rows = min(span.rows - ordinal * unit_rows, unit_rows);
-    unit.first_gang = unit.start / layout.quota;
-    unit.last_gang = (end - 1) / layout.quota;
+    unit.first_split = unit.start / layout.quota;
+    unit.last_split = (end - 1) / layout.quota;
     return unit;
 }
 
 // The unit at `position` of the line, which must lie within these spans.
 __device__ Unit find_unit(const Unit *spans, int count, int position, int unit_rows,
-                          Layout layout) {
+                          LineLayout layout) {
     int low = 0;
     for (int high = count; high - low > 1;) {
         int middle = (low + high) / 2;
@@ -122,14 +122,14 @@ __device__ Survey survey_spans(const Rows &rows, const DecodeCall &call) {
     for (int index = threadIdx.x; index < rows.span_count; index += blockDim.x) {
         Unit span = read_span(rows, call.heads, index);
         int units = divide_up(span.rows, call.schedule.unit_rows());
-        tally += Tally::of(units, units * span.tiles());
+        tally += LineTally::of(units, units * span.tiles());
         longest = max(longest, span.tiles());
     }
     tally = block_reduce(tally, Add{}, 0ll);
-    return {Tally::units(tally), Tally::length(tally), block_reduce(longest, Max{}, 0)};
+    return {LineTally::units(tally), LineTally::length(tally), block_reduce(longest, Max{}, 0)};
 }
 
-// Each thread places one span of every batch, and looks for the first unit of one gang.
+// Each thread places one span of every batch, and looks for the first unit of one split.
 __global__ void __launch_bounds__(MAX_THREADS) plan_kernel(Rows rows, DecodeCall call) {
     __shared__ Unit batch[MAX_THREADS];
     const Schedule &schedule = call.schedule;
@@ -137,34 +137,34 @@ __global__ void __launch_bounds__(MAX_THREADS) plan_kernel(Rows rows, DecodeCall
     wait_for_earlier_kernels(); // and let no later kernel start: see plan_decode
 
     Survey survey = survey_spans(rows, call);
-    Layout layout = choose_layout(schedule, survey.units, survey.tiles, survey.longest);
+    LineLayout layout = choose_layout(schedule, survey.units, survey.tiles, survey.longest);
     Unit end_of_line = {END_OF_LINE, 0, 0, 0, 0, survey.units, 0, 0};
     if (thread == 0) call.plan.units[survey.units] = end_of_line;
     if (thread < schedule.workers()) call.plan.arrivals[thread * ARRIVAL_STRIDE] = 0;
 
-    int gang = min(thread, schedule.gangs);
-    Stretch stretch = {end_of_line, gang * layout.quota, (gang + 1) * layout.quota, 0};
+    int split = min(thread, schedule.splits);
+    SplitRange range = {end_of_line, split * layout.quota, (split + 1) * layout.quota, 0};
     long long placed = 0;
     for (int first = 0; first < rows.span_count; first += blockDim.x) {
         Unit span = read_span(rows, call.heads, first + thread);
-        int units = divide_up(span.rows, unit_rows), batch_start = Tally::length(placed);
+        int units = divide_up(span.rows, unit_rows), batch_start = LineTally::length(placed);
         long long before =
-            running_sum(Tally::of(units, units * layout.unit_length(span.tiles())), placed);
-        span.start = Tally::length(before);
-        span.index = Tally::units(before);
+            running_sum(LineTally::of(units, units * layout.unit_length(span.tiles())), placed);
+        span.start = LineTally::length(before);
+        span.index = LineTally::units(before);
         batch[thread] = span;
         __syncthreads();
-        if (batch_start <= stretch.begin && stretch.begin < Tally::length(placed)) {
+        if (batch_start <= range.begin && range.begin < LineTally::length(placed)) {
             int count = min(rows.span_count - first, (int)blockDim.x);
-            stretch.first = find_unit(batch, count, stretch.begin, unit_rows, layout);
-            int first_token = max(stretch.begin - stretch.first.start, 0) * TILE;
-            stretch.first_slot = cache_slot(&call.cache, stretch.first.seat, first_token);
+            range.first = find_unit(batch, count, range.begin, unit_rows, layout);
+            int first_token = max(range.begin - range.first.start, 0) * TILE;
+            range.first_slot = cache_slot(&call.cache, range.first.request_slot, first_token);
         }
         for (int i = 0; i < units; i++) {
             call.plan.units[span.index + i] = unit_of(span, i, unit_rows, layout);
         }
     }
-    if (thread == gang) call.plan.stretches[gang] = stretch;
+    if (thread == split) call.plan.ranges[split] = range;
     __threadfence();
 }
 

@@ -1,10 +1,10 @@
 // How a decode call is shared among the multiprocessors.
 //
-// A query row is one head of one token, and a tile is 64 cache entries. Blocks work in gangs: the
+// A query row is one head of one token, and a tile is 64 cache entries. Blocks work in splits: the
 // members take different query rows through the same tiles at the same time, so memory is read once
-// per gang. A unit is as many rows of one span as a gang takes at once. The planner lays the tiles
-// of all units along a line and gives each gang an equal stretch, its quota. A unit that crosses
-// into another stretch is split: its gangs write partial results, which are then combined.
+// per split. A unit is as many rows of one span as a split takes at once. The planner lays the
+// tiles of all units along a line and gives each split an equal range, its quota. A unit that
+// crosses into another range is split: its splits write partial results, which are then combined.
 #pragma once
 
 #include "kernels/cuda/common.cuh"
@@ -17,16 +17,17 @@ constexpr int MAX_WORKERS = 256; // blocks of one launch
 // What the host decides, from the call's bounds alone.
 struct Schedule {
     int block_rows; // query rows that a block takes at once
-    int gang_size, gangs;
-    int passes; // a gang makes over a unit; above 1 only where the stale planner misjudged its rows
-    int split_cost;       // of writing and combining partial results, in tiles
+    int blocks_per_split, splits;
+    int passes;     // a split makes over a unit; above 1 only where the stale planner misjudged its
+                    // rows
+    int split_cost; // of writing and combining partial results, in tiles
     bool blocks_may_meet; // all run at once, so they can wait for each other
 
     __host__ __device__ int workers() const {
-        return gangs * gang_size;
+        return splits * blocks_per_split;
     }
     __host__ __device__ int pass_rows() const {
-        return gang_size * block_rows;
+        return blocks_per_split * block_rows;
     }
     __host__ __device__ int unit_rows() const {
         return passes * pass_rows();
@@ -36,19 +37,19 @@ struct Schedule {
 constexpr int END_OF_LINE = INT32_MAX; // the start of the unit after the last
 
 struct alignas(16) Unit {
-    int start;           // on the line
-    int first_row, rows; // query rows
-    int seat, context;   // the entries that its span's last row sees
-    int index;           // among the units
-    int first_gang, last_gang;
+    int start;                 // on the line
+    int first_row, rows;       // query rows
+    int request_slot, context; // the entries that its span's last row sees
+    int index;                 // among the units
+    int first_split, last_split;
 
     __device__ int tiles() const {
         return (context + TILE - 1) / TILE;
     }
 };
 
-// All that a gang needs to start, so that a single load stands before its first copy.
-struct alignas(16) Stretch {
+// All that a split needs to start, so that a single load stands before its first copy.
+struct alignas(16) SplitRange {
     Unit first; // the first unit that ends after `begin`
     int begin, end;
     int first_slot; // of the first entry that it reads
@@ -64,10 +65,10 @@ struct alignas(8) PartialScale {
 };
 
 // Scratch memory.
-struct Plan {
-    Stretch *stretches; // [gangs + 1]
+struct DecodePlan {
+    SplitRange *ranges; // [splits + 1]
     Unit *units;
-    unsigned *arrivals;   // [workers] how many gangs have finished the split unit that starts here
+    unsigned *arrivals;   // [workers] how many splits have finished the split unit that starts here
     uint4 *partials;      // [partial rows, ROW_VECTORS] fp16
     PartialScale *scales; // [partial rows, segments]
 };
@@ -93,34 +94,34 @@ struct DecodeCall {
     int heads;
     float scale_log2;
     Schedule schedule;
-    Plan plan;
+    DecodePlan plan;
 };
 
-// A split unit's partial results are consecutive. Adding its first gang keeps them clear of the
-// previous unit's, which may end in that same gang.
-__device__ __forceinline__ int first_partial_row(const Schedule &schedule, int first_gang,
-                                                 int gang) {
-    return (first_gang + gang) * schedule.unit_rows();
+// A split unit's partial results are consecutive. Adding its first split keeps them clear of the
+// previous unit's, which may end in that same split.
+__device__ __forceinline__ int first_partial_row(const Schedule &schedule, int first_split,
+                                                 int split) {
+    return (first_split + split) * schedule.unit_rows();
 }
 
 constexpr int NOT_SPLIT = -1;
 
 // What one block does in one go.
-struct Piece {
+struct BlockWork {
     int first_row, rows;
     int first_token, tokens; // the last tile may be partial
     int partial_row;         // where its results go, or NOT_SPLIT for the output
 };
 
 // The piece that starts `row` rows into the unit. It has no rows if the unit has too few.
-__device__ __forceinline__ Piece piece_of(const Schedule &schedule, const Stretch &stretch,
-                                          const Unit &unit, int gang, int row) {
-    int first_token = max(stretch.begin - unit.start, 0) * TILE;
-    int end_token = min(min(stretch.end - unit.start, unit.tiles()) * TILE, unit.context);
+__device__ __forceinline__ BlockWork block_work(const Schedule &schedule, const SplitRange &range,
+                                                const Unit &unit, int split, int row) {
+    int first_token = max(range.begin - unit.start, 0) * TILE;
+    int end_token = min(min(range.end - unit.start, unit.tiles()) * TILE, unit.context);
     bool whole = first_token == 0 && end_token == unit.context;
     return {unit.first_row + row, max(min(unit.rows - row, schedule.block_rows), 0), first_token,
             end_token - first_token,
-            whole ? NOT_SPLIT : first_partial_row(schedule, unit.first_gang, gang) + row};
+            whole ? NOT_SPLIT : first_partial_row(schedule, unit.first_split, split) + row};
 }
 
 // The planner ends before any later kernel starts, so read_plan needs no wait.

@@ -9,13 +9,13 @@
 typedef struct {
     char *path;
     SafetensorsFile file; // zeroed until needed
-} Shard;
+} CheckpointShard;
 
 struct Checkpoint {
     char *listing;  // the file that names the tensors: the index, or the only shard
     json_t *index;  // NULL without one
     json_t *places; // in the index: tensor name -> shard number
-    Shard *shards;
+    CheckpointShard *shards;
     size_t shard_count;
 };
 
@@ -48,7 +48,7 @@ static bool open_index(Checkpoint *checkpoint, const char *folder, Error *err) {
     checkpoint->index = json_read_object(checkpoint->listing, MAX_INDEX_BYTES, err);
     if (!checkpoint->index) return false;
     checkpoint->places = json_object_get(checkpoint->index, "weight_map");
-    checkpoint->shards = NEW(Shard, MAX_SHARDS);
+    checkpoint->shards = NEW(CheckpointShard, MAX_SHARDS);
     json_t *numbers = json_object();
     bool ok = json_is_object(checkpoint->places) ? number_shards(checkpoint, folder, numbers, err)
                                                  : error_input(err, "has no weight_map");
@@ -61,7 +61,7 @@ static bool open_folder(Checkpoint *checkpoint, const char *folder, Error *err) 
     static const char single[] = "model.safetensors", index[] = "model.safetensors.index.json";
     checkpoint->listing = path_join(folder, single);
     if (file_exists(checkpoint->listing)) {
-        checkpoint->shards = NEW(Shard, 1);
+        checkpoint->shards = NEW(CheckpointShard, 1);
         add_shard(checkpoint, folder, single);
         return safetensors_open(&checkpoint->shards[0].file, checkpoint->listing, err);
     }
@@ -111,7 +111,7 @@ const StoredTensor *checkpoint_find(Checkpoint *checkpoint, const char *name, Er
         error_set(err, ERROR_INPUT, "%s: has no tensor %s", checkpoint->listing, name);
         return NULL;
     }
-    Shard *shard = &checkpoint->shards[json_int_or(checkpoint->places, name, 0)];
+    CheckpointShard *shard = &checkpoint->shards[json_int_or(checkpoint->places, name, 0)];
     if (!shard->file.path && !safetensors_open(&shard->file, shard->path, err)) {
         safetensors_close(&shard->file);
         return NULL;

@@ -9,11 +9,11 @@
 // The start of some tensors' names.
 typedef struct {
     char text[128];
-} Scope;
+} NameScope;
 
-static Scope layer_scope(const Layout *layout, int index, const char *module) {
-    Scope scope;
-    snprintf(scope.text, sizeof scope.text, "%slayers.%d.%s", layout->body, index, module);
+static NameScope layer_scope(const TensorNames *names, int index, const char *module) {
+    NameScope scope;
+    snprintf(scope.text, sizeof scope.text, "%slayers.%d.%s", names->body, index, module);
     return scope;
 }
 
@@ -24,22 +24,24 @@ static bool has_tensor(const Checkpoint *checkpoint, const char *scope, const ch
     return found;
 }
 
-Layout layout_of(const Checkpoint *checkpoint, AttentionKind attention) {
+TensorNames tensor_names_of(const Checkpoint *checkpoint, AttentionKind attention) {
     // A text model, then the two ways in which multimodal checkpoints nest one.
-    static const Layout known[] = {{.body = "model.", .head = ""},
-                                   {.body = "language_model.model.", .head = "language_model."},
-                                   {.body = "model.language_model.", .head = ""}};
-    Layout layout = known[0];
+    static const TensorNames known[] = {
+        {.body = "model.", .head = ""},
+        {.body = "language_model.model.", .head = "language_model."},
+        {.body = "model.language_model.", .head = ""}};
+    TensorNames names = known[0];
     for (size_t i = 1; i < COUNT_OF(known); i++) {
-        if (has_tensor(checkpoint, known[i].body, "embed_tokens.weight")) layout = known[i];
+        if (has_tensor(checkpoint, known[i].body, "embed_tokens.weight")) names = known[i];
     }
-    layout.attention = attention;
-    return layout;
+    names.attention = attention;
+    return names;
 }
 
 // Any one of the layer's own tensors will do: a partial layer is then refused by name.
-bool layout_has_mtp(const Layout *layout, const Checkpoint *checkpoint, const ModelConfig *config) {
-    Scope scope = layer_scope(layout, config->full_layers, "");
+bool tensor_names_have_mtp(const TensorNames *names, const Checkpoint *checkpoint,
+                           const ModelConfig *config) {
+    NameScope scope = layer_scope(names, config->full_layers, "");
     return config->has_mtp &&
            (!checkpoint || has_tensor(checkpoint, scope.text, "eh_proj.weight") ||
             has_tensor(checkpoint, scope.text, "enorm.weight"));
@@ -85,19 +87,19 @@ static Weight place_table(Loader *loader, const char *scope, const char *name, b
     return loader_place(loader, &matrix);
 }
 
-Weight place_embedding(Loader *loader, const Layout *layout) {
-    return place_table(loader, layout->body, "embed_tokens.weight", false);
+Weight place_embedding(Loader *loader, const TensorNames *names) {
+    return place_table(loader, names->body, "embed_tokens.weight", false);
 }
 
-const float *place_final_gain(Loader *loader, const Layout *layout) {
-    return place_gain(loader, layout->body, "norm.weight", loader->config->hidden);
+const float *place_final_gain(Loader *loader, const TensorNames *names) {
+    return place_gain(loader, names->body, "norm.weight", loader->config->hidden);
 }
 
-Weight place_head(Loader *loader, const Layout *layout) {
+Weight place_head(Loader *loader, const TensorNames *names) {
     if (loader->config->tied_head) {
-        return place_table(loader, layout->body, "embed_tokens.weight", true);
+        return place_table(loader, names->body, "embed_tokens.weight", true);
     }
-    return place_table(loader, layout->head, "lm_head.weight", true);
+    return place_table(loader, names->head, "lm_head.weight", true);
 }
 
 static Matrix by_head(const ModelConfig *config, const char *scope, const char *name,
@@ -132,7 +134,7 @@ static void place_attention(Loader *loader, const char *scope, LayerWeights *lay
     layer->output = loader_place(loader, &output);
 }
 
-static Mlp place_mlp(Loader *loader, Scope scope, int width, int kept_width, int experts) {
+static Mlp place_mlp(Loader *loader, NameScope scope, int width, int kept_width, int experts) {
     Matrix gate_up = linear(scope.text, "gate_proj.weight", width, loader->config->hidden);
     gate_up.parts[0].kept_rows = kept_width;
     gate_up.parts[1] = gate_up.parts[0];
@@ -146,10 +148,11 @@ static Mlp place_mlp(Loader *loader, Scope scope, int width, int kept_width, int
     return mlp;
 }
 
-static void place_experts(Loader *loader, const Layout *layout, int index, LayerWeights *layer) {
+static void place_experts(Loader *loader, const TensorNames *names, int index,
+                          LayerWeights *layer) {
     const ModelConfig *config = loader->config;
     int experts = config->routing.experts;
-    Scope gate = layer_scope(layout, index, "mlp.gate.");
+    NameScope gate = layer_scope(names, index, "mlp.gate.");
     Matrix router = linear(gate.text, "weight", experts, config->hidden);
     router.role = ROLE_ROUTER;
     layer->routing = config->routing;
@@ -157,28 +160,28 @@ static void place_experts(Loader *loader, const Layout *layout, int index, Layer
     if (config->has_router_bias) {
         layer->router_bias = place_vector(loader, gate.text, "e_score_correction_bias", experts, 0);
     }
-    layer->experts = place_mlp(loader, layer_scope(layout, index, "mlp.experts."),
+    layer->experts = place_mlp(loader, layer_scope(names, index, "mlp.experts."),
                                config->whole.expert_width, config->expert_width, experts);
     if (config->shared_width) {
-        layer->shared = place_mlp(loader, layer_scope(layout, index, "mlp.shared_experts."),
+        layer->shared = place_mlp(loader, layer_scope(names, index, "mlp.shared_experts."),
                                   config->whole.shared_width, config->shared_width, 0);
     }
 }
 
-LayerWeights place_layer(Loader *loader, const Layout *layout, int index) {
+LayerWeights place_layer(Loader *loader, const TensorNames *names, int index) {
     const ModelConfig *config = loader->config;
-    Scope scope = layer_scope(layout, index, "");
+    NameScope scope = layer_scope(names, index, "");
     LayerWeights layer = {0};
     layer.input_gain = place_gain(loader, scope.text, "input_layernorm.weight", config->hidden);
-    place_attention(loader, layer_scope(layout, index, "self_attn.").text, &layer);
-    if (layout->attention == ATTENTION_ABSORBED) absorb_split(loader, &layer);
-    if (layout->attention == ATTENTION_MERGED) absorb_merge(loader, &layer);
+    place_attention(loader, layer_scope(names, index, "self_attn.").text, &layer);
+    if (names->attention == ATTENTION_ABSORBED) absorb_split(loader, &layer);
+    if (names->attention == ATTENTION_MERGED) absorb_merge(loader, &layer);
     layer.mlp_gain =
         place_gain(loader, scope.text, "post_attention_layernorm.weight", config->hidden);
     if (config->has_experts[index]) {
-        place_experts(loader, layout, index, &layer);
+        place_experts(loader, names, index, &layer);
     } else {
-        layer.shared = place_mlp(loader, layer_scope(layout, index, "mlp."),
+        layer.shared = place_mlp(loader, layer_scope(names, index, "mlp."),
                                  config->whole.dense_width, config->dense_width, 0);
     }
     return layer;
@@ -189,12 +192,12 @@ static Weight place_own_table(Loader *loader, const char *scope, const char *nam
     return place_table(loader, scope, name, is_head);
 }
 
-MtpWeights place_mtp(Loader *loader, const Layout *layout) {
+MtpWeights place_mtp(Loader *loader, const TensorNames *names) {
     int hidden = loader->config->hidden, index = loader->config->full_layers;
-    Scope scope = layer_scope(layout, index, "");
+    NameScope scope = layer_scope(names, index, "");
     Matrix eh_proj = linear(scope.text, "eh_proj.weight", hidden, 2 * hidden);
     eh_proj.role = ROLE_PLAIN;
-    MtpWeights mtp = {.layer = place_layer(loader, layout, index)};
+    MtpWeights mtp = {.layer = place_layer(loader, names, index)};
     mtp.embedding_gain = place_gain(loader, scope.text, "enorm.weight", hidden);
     mtp.state_gain = place_gain(loader, scope.text, "hnorm.weight", hidden);
     mtp.eh_proj = loader_place(loader, &eh_proj);

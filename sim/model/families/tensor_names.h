@@ -7,14 +7,15 @@
 typedef struct {
     const char *body, *head; // what comes before "layers." and before "lm_head."
     AttentionKind attention;
-} Layout;
+} TensorNames;
 
 // `checkpoint` is NULL for synthetic weights.
-Layout layout_of(const Checkpoint *checkpoint, AttentionKind attention);
-bool layout_has_mtp(const Layout *layout, const Checkpoint *checkpoint, const ModelConfig *config);
+TensorNames tensor_names_of(const Checkpoint *checkpoint, AttentionKind attention);
+bool tensor_names_have_mtp(const TensorNames *names, const Checkpoint *checkpoint,
+                           const ModelConfig *config);
 
-Weight place_embedding(Loader *loader, const Layout *layout);
-const float *place_final_gain(Loader *loader, const Layout *layout);
-Weight place_head(Loader *loader, const Layout *layout);
-LayerWeights place_layer(Loader *loader, const Layout *layout, int index);
-MtpWeights place_mtp(Loader *loader, const Layout *layout);
+Weight place_embedding(Loader *loader, const TensorNames *names);
+const float *place_final_gain(Loader *loader, const TensorNames *names);
+Weight place_head(Loader *loader, const TensorNames *names);
+LayerWeights place_layer(Loader *loader, const TensorNames *names, int index);
+MtpWeights place_mtp(Loader *loader, const TensorNames *names);

@@ -40,12 +40,13 @@ void network_prepare(Network *network, FaultSet faults) {
     faults_edit_network(faults, network);
 }
 
-void network_add_text(const Network *network, RowBuffer *buffer, int seat, const int32_t *text,
-                      int first, int count, int source) {
+void network_add_text(const Network *network, RowBuffer *buffer, int request_slot,
+                      const int32_t *text, int first, int count, int source) {
     int shift = network->drafter->shift;
-    rows_add_span(buffer, seat, PATH_PREFILL);
+    rows_add_span(buffer, request_slot, PATH_PREFILL);
     for (int i = first == 0 ? -shift : 0; i < count; i++) {
-        Row row = causal_row(network->cache.table, seat, text[first + i + 1], first + i + shift);
+        Row row =
+            causal_row(network->cache.table, request_slot, text[first + i + 1], first + i + shift);
         if (i >= 0) row.source = source + i;
         rows_add(buffer, row);
     }

@@ -62,5 +62,5 @@ void network_allocate(Network *network, Pool *pool, const Drafter *drafter, cons
 void network_prepare(Network *network, FaultSet faults);
 // Adds a span with the rows that take tokens first + 1 .. first + count of `text`, and the states
 // from row `source` on. At the start of the text, a shifted network gets a row for token 0 too.
-void network_add_text(const Network *network, RowBuffer *buffer, int seat, const int32_t *text,
-                      int first, int count, int source);
+void network_add_text(const Network *network, RowBuffer *buffer, int request_slot,
+                      const int32_t *text, int first, int count, int source);

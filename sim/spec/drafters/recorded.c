@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     Proposals *by_trace;
     size_t count;
-} Recording;
+} RecordedDrafts;
 
 static bool add_proposal(Proposals *proposals, const json_t *list, int vocabulary, Error *err) {
     if (!json_is_array(list) && !json_is_null(list)) return error_input(err, "is not a list");
@@ -51,7 +51,7 @@ static bool read_proposals(Proposals *proposals, const json_t *record, const Tra
     return true;
 }
 
-static bool read_record(Recording *recording, const DrafterSetup *setup, const json_t *indices,
+static bool read_record(RecordedDrafts *recording, const DrafterSetup *setup, const json_t *indices,
                         const json_t *record, size_t line, Error *err) {
     char *id = NULL;
     if (!field_name(record, "id", &id, err)) return false;
@@ -65,7 +65,7 @@ static bool read_record(Recording *recording, const DrafterSetup *setup, const j
     return read_proposals(proposals, record, &setup->traces->items[index], setup->vocabulary, err);
 }
 
-static bool read_file(Recording *recording, const DrafterSetup *setup, Error *err) {
+static bool read_file(RecordedDrafts *recording, const DrafterSetup *setup, Error *err) {
     json_t *indices = json_object(), *record = NULL;
     for (size_t i = 0; i < recording->count; i++) {
         json_put_int(indices, setup->traces->items[i].id, (int64_t)i);
@@ -84,7 +84,7 @@ static bool read_file(Recording *recording, const DrafterSetup *setup, Error *er
 }
 
 static void close_recording(void *state) {
-    Recording *recording = state;
+    RecordedDrafts *recording = state;
     for (size_t i = 0; i < recording->count; i++) {
         int_list_free(&recording->by_trace[i].tokens);
         int_list_free(&recording->by_trace[i].ends);
@@ -95,8 +95,8 @@ static void close_recording(void *state) {
 
 static bool open_recording(void **state, const DrafterSetup *setup, Error *err) {
     const TraceSet *traces = setup->traces;
-    Recording *recording = NEW(Recording, 1);
-    *recording = (Recording){NEW(Proposals, traces->count), traces->count};
+    RecordedDrafts *recording = NEW(RecordedDrafts, 1);
+    *recording = (RecordedDrafts){NEW(Proposals, traces->count), traces->count};
     bool ok = read_file(recording, setup, err);
     for (size_t i = 0; ok && i < traces->count; i++) {
         if (recording->by_trace[i].line) continue;
@@ -109,7 +109,7 @@ static bool open_recording(void **state, const DrafterSetup *setup, Error *err) 
 }
 
 static int propose(const void *state, const History *history, int limit, int32_t *drafts) {
-    const Proposals *proposals = &((const Recording *)state)->by_trace[history->trace];
+    const Proposals *proposals = &((const RecordedDrafts *)state)->by_trace[history->trace];
     size_t index = history->position - history->prompt_length;
     if (index >= proposals->ends.count) return 0;
     int start = index ? proposals->ends.items[index - 1] : 0;
