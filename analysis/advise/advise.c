@@ -13,13 +13,9 @@ static int draft_length_of(const Result *result) {
     return (int)json_int_or(result->row, "draft_length", -1);
 }
 
-static bool text_is(const Result *result, const char *key, const char *value) {
-    return string_equals(json_text_or(result->row, key, value), value);
-}
-
 static bool has_bug(const Result *result) {
-    return !text_is(result, "fault", "none") ||
-           string_equals(json_text_or(result->row, "padding", NULL), "padded_stale");
+    return !string_equals(json_text_or(result->row, "fault", "none"), "none") ||
+           row_has_text(result->row, "padding", "padded_stale");
 }
 
 static bool gives_acceptance(const Result *result) {
@@ -38,7 +34,7 @@ static Results acceptance_runs(const Results *results, const Filter *filter) {
     for (size_t i = 0; i < results->count; i++) {
         const Result *result = &results->items[i];
         if (!gives_acceptance(result) || !filter_accepts(filter, result->row)) continue;
-        view_add(text_is(result, "mode", "scan") ? &scans : &others, result);
+        view_add(row_has_text(result->row, "mode", "scan") ? &scans : &others, result);
     }
     view_free(scans.count ? &others : &scans);
     return scans.count ? scans : others;

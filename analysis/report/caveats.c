@@ -14,7 +14,7 @@
 #define MIN_BATCH_FILL 0.75
 enum { MAX_WARNING_BYTES = 512 };
 
-static bool text_is(const json_t *row, const char *key, const char *value) {
+bool row_has_text(const json_t *row, const char *key, const char *value) {
     return string_equals(json_text_or(row, key, NULL), value);
 }
 
@@ -23,12 +23,12 @@ static double number(const json_t *row, const char *key) {
 }
 
 static bool is_synthetic(const json_t *row) {
-    return text_is(row, "weights", "synthetic");
+    return row_has_text(row, "weights", "synthetic");
 }
 
 // A plain run of a sweep names the sweep's rule, but has no drafts to apply it to.
 static bool follows_rule(const json_t *row, const char *rule) {
-    return text_is(row, "acceptance", rule) && number(row, "draft_length") != 0;
+    return row_has_text(row, "acceptance", rule) && number(row, "draft_length") != 0;
 }
 
 static bool is_scripted(const json_t *row) {
@@ -53,7 +53,7 @@ static bool is_drafter_only(const json_t *row) {
 
 static bool is_recycled(const json_t *row) {
     return number(row, "steady_steps") > 0 && number(row, "draft_length") > 0 &&
-           !is_scripted(row) && !text_is(row, "mode", "scan");
+           !is_scripted(row) && !row_has_text(row, "mode", "scan");
 }
 
 static bool is_lossy(const json_t *row) {
@@ -114,7 +114,7 @@ void row_warn(json_t *row, const char *format, ...) {
 
 static void check_fit(json_t *row) {
     // A live run writes its own text, and part of a model cannot judge any.
-    if (text_is(row, "mode", "live") || is_one_rank(row) || has_fewer_layers(row)) return;
+    if (row_has_text(row, "mode", "live") || is_one_rank(row) || has_fewer_layers(row)) return;
     if (number(row, "excess_surprise") > MAX_EXCESS_SURPRISE) {
         row_warn(
             row,

@@ -8,6 +8,7 @@
 void caveats_add(json_t *row);
 // What a label means, as a sentence without its full stop; "" for an unknown one.
 const char *label_meaning(const char *label);
+bool row_has_text(const json_t *row, const char *key, const char *value);
 bool row_has_label(const json_t *row, const char *label);
 
 // Whether requests came at times of their own, and not whenever a request slot was free.

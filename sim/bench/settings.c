@@ -2,17 +2,13 @@
 
 enum { MAX_HEAD_WIDTH = 1024, MAX_HIDDEN = 1 << 15 };
 
-static const char *scope_name(int index) {
-    static const char *const names[] = {"kernel", "block", NULL};
-    return names[index];
-}
+// clang-format off
+static CHOICE_NAMES(scope_name, Scope, NAMED(SCOPE_KERNEL, "kernel") NAMED(SCOPE_BLOCK, "block"))
+static CHOICE_NAMES(lengths_name, Lengths,
+    NAMED(LENGTHS_UNIFORM, "uniform") NAMED(LENGTHS_RAGGED, "ragged"))
+    // clang-format on
 
-static const char *lengths_name(int index) {
-    static const char *const names[] = {"uniform", "ragged", NULL};
-    return names[index];
-}
-
-static bool is_block(const void *fields) {
+    static bool is_block(const void *fields) {
     return ((const BenchSettings *)fields)->cell.scope == SCOPE_BLOCK;
 }
 

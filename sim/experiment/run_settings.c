@@ -2,22 +2,27 @@
 
 enum { MAX_TOKENS = 1 << 24, MAX_COUNT = INT32_MAX, MAX_PREFILL_CHUNK = 1 << 17, MAX_NGRAM = 64 };
 
-#define NAMES(function, ...)                                                                       \
-    const char *function(int index) {                                                              \
-        static const char *const names[] = {__VA_ARGS__, NULL};                                    \
-        return names[index];                                                                       \
-    }                                                                                              \
-    const char *function(int index) // takes the semicolon
-
-// In the order of each enum.
-NAMES(device_choice_name, "auto", "cpu", "cuda");
-NAMES(dtype_choice_name, "auto", "fp32", "bf16");
-NAMES(attention_name, "absorbed", "merged", "mha");
-NAMES(query_len_name, "varlen", "uniform", "single");
-NAMES(planner_name, "query_aware", "stale");
-NAMES(decode_kernel_name, "auto", "ampere", "general");
-static NAMES(mode_name, "replay", "scan", "live");
-static NAMES(weights_name, "checkpoint", "synthetic");
+// clang-format off
+CHOICE_NAMES(device_choice_name, DeviceChoice,
+    NAMED(USE_ANY_DEVICE, "auto") NAMED(USE_CPU, "cpu") NAMED(USE_CUDA, "cuda"))
+CHOICE_NAMES(dtype_choice_name, DTypeChoice,
+    NAMED(USE_BEST_DTYPE, "auto") NAMED(USE_FP32, "fp32") NAMED(USE_BF16, "bf16"))
+CHOICE_NAMES(attention_name, AttentionKind,
+    NAMED(ATTENTION_ABSORBED, "absorbed") NAMED(ATTENTION_MERGED, "merged")
+    NAMED(ATTENTION_MHA, "mha"))
+CHOICE_NAMES(query_len_name, QueryLen,
+    NAMED(QUERY_LEN_VARLEN, "varlen") NAMED(QUERY_LEN_UNIFORM, "uniform")
+    NAMED(QUERY_LEN_SINGLE, "single"))
+CHOICE_NAMES(planner_name, Planner,
+    NAMED(PLANNER_QUERY_AWARE, "query_aware") NAMED(PLANNER_STALE, "stale"))
+CHOICE_NAMES(decode_kernel_name, DecodeKernel,
+    NAMED(DECODE_KERNEL_AUTO, "auto") NAMED(DECODE_KERNEL_AMPERE, "ampere")
+    NAMED(DECODE_KERNEL_GENERAL, "general"))
+static CHOICE_NAMES(mode_name, RunMode,
+    NAMED(MODE_REPLAY, "replay") NAMED(MODE_SCAN, "scan") NAMED(MODE_LIVE, "live"))
+static CHOICE_NAMES(weights_name, WeightsKind,
+    NAMED(WEIGHTS_CHECKPOINT, "checkpoint") NAMED(WEIGHTS_SYNTHETIC, "synthetic"))
+// clang-format on
 
 #define CONDITION(name, description, test)                                                         \
     static bool name##_holds(const void *fields) {                                                 \
@@ -33,7 +38,7 @@ static NAMES(weights_name, "checkpoint", "synthetic");
 #define NETWORK (DRAFTER_IS(DRAFTER_MTP) || DRAFTER_IS(DRAFTER_DRAFT_MODEL))
 #define ARRIVES (STEPS && !s->engine.steady_steps)
 
-CONDITION(drafting, "draft_length > 0", DRAFTS);
+    CONDITION(drafting, "draft_length > 0", DRAFTS);
 CONDITION(stepping, "mode = replay or live", STEPS);
 CONDITION(in_rounds, "draft_length > 0 and no scan", (DRAFTS && STEPS));
 CONDITION(with_network, "drafter = mtp or draft_model", NETWORK);

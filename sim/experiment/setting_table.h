@@ -43,6 +43,18 @@ typedef struct {
     const char *help;
 } Setting;
 
+// Defines a Setting's `choice` from a NAMED() for each value of an enum. It is a switch, so a value
+// that was given no name does not compile.
+// clang-format off
+#define NAMED(value, name) case value: return name;
+#define CHOICE_NAMES(function, Enum, names) \
+    const char *function(int index) { \
+        _Pragma("GCC diagnostic error \"-Wswitch\"") \
+        switch ((Enum)index) { names } \
+        return NULL; \
+    }
+// clang-format on
+
 typedef struct {
     const Setting *rows;
     size_t count;
