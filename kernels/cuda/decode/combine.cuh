@@ -7,13 +7,14 @@
 constexpr int COMBINE_THREADS = 256, COMBINE_SYNC = 1;
 
 // A split unit as one of its splits sees it.
-struct Split {
+struct SplitUnit {
     int first_row, rows;
     int first_split, splits; // no splits: there is no such unit
 };
 
 // A split shares at most two units: one that began before its range, and one that begins in it.
-__device__ __forceinline__ Split split_of(const DecodePlan &plan, int split, bool begins_here) {
+__device__ __forceinline__ SplitUnit split_unit_of(const DecodePlan &plan, int split,
+                                                   bool begins_here) {
     Unit unit = read_plan(&plan.ranges[split + begins_here].first);
     bool shared = begins_here ? unit.first_split == split : unit.first_split < split;
     if (!shared || unit.first_split == unit.last_split) return {};
@@ -93,7 +94,7 @@ struct alignas(8) Blend {
 // in flight, and neighbouring lanes read neighbouring vectors.
 template <int SEGMENTS> struct Share {
     const DecodeCall &call;
-    Split split;
+    SplitUnit split_unit;
     unsigned begin, end;
 
     // Adds DEPTH partial results, `step` splits apart, to each of VECTORS blends.
@@ -101,7 +102,8 @@ template <int SEGMENTS> struct Share {
     __device__ __forceinline__ void gather(Blend (&blends)[VECTORS], unsigned vector, int first,
                                            int step) const {
         constexpr int segment_vectors = ROW_VECTORS / SEGMENTS;
-        int row = first_partial_row(call.schedule, split.first_split, split.first_split + first);
+        int row = first_partial_row(call.schedule, split_unit.first_split,
+                                    split_unit.first_split + first);
         unsigned at = row * ROW_VECTORS + vector, rows_apart = step * call.schedule.unit_rows();
         const uint4 *from = call.plan.partials + at;
         const float2 *scale = (const float2 *)call.plan.scales + at / segment_vectors;
@@ -112,7 +114,7 @@ template <int SEGMENTS> struct Share {
 #pragma unroll
             for (int v = 0; v < VECTORS; v++) {
                 int offset = v * COMBINE_THREADS;
-                bool exists = first + i * step < split.splits && vector + offset < end;
+                bool exists = first + i * step < split_unit.splits && vector + offset < end;
                 values[v][i] = exists ? __ldcg(from + offset) : uint4{};
                 scales[v][i] =
                     exists ? __ldcg(scale + offset / segment_vectors) : float2{-INFINITY, 0};
@@ -125,7 +127,7 @@ template <int SEGMENTS> struct Share {
     }
 
     __device__ __forceinline__ void store(const Blend &blend, unsigned vector) const {
-        if (vector < end) blend.store(call, (int64_t)split.first_row * ROW_VECTORS + vector);
+        if (vector < end) blend.store(call, (int64_t)split_unit.first_row * ROW_VECTORS + vector);
     }
 
     // For at most DEPTH splits: a thread takes whole vectors.
@@ -146,13 +148,13 @@ template <int SEGMENTS> struct Share {
         int teams = COMBINE_THREADS >> width_log2, team = threadIdx.x >> width_log2;
         unsigned vector = begin + (threadIdx.x & (width - 1));
         Blend blend[1];
-        if (split.splits <= 4 * teams) {
+        if (split_unit.splits <= 4 * teams) {
             gather<1, 4>(blend, vector, team, teams);
-        } else if (split.splits <= 8 * teams) {
+        } else if (split_unit.splits <= 8 * teams) {
             gather<1, 8>(blend, vector, team, teams);
         } else {
 #pragma unroll 1
-            for (int first = team; first < split.splits; first += 16 * teams) {
+            for (int first = team; first < split_unit.splits; first += 16 * teams) {
                 gather<1, 16>(blend, vector, first, teams);
             }
         }
@@ -171,9 +173,9 @@ template <int SEGMENTS> struct Share {
 
     __device__ __forceinline__ void combine(Blend *exchange) const {
         if (end - begin <= COMBINE_THREADS) return combine_deep(exchange);
-        if (split.splits <= 2) return combine_shallow<8, 2>();
-        if (split.splits <= 4) return combine_shallow<4, 4>();
-        if (split.splits <= 8) return combine_shallow<2, 8>();
+        if (split_unit.splits <= 2) return combine_shallow<8, 2>();
+        if (split_unit.splits <= 4) return combine_shallow<4, 4>();
+        if (split_unit.splits <= 8) return combine_shallow<2, 8>();
         static_assert(HOPPER_BLOCK_ROWS * ROW_VECTORS <= 16 * COMBINE_THREADS);
         combine_shallow<1, 16>();
     }
@@ -182,18 +184,20 @@ template <int SEGMENTS> struct Share {
 // This block's share of the rows that the same member of every split wrote. For the first
 // COMBINE_THREADS threads, which need a Blend each in `exchange`.
 template <int SEGMENTS>
-__device__ __forceinline__ void combine_share(const DecodeCall &call, Split split, int split,
-                                              int member, Blend *exchange) {
+__device__ __forceinline__ void combine_share(const DecodeCall &call, SplitUnit split_unit,
+                                              int split, int member, Blend *exchange) {
     constexpr int line_vectors = 128 / VECTOR_BYTES;
     const Schedule &schedule = call.schedule;
 #pragma unroll 1
-    for (int row = member * schedule.block_rows; row < split.rows; row += schedule.pass_rows()) {
-        unsigned lines = min(split.rows - row, schedule.block_rows) * (ROW_VECTORS / line_vectors);
-        unsigned share = (lines + split.splits - 1) / split.splits,
-                 rank = split - split.first_split;
+    for (int row = member * schedule.block_rows; row < split_unit.rows;
+         row += schedule.pass_rows()) {
+        unsigned lines =
+            min(split_unit.rows - row, schedule.block_rows) * (ROW_VECTORS / line_vectors);
+        unsigned share = (lines + split_unit.splits - 1) / split_unit.splits,
+                 rank = split - split_unit.first_split;
         unsigned begin = row * ROW_VECTORS + min(rank * share, lines) * line_vectors;
         unsigned end = row * ROW_VECTORS + min((rank + 1) * share, lines) * line_vectors;
-        if (begin < end) Share<SEGMENTS>{call, split, begin, end}.combine(exchange);
+        if (begin < end) Share<SEGMENTS>{call, split_unit, begin, end}.combine(exchange);
     }
 }
 
@@ -202,10 +206,10 @@ __global__ void __launch_bounds__(COMBINE_THREADS) combine_kernel(DecodeCall cal
     int split = blockIdx.x / call.schedule.blocks_per_split,
         member = blockIdx.x % call.schedule.blocks_per_split;
     let_next_kernel_start();
-    Split split = split_of(call.plan, split, blockIdx.y);
+    SplitUnit split_unit = split_unit_of(call.plan, split, blockIdx.y);
     wait_for_earlier_kernels();
     __shared__ uint2 exchange[COMBINE_THREADS * sizeof(Blend) / sizeof(uint2)];
-    combine_share<SEGMENTS>(call, split, split, member, (Blend *)exchange);
+    combine_share<SEGMENTS>(call, split_unit, split, member, (Blend *)exchange);
 }
 
 // For a kernel whose blocks do not combine their own splits.

@@ -87,9 +87,10 @@ struct Accumulator {
 // Waits for the other splits of a split unit. That is safe because the launch has at most one block
 // per multiprocessor, so all run at once. The counter runs through two rounds and then wraps, so
 // it needs no reset between calls.
-__device__ __forceinline__ void meet_other_splits(const HopperCall &call, Split split) {
-    int worker = split.first_split * call.schedule.blocks_per_split + shared().member;
-    unsigned *counter = call.plan.arrivals + worker * ARRIVAL_STRIDE, splits = split.splits, before;
+__device__ __forceinline__ void meet_other_splits(const HopperCall &call, SplitUnit split_unit) {
+    int worker = split_unit.first_split * call.schedule.blocks_per_split + shared().member;
+    unsigned *counter = call.plan.arrivals + worker * ARRIVAL_STRIDE, splits = split_unit.splits,
+             before;
     asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                  : "=r"(before)
                  : "l"(counter), "r"(2 * splits - 1)
@@ -107,15 +108,16 @@ __device__ __forceinline__ void meet_other_splits(const HopperCall &call, Split 
 __device__ __forceinline__ void combine_splits(const HopperCall &call) {
     const HopperShared &block = shared();
     sync_group<COMBINE_SYNC, COMBINE_THREADS>();
-    if (block.splits[0].splits == 0 && block.splits[1].splits == 0) return;
+    if (block.split_units[0].splits == 0 && block.split_units[1].splits == 0) return;
     int warp = threadIdx.x / WARP;
-    if (warp < 2 && threadIdx.x % WARP == 0 && block.splits[warp].splits > 0) {
-        meet_other_splits(call, block.splits[warp]);
+    if (warp < 2 && threadIdx.x % WARP == 0 && block.split_units[warp].splits > 0) {
+        meet_other_splits(call, block.split_units[warp]);
     }
     sync_group<COMBINE_SYNC, COMBINE_THREADS>();
 #pragma unroll 1
-    for (const Split &split : block.splits) {
-        combine_share<ACCUMULATORS>(call, split, block.split, block.member, (Blend *)block.stages);
+    for (const SplitUnit &split_unit : block.split_units) {
+        combine_share<ACCUMULATORS>(call, split_unit, block.split, block.member,
+                                    (Blend *)block.stages);
     }
 }
 
@@ -163,7 +165,8 @@ __global__ void __launch_bounds__(THREADS, 1)
     if (warpgroup < ACCUMULATORS) {
         lower_registers<ACCUMULATOR_REGISTERS>();
         if (threadIdx.x < 2) {
-            shared().splits[threadIdx.x] = split_of(call.plan, shared().split, threadIdx.x);
+            shared().split_units[threadIdx.x] =
+                split_unit_of(call.plan, shared().split, threadIdx.x);
         }
         Accumulator{call, warpgroup, uniform(threadIdx.x / WARP) == LOADER_WARP}.run();
         if (call.schedule.blocks_may_meet) combine_splits(call);

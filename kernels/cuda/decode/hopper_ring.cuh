@@ -36,7 +36,7 @@ struct HopperShared {
     int next_row, query_row;
     unsigned pieces_taken;
     BlockWork pieces[PIECES_AHEAD]; // one with no tokens ends the block's work
-    Split splits[2];
+    SplitUnit split_units[2];
     uint64_t filled[STAGES][PARTS], ready[STAGES], freed[STAGES];
     int split, member;
 };

@@ -37,8 +37,8 @@ __device__ LineLayout choose_layout(const Schedule &schedule, int units, int til
     int balanced = max(divide_up(tiles + cost * units, splits), 1);
     int balanced_time = balanced + schedule.split_cost;
     if (units <= splits) {
-        int splits = splits / max(units, 1);
-        int quota = divide_up(longest, splits);
+        int splits_per_unit = splits / max(units, 1);
+        int quota = divide_up(longest, splits_per_unit);
         if (longest <= quota + schedule.split_cost) quota = max(longest, 1);
         int time = quota + (quota < longest ? schedule.split_cost : 0);
         if (time <= balanced_time) return {quota, 0, quota};
