@@ -57,7 +57,8 @@ typedef struct {
     int hidden, vocabulary;
     int mlp_width; // the widest dense or shared MLP
     int experts, top_k, expert_width;
-    MlaShape shape;
+    MlaShape shape; // no heads without MLA layers
+    GqaShape gqa;   // likewise
 } DeviceLimits;
 
 size_t device_scratch_bytes(const Device *device, const DeviceLimits *limits);

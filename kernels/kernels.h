@@ -26,6 +26,8 @@ BEGIN_C_LINKAGE
     X(attend_tail, AttendTailArgs)                                                                 \
     X(attend_expanded, AttendExpandedArgs)                                                         \
     X(attend_heads, AttendHeadsArgs)                                                               \
+    X(gqa_rope_and_cache, GqaRopeAndCacheArgs)                                                     \
+    X(attend_gqa, AttendGqaArgs)                                                                   \
     X(argmax, ArgmaxArgs)                                                                          \
     X(distribution, DistributionArgs)                                                              \
     X(token_stats, TokenStatsArgs)                                                                 \

@@ -81,3 +81,8 @@ HOST_AND_DEVICE int32_t cache_slot(const PagedCache *cache, int request_slot, in
 typedef struct {
     int heads, latent, rope, nope, value;
 } MlaShape;
+
+// Grouped-query attention: heads / key_heads consecutive query heads share a key and a value.
+typedef struct {
+    int heads, key_heads, head_size;
+} GqaShape;

@@ -1,4 +1,4 @@
-#include "kernels/cpu/query_block.h"
+#include "kernels/cpu/context.h"
 #include "kernels/cpu/small_product.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/vector.h"
@@ -34,67 +34,11 @@ size_t attention_thread_bytes(const MlaShape *shape) {
     return latent.used > head.used ? latent.used : head.used;
 }
 
-// Some columns of one request slot's entries.
-typedef struct {
-    const PagedCache *cache;
-    int request_slot, length, first_column, columns;
-    float *gathered;
-} Context;
-
-// Points into the cache where the tile lies in one page. Else it gathers the tile, so that the
-// page size changes no result.
-static KeyTile context_tile(const Context *context, int first) {
-    const PagedCache *cache = context->cache;
-    View slots = {(float *)cache->entries + context->first_column, cache->width};
-    KeyTile tile = {.first = first, .count = min_int(KEY_TILE, context->length - first)};
-    if (first % cache->page_size + tile.count <= cache->page_size) {
-        tile.keys = row_of(slots, cache_slot(cache, context->request_slot, first));
-        tile.stride = cache->width;
-    } else {
-        for (int i = 0; i < tile.count; i++) {
-            memcpy(context->gathered + i * context->columns,
-                   row_of(slots, cache_slot(cache, context->request_slot, first + i)),
-                   context->columns * sizeof(float));
-        }
-        tile.keys = context->gathered;
-        tile.stride = context->columns;
-    }
-    int next = first + KEY_TILE;
-    if (next < context->length && context->columns == cache->width) {
-        int in_page = cache->page_size - next % cache->page_size;
-        size_t count = min_int(min_int(KEY_TILE, in_page), context->length - next);
-        tile.next = (Region){row_of(slots, cache_slot(cache, context->request_slot, next)),
-                             count * cache->width * sizeof(float)};
-    }
-    tile.values = tile.keys;
-    return tile;
-}
-
 static void run_attention(CpuDevice *device, Task *task, const void *args, int tasks_per_span,
                           const Rows *rows, const MlaShape *shape) {
     if (!scratch_holds(device, &device->per_thread, attention_thread_bytes(shape))) return;
     double work = (double)rows->count * rows->max_context * shape->heads * shape->latent;
     run_tasks(device, task, args, rows->span_count * tasks_per_span, work);
-}
-
-// A span beyond its bound would be cut short in silence, on either back end.
-static bool spans_fit(CpuDevice *device, const Rows *rows, AttentionPath path) {
-    int bound = path == PATH_DECODE ? rows->decode_query_length : rows->prefill_query_length;
-    int64_t contexts = 0;
-    for (const Span *span = rows->spans; span < rows->spans + rows->span_count; span++) {
-        if (span->path != (int)path || span->row_count == 0) continue;
-        int context = rows->visible[span->first_row + span->row_count - 1];
-        contexts += context;
-        if (span->row_count > bound || context > rows->max_context ||
-            (path == PATH_PREFILL && contexts > rows->prefill_context)) {
-            device_fail(&device->base,
-                        "%s: a span of %d rows that sees %d entries exceeds the "
-                        "bounds of its pass",
-                        device->base.operation, span->row_count, context);
-            return false;
-        }
-    }
-    return true;
 }
 
 static int latent_blocks(const AttendLatentArgs *args) {
@@ -144,33 +88,22 @@ static void attend_tail_row(const void *context, int row, void *workspace) {
     (void)workspace;
     const AttendTailArgs *tail = context;
     const AttendLatentArgs *args = &tail->shared;
-    int latent = args->shape.latent, width = latent + args->shape.rope, own = args->rows.slot[row];
-    if (own == NO_SLOT) return;
-    View slots = {args->cache.entries, args->cache.width};
+    int latent = args->shape.latent, width = latent + args->shape.rope;
+    KeyRange slots = tail_slots(tail->tail, row, args->rows.slot[row], 0);
+    View entries = {args->cache.entries, args->cache.width};
+    TailKeys keys = {entries, entries, width, latent, slots};
     for (int head = 0; head < args->shape.heads; head++) {
         size_t index = (size_t)row * args->shape.heads + head;
-        const float *query = (const float *)args->query + index * width;
-        float *output = (float *)args->output + index * latent;
-        float peak = args->lse[index], mass = 1;
-        for (int slot = own - tail->length + 1; slot <= own; slot++) {
-            float score = args->scale * vector_dot(query, row_of(slots, slot), width);
-            if (score > peak) {
-                vector_scale(output, output, expf(peak - score), latent);
-                mass *= expf(peak - score);
-                peak = score;
-            }
-            vector_add(output, row_of(slots, slot), expf(score - peak), latent);
-            mass += expf(score - peak);
-        }
-        vector_scale(output, output, 1 / mass, latent);
-        args->lse[index] = peak + logf(mass);
+        args->lse[index] =
+            merge_tail(&keys, (const float *)args->query + index * width, args->scale,
+                       (float *)args->output + index * latent, args->lse[index]);
     }
 }
 
 void cpu_attend_tail(CpuDevice *device, const AttendTailArgs *args) {
     const AttendLatentArgs *shared = &args->shared;
     for_each_row(device, attend_tail_row, args, min_int(*shared->rows.live, shared->rows.count),
-                 shared->shape.heads * shared->shape.latent * args->length);
+                 shared->shape.heads * shared->shape.latent * args->tail.length);
 }
 
 // Attention head by head, over cached keys and values or, given `kv_b`, over expanded latents.

@@ -22,6 +22,7 @@ DEVICE_OPS(DECLARE_OP)
 #undef DECLARE_OP
 
 size_t attention_thread_bytes(const MlaShape *shape);
+size_t gqa_thread_bytes(const GqaShape *shape);
 size_t feed_forward_shared_bytes(const DeviceLimits *limits);
 Ceilings cpu_measure_ceilings(Device *device);
 

@@ -40,6 +40,7 @@ void cpu_release(Device *device, MemoryKind kind, void *memory, size_t bytes) {
 
 static size_t thread_bytes(const DeviceLimits *limits) {
     const size_t needs[] = {product_thread_bytes(), attention_thread_bytes(&limits->shape),
+                            gqa_thread_bytes(&limits->gqa),
                             sizeof(float) * limits->vocabulary, // a row of logits
                             sizeof(float) * 2 * limits->experts};
     size_t most = 0;

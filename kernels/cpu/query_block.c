@@ -38,6 +38,11 @@ VECTORIZED static void weigh_scores(QueryBlock *block, const KeyTile *tile, int 
         float *scores = block->scores + key * lanes;
         while (block->visible[hidden_until] <= tile->first + key) hidden_until++;
         for (int lane = from; lane < hidden_until; lane++) scores[lane] = -INFINITY;
+        for (int lane = hidden_until; block->windows && lane < lanes; lane++) {
+            KeyRange seen = block->windows[lane];
+            if (tile->first + key < seen.first || tile->first + key >= seen.end)
+                scores[lane] = -INFINITY;
+        }
 #pragma omp simd
         for (int lane = from; lane < lanes; lane++) {
             peak[lane] = scores[lane] > peak[lane] ? scores[lane] : peak[lane];
@@ -60,7 +65,8 @@ VECTORIZED static void weigh_scores(QueryBlock *block, const KeyTile *tile, int 
 
 void query_block_attend(QueryBlock *block, const KeyTile *tile) {
     int lanes = block->lanes, width = block->value_width, from = 0;
-    while (from + LANE_GROUP < lanes && block->visible[from + LANE_GROUP - 1] <= tile->first) {
+    while (block->started && from + LANE_GROUP < lanes &&
+           block->visible[from + LANE_GROUP - 1] <= tile->first) {
         from += LANE_GROUP;
     }
     small_multiply(&(Gemm){.left = {tile->keys, tile->stride, false},
@@ -71,7 +77,7 @@ void query_block_attend(QueryBlock *block, const KeyTile *tile) {
                            .depth = block->key_width,
                            .next = tile->next});
     weigh_scores(block, tile, from);
-    for (int lane = from; tile->first > 0 && lane < lanes; lane++) {
+    for (int lane = from; block->started && lane < lanes; lane++) {
         float *sums = block->sums + lane * width;
         if (block->correction[lane] != 1) vector_scale(sums, sums, block->correction[lane], width);
     }
@@ -81,11 +87,16 @@ void query_block_attend(QueryBlock *block, const KeyTile *tile) {
                            .rows = lanes - from,
                            .columns = width,
                            .depth = tile->count,
-                           .accumulate = tile->first > 0});
+                           .accumulate = block->started});
+    block->started = true;
 }
 
 float query_block_finish(const QueryBlock *block, int lane, float *output) {
     int width = block->value_width;
+    if (block->mass[lane] == 0) {
+        memset(output, 0, width * sizeof *output);
+        return -INFINITY;
+    }
     vector_scale(output, block->sums + lane * width, 1 / block->mass[lane], width);
     return block->peak[lane] + logf(block->mass[lane]);
 }

@@ -12,6 +12,8 @@ typedef struct {
     int lanes, key_width, value_width;
     float *queries;     // [key_width, lanes], scaled
     int32_t *visible;   // [lanes], never falling
+    KeyRange *windows;  // optional [lanes]: other keys are hidden too
+    bool started;       // it has had a tile
     float *scores;      // [KEY_TILE, lanes]
     float *peak, *mass; // [lanes] the largest score so far, and the sum of exp(score - peak)
     float *correction;  // [lanes]
@@ -31,5 +33,5 @@ QueryBlock query_block_start(HostCarver *carver, int lanes, int key_width, int v
 // `queries` has a row for each lane.
 void query_block_set(QueryBlock *block, int first_column, View queries, int columns, float scale);
 void query_block_attend(QueryBlock *block, const KeyTile *tile);
-// Writes a lane's output, and returns its log-sum-exp.
+// Writes a lane's output, and returns its log-sum-exp: zeros and -inf if it saw no key.
 float query_block_finish(const QueryBlock *block, int lane, float *output);

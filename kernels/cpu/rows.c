@@ -71,28 +71,18 @@ void cpu_copy_rows(CpuDevice *device, const CopyRowsArgs *args) {
     }
 }
 
-static void rotate(float *to, const float *from, const RopeAndCacheArgs *args, int position) {
-    int pairs = args->shape.rope / 2;
-    int step = args->interleaved ? 2 : 1, partner = args->interleaved ? 1 : pairs;
-    const float *rotation = args->rotations + (size_t)position * args->shape.rope;
-    for (int pair = 0, i = 0; pair < pairs; pair++, i += step, rotation += 2) {
-        float x = from[i], y = from[i + partner];
-        to[i] = x * rotation[0] - y * rotation[1];
-        to[i + partner] = x * rotation[1] + y * rotation[0];
-    }
-}
-
 static void rope_and_cache_row(const void *context, int row, void *workspace) {
     (void)workspace;
     const RopeAndCacheArgs *args = context;
     int latent = args->shape.latent, width = latent + args->shape.rope;
-    int position = args->rows.position[row];
+    int rope = args->shape.rope;
+    const float *rotation = args->rotations + (size_t)args->rows.position[row] * rope;
     float *entry = row_of(args->entry, row);
     vector_rms_norm(entry, entry, args->latent_gain, args->epsilon, latent);
-    rotate(entry + latent, entry + latent, args, position);
+    vector_rotate(entry + latent, entry + latent, rotation, args->interleaved, rope);
     for (int head = 0; head < args->shape.heads; head++) {
-        rotate(head_of(args->rotated_query, row, head), head_of(args->query, row, head), args,
-               position);
+        vector_rotate(head_of(args->rotated_query, row, head), head_of(args->query, row, head),
+                      rotation, args->interleaved, rope);
     }
     if (args->cache_entries && args->rows.slot[row] != NO_SLOT) {
         View slots = {args->cache_entries, width};

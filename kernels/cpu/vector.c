@@ -63,3 +63,13 @@ VECTORIZED void vector_gate(float *gate, const float *up, int count) {
         gate[i] = x * (x < 0 ? small : 1) / (1 + small) * up[i];
     }
 }
+
+void vector_rotate(float *to, const float *from, const float *rotation, bool interleaved,
+                   int count) {
+    int pairs = count / 2, step = interleaved ? 2 : 1, partner = interleaved ? 1 : pairs;
+    for (int pair = 0, i = 0; pair < pairs; pair++, i += step, rotation += 2) {
+        float x = from[i], y = from[i + partner];
+        to[i] = x * rotation[0] - y * rotation[1];
+        to[i + partner] = x * rotation[1] + y * rotation[0];
+    }
+}

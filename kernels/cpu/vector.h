@@ -28,3 +28,6 @@ int vector_argmax(const float *values, int count);
 void vector_rms_norm(float *to, const float *from, const float *gain, float epsilon, int count);
 // gate = silu(gate) * up
 void vector_gate(float *gate, const float *up, int count);
+// RoPE, by [count / 2, (cos, sin)]. `to` may be `from`.
+void vector_rotate(float *to, const float *from, const float *rotation, bool interleaved,
+                   int count);

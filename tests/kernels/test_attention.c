@@ -107,7 +107,8 @@ TestOnEveryDevice(attention, a_tail_merges_with_the_shared_prefix) {
                       host->count * sizeof(int32_t));
         op_plan_attention(rig->device, &latent.args);
         op_attend_latent(rig->device, &latent.args);
-        op_attend_tail(rig->device, &(AttendTailArgs){.shared = latent.args, .length = length});
+        op_attend_tail(rig->device,
+                       &(AttendTailArgs){.shared = latent.args, .tail.length = length});
         expect_latent(rig, &latent, &tails[i], length);
     }
 }

@@ -46,10 +46,10 @@ template <typename T> __global__ void tail_kernel(const __grid_constant__ Attend
     const T *query = (const T *)args.query + index * (args.shape.latent + args.shape.rope);
     T *output = (T *)args.output + index * args.shape.latent;
     float lse = args.lse[index];
-    for (int left = tail.length; left > 0; left -= WARP) {
-        const T *entries =
-            row_of<T>({args.cache.entries, args.cache.width}, args.rows.slot[row] + 1 - left);
-        lse = merge_entries(args, query, entries, min(left, WARP), output, lse);
+    KeyRange slots = tail_slots(tail.tail, row, args.rows.slot[row], 0);
+    for (int slot = slots.first; slot < slots.end; slot += WARP) {
+        const T *entries = row_of<T>({args.cache.entries, args.cache.width}, slot);
+        lse = merge_entries(args, query, entries, min(slots.end - slot, WARP), output, lse);
     }
     if (threadIdx.x % WARP == 0) args.lse[index] = lse;
 }

@@ -137,7 +137,7 @@ static void attend_latent(const Block *block) {
     if (!pass->started) op_plan_attention(block->device, &args);
     op_attend_latent(block->device, &args);
     if (pass->tail_length)
-        op_attend_tail(block->device, &(AttendTailArgs){args, pass->tail_length});
+        op_attend_tail(block->device, &(AttendTailArgs){args, {.length = pass->tail_length}});
 }
 
 static void clear(const Block *block, View view) {
