@@ -202,11 +202,11 @@ static void check_seed(Stage *const *stages, int seed) {
     record_free(&expected);
 }
 
-Test(combinations, engine_settings_and_shortcuts_change_no_round) {
+TestOnBothBackEnds(combinations, engine_settings_and_shortcuts_change_no_round) {
     const char *model = scratch_model(TINY_MODEL, (GeneratedModel){.type = DTYPE_FP32});
     Stage *stages[ATTENTION_KINDS];
-    for (int kind = 0; kind < ATTENTION_KINDS; kind++) {
-        stages[kind] = stage_open(DEVICE_CPU, model, (ModelOptions){.attention = kind});
+    for (int i = 0; i < ATTENTION_KINDS; i++) {
+        stages[i] = stage_open(kind, model, (ModelOptions){.attention = i});
     }
     const char *wanted = getenv("SPECSIM_TEST_SEEDS");
     long seeds = wanted ? strtol(wanted, NULL, 10) : DEFAULT_SEEDS;

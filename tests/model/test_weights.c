@@ -1,5 +1,6 @@
 #include "base/file.h"
 #include "kernels/convert.h"
+#include "tests/support/gpu.h"
 #include "tests/support/models.h"
 
 #include <stdio.h>
@@ -236,7 +237,7 @@ Test(weights, synthetic_ones_are_seeded_and_scaled) {
 
 Test(device_weights, hold_the_same_values_gpu) {
     Error err = {0};
-    if (device_gpu_count(&err) == 0) cr_skip_test("%s", err.message);
+    need_gpu();
     for (DType type = DTYPE_FP32; type <= DTYPE_BF16; type++) {
         assert_ok(device_open(&device, DEVICE_CUDA, 0, type, &err), err);
         assert_every_type_and_share();

@@ -1,6 +1,7 @@
 #include "tests/support/jobs.h"
 
 #include "base/text.h"
+#include "tests/support/gpu.h"
 
 #include <math.h>
 
@@ -16,7 +17,7 @@ static void *keep(size_t size) {
 
 Stage *stage_open(DeviceKind kind, const char *model, ModelOptions options) {
     Error err = {0};
-    if (kind == DEVICE_CUDA && device_gpu_count(&err) == 0) cr_skip_test("%s", err.message);
+    if (kind == DEVICE_CUDA) need_gpu();
     Stage *stage = keep(sizeof *stage);
     Device *device = NULL;
     options.tensor_parallel = max_int(options.tensor_parallel, 1);

@@ -1,5 +1,7 @@
 #include "tests/support/rig.h"
 
+#include "tests/support/gpu.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -13,7 +15,7 @@ struct Guard {
 
 Rig rig_open(DeviceKind kind, DType type) {
     Error err = {0};
-    if (kind == DEVICE_CUDA && device_gpu_count(&err) == 0) cr_skip_test("%s", err.message);
+    if (kind == DEVICE_CUDA) need_gpu();
     Rig rig = {.type = type, .gpu = kind == DEVICE_CUDA, .rng = {.key = 1}};
     assert_ok(device_open(&rig.device, kind, 0, type, &err), err);
     rig.pool.device = rig.device;
