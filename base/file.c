@@ -1,10 +1,14 @@
 #include "base/file.h"
 
+#include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 bool file_exists(const char *path) {
@@ -45,11 +49,46 @@ bool folder_create(const char *path, Error *err) {
     return error_run(err, "cannot create the folder %s: %s", path, strerror(failure));
 }
 
+typedef struct {
+    char text[64];
+} HostName;
+
+static HostName this_host(void) {
+    HostName host = {""};
+    gethostname(host.text, sizeof host.text - 1);
+    return host;
+}
+
 char *file_temporary_path(const char *path) {
-    char host[64] = "";
-    gethostname(host, sizeof host - 1);
     const char *name = path_name(path);
-    return string_format("%.*s.%s.%s.%d.tmp", (int)(name - path), path, name, host, (int)getpid());
+    return string_format("%.*s.%s.%s.%d.tmp", (int)(name - path), path, name, this_host().text,
+                         (int)getpid());
+}
+
+static bool is_abandoned(int folder, const char *name) {
+    // Whether a writer on another host lives cannot be known, but none pauses this long.
+    enum { ABANDONED_AFTER_SECONDS = 24 * 60 * 60 };
+    const char *end = name + strlen(name) - strlen(".tmp"), *digits = end;
+    while (digits > name && isdigit((unsigned char)digits[-1])) digits--;
+    struct stat status;
+    if (digits == end || digits[-1] != '.' || fstatat(folder, name, &status, 0) != 0) return false;
+    char *of_this_host = string_format(".%s.%s", this_host().text, digits);
+    bool dead = string_ends_with(name, of_this_host) &&
+                kill((pid_t)strtol(digits, NULL, 10), 0) != 0 && errno == ESRCH;
+    free(of_this_host);
+    return dead || time(NULL) - status.st_mtime > ABANDONED_AFTER_SECONDS;
+}
+
+void file_remove_leftovers(const char *folder, const char *ending) {
+    char *marker = string_format("%s.", ending);
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+        if (name[0] != '.' || !strstr(name, marker) || !string_ends_with(name, ".tmp")) continue;
+        if (is_abandoned(dirfd(listing), name)) unlinkat(dirfd(listing), name, 0);
+    }
+    if (listing) closedir(listing);
+    free(marker);
 }
 
 static bool flush_to_disk(const char *path) {

@@ -15,6 +15,8 @@ bool file_write(const char *path, const void *data, size_t size, Error *err);
 // The name is hidden, and unique across the hosts of a shared file system.
 char *file_temporary_path(const char *path);
 bool file_publish(const char *temporary, const char *path, Error *err); // removes it on failure
+// Removes the temporary files that killed writers left of files whose names end with `ending`.
+void file_remove_leftovers(const char *folder, const char *ending);
 
 char *path_join(const char *folder, const char *name);
 char *path_folder(const char *path); // "." where there is none

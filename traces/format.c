@@ -1,6 +1,7 @@
 #include "traces/format.h"
 
 #include <math.h>
+#include <string.h>
 
 #define MAX_TEMPERATURE 100.0
 #define MAX_ARRIVAL_SECONDS 1e10
@@ -14,6 +15,7 @@ void trace_free(Trace *trace) {
     free(trace->category);
     free(trace->tokens);
     free(trace->accepted_per_round);
+    free(trace->hash_ids);
     *trace = trace_empty();
 }
 
@@ -84,6 +86,27 @@ static bool read_rounds(Trace *trace, const json_t *record, Error *err) {
     return ok;
 }
 
+static bool read_blocks(Trace *trace, const json_t *record, Error *err) {
+    IntList ids = {0};
+    bool ok =
+        field_int(record, "hash_block_size", 1, MAX_TRACE_TOKENS, &trace->hash_block_size, err) &&
+        (!trace->hash_block_size || field_ints(record, "hash_ids", &ids, err));
+    trace->hash_ids = ids.items;
+    trace->hash_count = (int)ids.count;
+    return ok;
+}
+
+bool trace_check_names(const Trace *trace, Error *err) {
+    const char *const names[][2] = {{"id", trace->id}, {"category", trace->category}};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        size_t length = names[i][1] ? strlen(names[i][1]) : 0;
+        if (length <= MAX_NAME_BYTES) continue;
+        return error_input(err, "the %s has %zu bytes, above the limit of %d", names[i][0], length,
+                           MAX_NAME_BYTES);
+    }
+    return true;
+}
+
 bool trace_from_json(Trace *trace, const json_t *record, Error *err) {
     *trace = trace_empty();
     if (!json_is_object(record)) return error_input(err, "expected a JSON object");
@@ -94,7 +117,7 @@ bool trace_from_json(Trace *trace, const json_t *record, Error *err) {
            field_name(record, "category", &trace->category, err) &&
            trace_read_sampling(trace, record, err) &&
            field_real(record, "arrival_s", 0, MAX_ARRIVAL_SECONDS, &trace->arrival_s, err) &&
-           read_rounds(trace, record, err);
+           read_rounds(trace, record, err) && read_blocks(trace, record, err);
 }
 
 static void append_quoted(Text *line, const char *string) {
@@ -149,6 +172,10 @@ void trace_format(const Trace *trace, Text *line) {
     } else {
         text_printf(line, ",\"lengths_only\":true,\"prompt_length\":%d,\"output_length\":%d",
                     trace->prompt_length, output_length);
+    }
+    if (trace->hash_count > 0) {
+        text_printf(line, ",\"hash_block_size\":%d", trace->hash_block_size);
+        append_ints(line, "hash_ids", trace->hash_ids, trace->hash_count);
     }
     if (trace->round_count > 0) {
         append_ints(line, "accepted_per_round", trace->accepted_per_round, trace->round_count);

@@ -13,6 +13,7 @@ bool trace_set_tokens(Trace *trace, IntList *tokens, size_t prompt_length, Error
 bool trace_set_lengths(Trace *trace, size_t prompt_length, size_t output_length, Error *err);
 // Reads temperature, top_p and top_k, as trace files and requests to an engine spell them.
 bool trace_read_sampling(Trace *trace, const json_t *record, Error *err);
+bool trace_check_names(const Trace *trace, Error *err); // against MAX_NAME_BYTES
 
 // The id stays NULL where the record has none.
 // The caller frees `trace` either way, and adds the place to an error.

@@ -1,6 +1,6 @@
 #include "traces/selection.h"
 
-#include "base/text.h"
+#include "traces/format.h"
 
 #include <string.h>
 
@@ -40,6 +40,7 @@ static bool passes(const Selection *selection, const Trace *trace) {
 
 bool selection_note(Selection *selection, const Trace *trace, Error *err) {
     if (!trace->id) return error_input(err, "id is missing (`specsim import` adds ids)");
+    if (!trace_check_names(trace, err)) return false;
     int64_t first_line = json_int_or(selection->first_lines, trace->id, 0);
     if (first_line) {
         return error_input(err, "the id \"%.200s\" was already used on line %lld", trace->id,
@@ -70,8 +71,10 @@ bool selection_check(const Selection *selection, Error *err) {
     if (total == 0) return error_input(err, "the file has no traces");
     const char *list = has_categories(selection->filter) ? selection->filter->categories : "";
     for (; *list; list = after_first_name(list)) {
-        if (json_object_getn(selection->categories, list, first_name_length(list))) continue;
-        return unknown_category(selection, list, err);
+        char *name = string_format("%.*s", (int)first_name_length(list), list);
+        bool known = json_object_get(selection->categories, name);
+        free(name);
+        if (!known) return unknown_category(selection, list, err);
     }
     if (selection->kept > 0) return true;
     return error_input(err, "none of its %zu traces passes categories, min_tokens and max_tokens",

@@ -5,6 +5,7 @@
 #include "base/hash.h"
 
 enum { MAX_TRACE_TOKENS = 1 << 21 }; // of prompt and output together
+enum { MAX_NAME_BYTES = 1024 };      // of an id or a category, which stores keep at one width
 
 typedef struct {
     char *id, *category; // the category is "" where the file gives none
@@ -15,6 +16,11 @@ typedef struct {
     int top_k;                            // 0 where absent
     int32_t *accepted_per_round;          // optional
     int round_count;
+    // Optional. Prompts that begin with the same ids begin with the same tokens. Each id stands for
+    // `hash_block_size` tokens, or the rest of the prompt; tokens past the last are the trace's
+    // own.
+    int32_t *hash_ids;
+    int hash_count, hash_block_size;
     size_t line; // in its file, for messages
 } Trace;
 

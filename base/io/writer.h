@@ -7,13 +7,12 @@
 typedef struct {
     char *path;
     char *temporary; // NULL for a pipe or a device, which is written in place
+    bool nameless;   // until it is finished
+    int descriptor;  // which keeps a nameless file alive
     struct gzFile_s *file;
 } Writer;
 
 bool writer_is_in_place(const char *path);
-// Refuses an output that is the input under any name.
-bool writer_check_distinct(const char *output, const char *input, Error *err);
-
 bool writer_open(Writer *writer, const char *path, Error *err);
 bool writer_add(Writer *writer, const char *bytes, size_t length, Error *err);
 bool writer_finish(Writer *writer, Error *err);

@@ -3,7 +3,9 @@
 #include "sim/cli/text_flags.h"
 #include "sim/model/families/config.h"
 #include "traces/import/import.h"
+#include "traces/trace.h"
 
+#include <math.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -11,6 +13,12 @@ static const Flag flags[] = {
     {.name = "model", .value = "DIR", .help = "the model whose tokenizer turns text into tokens"},
     TEXT_FLAGS,
     {.name = "lengths-only", .help = "keep lengths and no tokens"},
+    {.name = "time-unit",
+     .value = "s|ms|us|ns",
+     .help = "of timestamps that are numbers (default: the format's)"},
+    {.name = "hash-block-size",
+     .value = "N",
+     .help = "the tokens that each of hash_ids stands for (default: the format's)"},
     {.name = "strict", .help = "stop at the first record that would be skipped"},
 };
 
@@ -22,7 +30,7 @@ static void remove_unfinished(int number) {
     raise(number);
 }
 
-// An interrupted import would otherwise leave a hidden file, perhaps of gigabytes.
+// On a network file system, an interrupted import would leave a hidden file until the next one.
 static void remove_when_stopped(const char *output) {
     static const int stops[] = {SIGINT, SIGTERM, SIGHUP};
     unfinished = file_temporary_path(output);
@@ -55,11 +63,32 @@ static void show_result(const ImportReport *report, const char *output) {
         print_message("lengths only, with no tokens: %zu; run these with acceptance = scripted",
                       report->lengths_only);
     }
+    if (report->assumed_unit) {
+        print_message(
+            "warning: records taken for Mooncake's, with timestamps in milliseconds, though "
+            "they lack its hash_ids: %zu; --time-unit says otherwise",
+            report->assumed_unit);
+    }
+    if (report->odd_blocks) {
+        print_message("warning: records whose hash_ids do not cover their prompt: %zu; check "
+                      "--hash-block-size",
+                      report->odd_blocks);
+    }
     if (report->recounted) {
         print_message("warning: prompts whose length is not the one that their engine reported: "
                       "%zu; check --model, --chat-format and --thinking",
                       report->recounted);
     }
+}
+
+static bool read_time_unit(const Arguments *arguments, double *ns, Error *err) {
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    const char *unit = flag_text(arguments, "time-unit", NULL);
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        if (string_equals(unit, units[i])) *ns = pow(1000, (double)i);
+    }
+    return !unit || *ns > 0 ||
+           error_input(err, "--time-unit takes s, ms, us or ns, not '%s'", unit);
 }
 
 static Status import(const Arguments *arguments, Error *err) {
@@ -76,6 +105,9 @@ static Status import(const Arguments *arguments, Error *err) {
                              .strict = flag_given(arguments, "strict")};
     remove_when_stopped(options.output);
     bool ok = (!name || model) && codec_from_flags(&codec, model, arguments, err) &&
+              flag_int(arguments, "hash-block-size", 1, MAX_TRACE_TOKENS, &options.hash_block_size,
+                       err) &&
+              read_time_unit(arguments, &options.time_unit_ns, err) &&
               import_files(&options, &report, err);
     if (ok) show_chat_format(&codec);
     if (ok || report.skipped) show_counts(&report);

@@ -1,4 +1,3 @@
-#include "base/io/writer.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/cli/text_flags.h"
@@ -92,8 +91,7 @@ static bool record_prompts(Recording *recording, Resources *resources, const Arg
     const char *path = flag_text(arguments, "prompts", "");
     RecordingTally tally;
     prepare_job(&recording->job, arguments);
-    bool ok = writer_check_distinct(recording->output, path, err) &&
-              codec_from_flags(recording->codec, settings.model, arguments, err) &&
+    bool ok = codec_from_flags(recording->codec, settings.model, arguments, err) &&
               prompts_load(recording->prompts, path, &options, err) &&
               identify(recording, resources, err) && recording_run(recording, &tally, err);
     progress_end();

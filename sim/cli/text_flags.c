@@ -1,12 +1,16 @@
 #include "sim/cli/text_flags.h"
 
 #include "base/io/unicode.h"
+#include "base/overwrite.h"
 #include "sim/cli/output.h"
 
 #include <string.h>
 
 bool codec_from_flags(Codec *codec, const char *model, const Arguments *arguments, Error *err) {
     *codec = (Codec){.model = model, .chat_format = flag_text(arguments, "chat-format", NULL)};
+    const char *inputs[] = {model, codec->chat_format, flag_text(arguments, "prompts", NULL)};
+    if (!overwrite_check(flag_text(arguments, "output", ""), inputs, COUNT_OF(inputs), err))
+        return false;
     const char *category = flag_text(arguments, "category", "");
     if (!utf8_is_valid(category, strlen(category))) {
         return error_input(err, "--category is not valid UTF-8");

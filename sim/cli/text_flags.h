@@ -19,7 +19,7 @@
         .help = "for chat formats that have this switch (default: the template's)"                 \
     }
 
-// Reads --chat-format and --thinking, and checks --category. `model` may be NULL.
+// Reads --chat-format and --thinking, and checks --output and --category. `model` may be NULL.
 bool codec_from_flags(Codec *codec, const char *model, const Arguments *arguments, Error *err);
 // Says which chat format was used, if one was.
 void show_chat_format(const Codec *codec);

@@ -47,3 +47,33 @@ Test(lengths, an_ambiguous_file_stops_with_its_line) {
     assert_import_mentions("a,b\n1,2\n",
                            "/a:1: neither JSON, nor CSV with a header of known columns");
 }
+
+Test(lengths, bailian_is_in_seconds_and_a_near_relative_is_refused) {
+    assert_imports("{'chat_id':7,'parent_chat_id':-1,'timestamp':10.5,'input_length':40,'output_"
+                   "length':2,'type':'text'}\n"
+                   "{'chat_id':8,'parent_chat_id':7,'timestamp':12.25,'input_length':9,'output_"
+                   "length':1,'type':'file'}",
+                   NULL, "1 text 40+2 at 0\n2 file 9+1 at 1.75\n");
+    const char *relative = "{'parent_chat_id':1,'timestamp':1,'input_length':4,'output_length':2}\n"
+                           "{'parent_chat_id':1,'timestamp':3,'input_length':4,'output_length':2}";
+    assert_import_mentions(relative, "/a:1: the fields leave the unit of timestamp in doubt");
+    assert_contains(imported_with((ImportOptions){.time_unit_ns = 1e9}, relative, NULL),
+                    "4+2 at 2\n");
+}
+
+Test(lengths, hash_ids_are_kept_with_their_block_size) {
+    assert_imports(
+        "{'timestamp':0,'input_length':600,'output_length':2,'hash_ids':[4,9]}\n"
+        "{'chat_id':1,'timestamp':0,'input_length':20,'output_length':2,'hash_ids':[-7,-7]}\n"
+        "{'timestamp':0,'input_length':600,'output_length':2}",
+        NULL, "1 600+2 at 0\n2 20+2 at 0\n3 600+2 at 0\n");
+    TraceSet traces;
+    Error err;
+    assert_ok(traces_load(&traces, scratch_path("traces.jsonl"), NULL, &err), err);
+    const Trace *trace = traces.items;
+    cr_assert(trace[0].hash_block_size == 512 && trace[0].hash_count == 2);
+    cr_assert(trace[0].hash_ids[0] == 4 && trace[0].hash_ids[1] == 9);
+    cr_assert(trace[1].hash_block_size == 16 && trace[1].hash_ids[0] == trace[1].hash_ids[1]);
+    cr_assert(trace[2].hash_block_size == 0 && trace[2].hash_count == 0);
+    traces_free(&traces);
+}

@@ -116,3 +116,17 @@ Test(trace, check_refuses_what_the_model_cannot_take) {
     assert_contains(err.message, "t.jsonl:3: the trace has 12 tokens");
     traces_free(&traces);
 }
+
+Test(trace, a_name_above_the_limit_is_refused_at_load) {
+    static const char *const others[][2] = {{"id", "category"}, {"category", "id"}};
+    for (int i = 0; i < 4; i++) {
+        const char *line = keep_until_exit(string_format(
+            "{\"%s\":\"%0*d\",\"%s\":\"a\",\"prompt_token_ids\":[1],\"output_token_ids\":[2]}",
+            others[i / 2][0], MAX_NAME_BYTES + i % 2, 0, others[i / 2][1]));
+        TraceSet traces;
+        Error err = {0};
+        cr_assert_eq(traces_load(&traces, scratch_write("t", line), NULL, &err), i % 2 == 0);
+        if (i % 2) assert_contains(err.message, "has 1025 bytes, above the limit of 1024");
+        traces_free(&traces);
+    }
+}

@@ -1,5 +1,7 @@
 #include "traces/import/importer.h"
 
+#include "base/overwrite.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -52,6 +54,7 @@ bool import_write(Import *import, Trace *trace, Error *err) {
         free(trace->category);
         trace->category = string_copy(options->category);
     }
+    if (!trace_check_names(trace, err)) return false;
     if (options->lengths_only) {
         free(trace->tokens);
         trace->tokens = NULL;
@@ -154,11 +157,8 @@ bool import_files(const ImportOptions *options, ImportReport *report, Error *err
                      .report = report,
                      .earliest_ns = INT64_MAX,
                      .request_offsets = json_object()};
-    bool ok = true;
-    for (size_t i = 0; ok && i < options->path_count; i++) {
-        ok = writer_check_distinct(options->output, options->paths[i], err);
-    }
-    ok = ok && writer_open(&import.writer, options->output, err);
+    bool ok = overwrite_check(options->output, options->paths, options->path_count, err) &&
+              writer_open(&import.writer, options->output, err);
     for (size_t i = 0; ok && i < options->path_count; i++) {
         import.place.file = i;
         ok = read_file(&import, err);

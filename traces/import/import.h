@@ -13,6 +13,8 @@ typedef struct {
     const char *category; // for records that name none; may be NULL
     bool lengths_only;    // keep no tokens
     bool strict;          // a record that would be skipped is an error
+    double time_unit_ns;  // of timestamps that are numbers; 0 for the format's
+    int hash_block_size;  // 0 for the format's
 } ImportOptions;
 
 typedef struct {
@@ -24,8 +26,10 @@ typedef struct {
 
 typedef struct {
     size_t records, skipped, traces, lengths_only;
-    size_t recounted; // prompts whose length here is not the one that their engine reported
-    json_t *formats;  // records by the name of their format
+    size_t recounted;    // prompts whose length here is not the one that their engine reported
+    size_t assumed_unit; // records whose fields do not prove their timestamps' unit
+    size_t odd_blocks;   // records whose hash_ids do not cover their prompt
+    json_t *formats;     // records by the name of their format
     Skip skips[MAX_SKIP_REASONS];
     size_t skip_count;
 } ImportReport;

@@ -46,7 +46,8 @@ typedef struct {
 
 extern const Importer trace_importer, question_importer, answer_importer, batch_request_importer,
     batch_result_importer, exchange_importer, openai_importer, vllm_importer, sglang_importer,
-    azure_importer, burstgpt_importer, mooncake_importer, completion_importer, chat_importer;
+    azure_importer, burstgpt_importer, bailian_importer, mooncake_importer, completion_importer,
+    chat_importer;
 
 const Importer *importer_for(const json_t *record); // or NULL
 // Converts a response that came apart from its request, whichever engine wrote it.

@@ -2,10 +2,10 @@
 
 // The first that recognises a record takes it.
 static const Importer *const importers[] = {
-    &trace_importer,        &question_importer,   &answer_importer, &batch_request_importer,
-    &batch_result_importer, &exchange_importer,   &openai_importer, &vllm_importer,
-    &sglang_importer,       &completion_importer, &chat_importer,   &azure_importer,
-    &burstgpt_importer,     &mooncake_importer,
+    &trace_importer,        &question_importer,   &answer_importer,   &batch_request_importer,
+    &batch_result_importer, &exchange_importer,   &openai_importer,   &vllm_importer,
+    &sglang_importer,       &completion_importer, &chat_importer,     &azure_importer,
+    &burstgpt_importer,     &bailian_importer,    &mooncake_importer,
 };
 
 const Importer *importer_for(const json_t *record) {

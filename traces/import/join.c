@@ -18,25 +18,6 @@ static char *index_key(const json_t *record, const char *key, Error *err) {
     return both;
 }
 
-static bool keep(Spool *spool, const Half *half, const json_t *record, Error *err) {
-    char *text = json_dumps(record, JSON_COMPACT);
-    bool ok =
-        text ? spool_add(spool, half, sizeof *half, text, err) : error_run(err, "out of memory");
-    free(text);
-    return ok;
-}
-
-static json_t *fetch(Spool *spool, int64_t *offset, Half *half, Error *err) {
-    Text text = {0};
-    json_t *record = NULL;
-    if (spool_read(spool, offset, half, sizeof *half, &text, err)) {
-        record = json_loads(text.data, JSON_ALLOW_NUL, NULL);
-        if (!record) error_set(err, ERROR_RUN, "cannot read a record back from the temporary file");
-    }
-    text_free(&text);
-    return record;
-}
-
 bool join_add_request(Import *import, const json_t *record, const char *key, Error *err) {
     char *name = index_key(record, key, err);
     if (!name) return false;
@@ -46,13 +27,14 @@ bool join_add_request(Import *import, const json_t *record, const char *key, Err
                           name);
     if (ok) json_put_int(import->request_offsets, name, import->requests.size);
     free(name);
-    return ok && keep(&import->requests, &(Half){.place = import->place, .key = key}, record, err);
+    Half half = {.place = import->place, .key = key};
+    return ok && spool_add(&import->requests, &half, sizeof half, record, err);
 }
 
 bool join_add_result(Import *import, const Importer *importer, const json_t *record,
                      const char *key, Error *err) {
     Half half = {.place = import->place, .importer = importer, .key = key};
-    return keep(&import->results, &half, record, err);
+    return spool_add(&import->results, &half, sizeof half, record, err);
 }
 
 // Leaves `request` NULL where there is none.
@@ -67,14 +49,15 @@ static bool find_request(Import *import, const json_t *result, const char *key, 
     if (offset < 0) offset = -1 - offset;
     json_integer_set(entry, -1 - offset);
     Half half;
-    *request = fetch(&import->requests, &offset, &half, err);
+    *request = spool_read(&import->requests, &offset, &half, sizeof half, err);
     return *request != NULL;
 }
 
 static bool join_results(Import *import, Error *err) {
     for (int64_t offset = 0; offset < import->results.size;) {
         Half half;
-        json_t *result = fetch(&import->results, &offset, &half, err), *request = NULL;
+        json_t *result = spool_read(&import->results, &offset, &half, sizeof half, err),
+               *request = NULL;
         if (!result) return false;
         import->place = half.place;
         bool ok = find_request(import, result, half.key, &request, err);
@@ -94,7 +77,7 @@ static bool skip_unanswered(Import *import, Error *err) {
         int64_t offset = json_integer_value(entry);
         if (offset < 0) continue;
         Half half;
-        json_t *request = fetch(&import->requests, &offset, &half, err);
+        json_t *request = spool_read(&import->requests, &offset, &half, sizeof half, err);
         if (!request) return false;
         json_decref(request);
         import->place = half.place;

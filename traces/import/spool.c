@@ -28,25 +28,30 @@ static bool create(Spool *spool, Error *err) {
     return ok;
 }
 
-bool spool_add(Spool *spool, const void *head, size_t head_size, const char *text, Error *err) {
+bool spool_add(Spool *spool, const void *head, size_t head_size, const json_t *body, Error *err) {
     if (!spool->file && !create(spool, err)) return false;
+    char *text = json_dumps(body, JSON_COMPACT);
+    if (!text) return error_run(err, "out of memory");
     size_t length = strlen(text) + 1;
     spool->position = spool->size += (int64_t)(head_size + length);
-    return (fwrite(head, head_size, 1, spool->file) == 1 &&
-            fwrite(text, length, 1, spool->file) == 1) ||
-           failed(err);
+    bool ok = (fwrite(head, head_size, 1, spool->file) == 1 &&
+               fwrite(text, length, 1, spool->file) == 1) ||
+              failed(err);
+    free(text);
+    return ok;
 }
 
-bool spool_read(Spool *spool, int64_t *offset, void *head, size_t head_size, Text *text,
-                Error *err) {
-    if (*offset != spool->position && fseeko(spool->file, *offset, SEEK_SET) != 0)
-        return failed(err);
-    if (fread(head, head_size, 1, spool->file) != 1) return failed(err);
-    ssize_t length = getdelim(&text->data, &text->capacity, '\0', spool->file);
-    if (length <= 0) return failed(err);
-    text->length = length - 1;
+json_t *spool_read(Spool *spool, int64_t *offset, void *head, size_t head_size, Error *err) {
+    Text text = {0};
+    bool placed = *offset == spool->position || fseeko(spool->file, *offset, SEEK_SET) == 0;
+    ssize_t length = placed && fread(head, head_size, 1, spool->file) == 1
+                         ? getdelim(&text.data, &text.capacity, '\0', spool->file)
+                         : 0;
+    json_t *body = length > 0 ? json_loads(text.data, JSON_ALLOW_NUL, NULL) : NULL;
+    if (!body) failed(err);
     spool->position = *offset += (int64_t)head_size + length;
-    return true;
+    text_free(&text);
+    return body;
 }
 
 void spool_close(Spool *spool) {

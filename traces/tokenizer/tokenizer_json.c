@@ -39,7 +39,7 @@ static bool read_vocabulary(Vocabulary *vocabulary, json_t *tokens, Error *err) 
     Text bytes = {0};
     bool ok = true;
     for (void *at = json_object_iter(tokens); ok && at; at = json_object_iter_next(tokens, at)) {
-        Bytes spelling = {json_object_iter_key(at), json_object_iter_key_len(at)};
+        Bytes spelling = {json_object_iter_key(at), strlen(json_object_iter_key(at))};
         const json_t *id = json_object_iter_value(at);
         text_clear(&bytes);
         if (!append_bytes_of(&bytes, spelling)) continue;
