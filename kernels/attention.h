@@ -13,6 +13,7 @@ typedef struct {
     const float *rotations;        // [positions, rope / 2, (cos, sin)]
     bool interleaved;              // pairs are (2i, 2i + 1), not (i, i + rope / 2)
     void *cache_entries;           // [slots, latent + rope]; NULL caches nothing
+    EntryFormat cache_format;
     Rows rows;
     MlaShape shape;
 } RopeAndCacheArgs;
@@ -126,6 +127,7 @@ typedef struct {
     const float *rotations; // [positions, head_size / 2, (cos, sin)]
     bool interleaved;       // pairs are (2i, 2i + 1), not (i, i + head_size / 2)
     void *cache_entries;
+    EntryFormat cache_format;
     Rows rows;
     GqaShape shape;
 } GqaRopeAndCacheArgs;

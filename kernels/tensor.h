@@ -62,13 +62,28 @@ typedef struct {
     int prefill_context;      // bounds the sum, over prefill spans, of their last row's `visible`
 } Rows;
 
-// One layer's cache. Entry i of a request slot lies in slot
+typedef enum {
+    CACHE_PLAIN,     // the device's type
+    CACHE_FP8,       // e4m3, of each value over the layer's scale
+    CACHE_FP8_TILES, // e4m3 with a scale per FP8_BLOCK values, then a bf16 tail: fp8_ds_mla
+    CACHE_SCALES,    // fp32 on any device: the scales of another plane
+} CacheEncoding;
+
+// How a slot holds its values; kernels/cache_entry.h has the bytes.
+typedef struct {
+    CacheEncoding encoding;
+    int tail;                 // CACHE_FP8_TILES: the last so many values are bf16
+    float scale, value_scale; // CACHE_FP8; the second is for the values of grouped-query attention
+} EntryFormat;
+
+// One plane of one layer's cache. Entry i of a request slot lies in slot
 // block_table[request slot * pages_per_request + i / page_size] * page_size + i % page_size.
 // A slot that no row of a span can see may hold anything, NaN included.
 typedef struct {
     void *entries; // [pages * page_size, width]
     const int32_t *block_table;
     int pages_per_request, page_size, pages, width;
+    EntryFormat format;
 } PagedCache;
 
 HOST_AND_DEVICE int32_t cache_slot(const PagedCache *cache, int request_slot, int index) {

@@ -80,7 +80,7 @@ static void rope_and_cache_row(const void *context, int row, void *workspace) {
     float *entry = row_of(args->entry, row);
     vector_rms_norm(entry, entry, args->latent_gain, args->epsilon, latent);
     vector_rotate(entry + latent, entry + latent, rotation, args->interleaved, rope);
-    for (int head = 0; head < args->shape.heads; head++) {
+    for (int head = 0; args->query.data && head < args->shape.heads; head++) {
         vector_rotate(head_of(args->rotated_query, row, head), head_of(args->query, row, head),
                       rotation, args->interleaved, rope);
     }

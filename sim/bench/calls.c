@@ -1,11 +1,9 @@
 #include "sim/bench/calls.h"
 
-#include "sim/model/attention/mla.h"
-
 static AttendLatentArgs latent_args(const Fixture *fixture, PagedCache cache) {
     const Forward *forward = &fixture->forward;
-    return (AttendLatentArgs){.query = forward->latent_query.data,
-                              .output = forward->latent_output.data,
+    return (AttendLatentArgs){.query = forward->mla.latent_query.data,
+                              .output = forward->mla.latent_output.data,
                               .cache = cache,
                               .rows = fixture->rows,
                               .shape = fixture->cell.shape,
@@ -16,7 +14,7 @@ static AttendLatentArgs latent_args(const Fixture *fixture, PagedCache cache) {
 
 void call_planner(const Fixture *fixture) {
     if (!fixture->requests.rows_by_route[ROUTE_LATENT]) return;
-    AttendLatentArgs args = latent_args(fixture, cache_layer(&fixture->cache, 0));
+    AttendLatentArgs args = latent_args(fixture, cache_layer(&fixture->cache, 0).planes[0]);
     op_plan_attention(fixture->forward.device, &args);
 }
 
@@ -24,8 +22,9 @@ static void call_kernels(const Fixture *fixture, Weight kv_b, PagedCache cache) 
     const Forward *forward = &fixture->forward;
     const int *rows_by_route = fixture->requests.rows_by_route;
     MlaShape shape = fixture->cell.shape;
-    HeadView query = {forward->query.data, forward->query.stride, shape.nope + shape.rope};
-    HeadView output = {forward->head_outputs.data, forward->head_outputs.stride, shape.value};
+    HeadView query = {forward->mla.query.data, forward->mla.query.stride, shape.nope + shape.rope};
+    HeadView output = {forward->mla.head_outputs.data, forward->mla.head_outputs.stride,
+                       shape.value};
     if (rows_by_route[ROUTE_LATENT]) {
         AttendLatentArgs args = latent_args(fixture, cache);
         op_attend_latent(forward->device, &args);
@@ -44,11 +43,12 @@ static void call_kernels(const Fixture *fixture, Weight kv_b, PagedCache cache) 
 
 void call_attention(const Fixture *fixture, int layer) {
     LayerWeights weights = fixture_weights(fixture, layer);
-    PagedCache cache = cache_layer(&fixture->cache, layer);
+    LayerCache cache = cache_layer(&fixture->cache, layer);
     if (fixture->cell.scope == SCOPE_KERNEL) {
-        call_kernels(fixture, weights.kv_b, cache);
+        call_kernels(fixture, weights.mla.kv_b, cache.planes[0]);
     } else {
-        attention_forward(&fixture->forward, &weights,
-                          &(Pass){.rows = fixture->rows, .cache = cache, .started = true});
+        layer_attention(&fixture->forward, &weights,
+                        &(Pass){.rows = fixture->rows, .cache = cache, .started = true},
+                        fixture->forward.normed);
     }
 }

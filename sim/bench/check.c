@@ -27,8 +27,8 @@ static RouteData route_data(const Fixture *fixture, Route route) {
     MlaShape shape = fixture->cell.shape;
     int entry = shape.latent + shape.rope, key = shape.nope + shape.rope;
     bool latent = route == ROUTE_LATENT, own_heads = route == ROUTE_HEADS;
-    return (RouteData){.queries = latent ? forward->latent_query : forward->query,
-                       .results = latent ? forward->latent_output : forward->head_outputs,
+    return (RouteData){.queries = latent ? forward->mla.latent_query : forward->mla.query,
+                       .results = latent ? forward->mla.latent_output : forward->mla.head_outputs,
                        .query_width = latent ? entry : key,
                        .result_width = latent ? shape.latent : shape.value,
                        .entry_width = own_heads ? key + shape.value : entry,
@@ -95,7 +95,7 @@ static void *download_context(const Fixture *fixture, const CellRequest *request
     }
     device_upload(forward->device, fixture->slots, slots, request->context * sizeof *slots);
     free(slots);
-    PagedCache cache = cache_layer(&fixture->cache, fixture->layers - 1);
+    PagedCache cache = cache_layer(&fixture->cache, fixture->layers - 1).planes[0];
     op_copy_rows(
         forward->device,
         &(CopyRowsArgs){.input = view_from(forward, (View){cache.entries, cache.width}, 0, column),
@@ -118,7 +118,7 @@ static void load_probe(const Fixture *fixture, const CellRequest *request, Probe
         probe->entries =
             download_context(fixture, request, head * data.entry_width, data.entry_width);
     } else if (request->route == ROUTE_EXPANDED) {
-        Weight kv_b = fixture_weights(fixture, fixture->layers - 1).kv_b;
+        Weight kv_b = fixture_weights(fixture, fixture->layers - 1).mla.kv_b;
         int rows = kv_b.rows / fixture->cell.shape.heads;
         probe->kv_b = download_doubles(forward, (View){(void *)kv_b.data, kv_b.columns},
                                        head * rows, 0, (size_t)rows * kv_b.columns);
@@ -190,9 +190,10 @@ static bool check_request(const Fixture *fixture, const CellRequest *request, Ch
         probes[i].index = rng_between(&verdict->rng, 0, last_row);
         probes[i].head = rng_between(&verdict->rng, 0, last_head);
     }
-    void *latents = request->route == ROUTE_HEADS
-                        ? NULL
-                        : download_context(fixture, request, 0, fixture->cache.width);
+    void *latents =
+        request->route == ROUTE_HEADS
+            ? NULL
+            : download_context(fixture, request, 0, fixture->cache.layout.planes[0].width);
     for (int i = 0; i < CHECKED_HEADS; i++) {
         probes[i].entries = latents;
         load_probe(fixture, request, &probes[i]);

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "sim/model/attention/attention.h"
 
 #include <math.h>
 
@@ -9,13 +10,18 @@ enum { MATRIX_ALIGNMENT = 128 }; // in elements
 
 static ModelConfig config_of(const Cell *cell) {
     bool block = cell->scope == SCOPE_BLOCK;
-    return (ModelConfig){.hidden = block ? cell->hidden : 0,
-                         .q_lora_rank = block ? cell->q_lora_rank : 0,
-                         .shape = cell->shape,
-                         .latent_epsilon = 1e-6f,
-                         .rope = {.theta = 10000, .factor = 1, .ramp_start = -1, .amplitude = 1},
-                         .rope_interleaved = true,
-                         .softmax_scale = 1 / sqrtf((float)(cell->shape.nope + cell->shape.rope))};
+    return (ModelConfig){
+        .options = {.attention = cell->attention},
+        .hidden = block ? cell->hidden : 0,
+        .attention = &mla_attention,
+        .mla = {cell->shape, block ? cell->q_lora_rank : 0, .latent_epsilon = 1e-6f},
+        .rope = {.width = cell->shape.rope,
+                 .interleaved = true,
+                 .theta = 10000,
+                 .factor = 1,
+                 .ramp_start = -1,
+                 .amplitude = 1},
+        .softmax_scale = 1 / sqrtf((float)(cell->shape.nope + cell->shape.rope))};
 }
 
 // A call that reads several times ROTATED_BYTES evicts its own data.
@@ -49,7 +55,7 @@ static void allocate_weights(Fixture *fixture, DType type) {
                      .columns = matrix->columns};
     }
     fixture->gains = POOL_NEW(&fixture->pool, float, gain_count(&fixture->cell));
-    fixture->weights.query_gain = fixture->weights.latent_gain = fixture->gains;
+    fixture->weights.mla.query_gain = fixture->weights.mla.latent_gain = fixture->gains;
 }
 
 static void allocate_working(Fixture *fixture, const DeviceInfo *device) {
@@ -85,8 +91,8 @@ static MemoryPlan allocate_all(Fixture *fixture, const Cell *cell, Device *devic
     memory.weights = fixture->pool.bytes;
     allocate_working(fixture, info);
     memory.working = fixture->pool.bytes - memory.weights;
-    cache_allocate(&fixture->cache, &fixture->pool, &fixture->table, fixture->layers,
-                   config_cache_width(&fixture->model.config, cell->attention), info->dtype);
+    forward_allocate_cache(&fixture->forward, &fixture->cache, &fixture->pool, &fixture->table,
+                           ANY_LAYER, fixture->layers);
     memory.cache = fixture->pool.bytes - memory.weights - memory.working;
     memory.working += forward_scratch_bytes(&fixture->forward);
     return memory;
@@ -121,9 +127,9 @@ static void fill(const Fixture *fixture, Rng *rng, const void *data, size_t coun
 static void fill_all(Fixture *fixture) {
     const Forward *forward = &fixture->forward;
     Rng rng = {.key = random_key(fixture->cell.seed, STREAM_DATA)};
-    size_t cache_bytes = fixture->cache.layer_bytes * fixture->layers;
-    fill(fixture, &rng, fixture->cache.entries, cache_bytes / dtype_size(forward->dtype), 1);
-    const View inputs[] = {forward->normed, forward->query, forward->latent_query};
+    size_t cache_bytes = fixture->cache.layer_bytes[0] * fixture->layers;
+    fill(fixture, &rng, fixture->cache.entries[0], cache_bytes / dtype_size(forward->dtype), 1);
+    const View inputs[] = {forward->normed, forward->mla.query, forward->mla.latent_query};
     for (size_t i = 0; i < COUNT_OF(inputs); i++) {
         fill(fixture, &rng, inputs[i].data, (size_t)inputs[i].stride * fixture->requests.rows, 1);
     }

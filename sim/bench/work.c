@@ -1,10 +1,12 @@
 #include "sim/bench/work.h"
 
+#include "sim/model/attention/attention.h"
+
 #define ADD_MATRIX(work, member, rows, columns, inputs)                                            \
     ((work)->matrices[(work)->matrix_count++] =                                                    \
-         (CellMatrix){offsetof(LayerWeights, member), rows, columns, inputs})
+         (CellMatrix){offsetof(LayerWeights, mla.member), rows, columns, inputs})
 
-// Those that attention_forward multiplies by, on these routes. Each takes all rows.
+// Those that layer_attention multiplies by, on these routes. Each takes all rows.
 static void add_projections(CellWork *work, const Cell *cell, const CellRequests *requests) {
     MlaShape shape = cell->shape;
     int rows = requests->rows, entry = shape.latent + shape.rope;
@@ -35,8 +37,11 @@ static double attention_flops(MlaShape shape, const CellRequest *request) {
 CellWork cell_work(const Cell *cell, const CellRequests *requests, DType type) {
     MlaShape shape = cell->shape;
     double size = (double)dtype_size(type);
-    int width = config_cache_width(&(ModelConfig){.shape = shape}, cell->attention);
-    CellWork work = {.cache_bytes_per_token = width * size};
+    ModelConfig config = {.options = {.attention = cell->attention},
+                          .attention = &mla_attention,
+                          .mla = {.shape = shape}};
+    CacheLayout cache = cache_layout_of(&config, type, ANY_LAYER, 1);
+    CellWork work = {.cache_bytes_per_token = (double)cache_layout_token_bytes(&cache)};
     int expanded_tokens = cell->scope == SCOPE_BLOCK ? requests->rows_by_route[ROUTE_HEADS] : 0;
     for (int i = 0; i < requests->count; i++) {
         const CellRequest *request = &requests->items[i];

@@ -1,6 +1,7 @@
 #include "base/io/sheet.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
+#include "sim/model/attention/attention.h"
 #include "sim/model/footprint.h"
 
 #include <inttypes.h>
@@ -86,12 +87,7 @@ static json_t *geometry_json(const ModelConfig *config) {
                  {"hidden_size", config->hidden},
                  {"vocab_size", config->vocabulary},
                  {"context", config->context},
-                 {"heads", config->shape.heads},
-                 {"q_lora_rank", config->q_lora_rank},
-                 {"kv_lora_rank", config->shape.latent},
-                 {"qk_rope_head_dim", config->shape.rope},
-                 {"qk_nope_head_dim", config->shape.nope},
-                 {"v_head_dim", config->shape.value},
+                 {"heads", config->heads},
                  {"dense_width", config->dense_width},
                  {"routed_experts", config->routing.experts},
                  {"experts_per_token", config->routing.top_k},
@@ -103,6 +99,9 @@ static json_t *geometry_json(const ModelConfig *config) {
     json_put_bool(object, "has_mtp", config->has_mtp);
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         json_put_int(object, sizes[i].name, sizes[i].value);
+    Text words = {0};
+    config->attention->describe(config, object, &words);
+    text_free(&words);
     return object;
 }
 
@@ -155,7 +154,6 @@ static void print_experts(const ModelConfig *config) {
 }
 
 static void print_geometry(const char *path, const ModelConfig *config) {
-    const MlaShape *shape = &config->shape;
     print_line("model       %s", path);
     print_line("family      %s, stored as %s", config->family, stored_type(config));
     print_line("layers      %d dense + %d MoE; %s MTP layer",
@@ -164,9 +162,12 @@ static void print_geometry(const char *path, const ModelConfig *config) {
     print_line("sizes       hidden %d, dense width %d, vocabulary %d", config->hidden,
                config->dense_width, config->vocabulary);
     print_line("context     %d tokens (%s)", config->context, config->context_key);
-    print_line("attention   %d heads, latent %d + %d, key %d + %d, value %d, query rank %d",
-               shape->heads, shape->latent, shape->rope, shape->nope, shape->rope, shape->value,
-               config->q_lora_rank);
+    json_t *sizes = json_object();
+    Text words = {0};
+    config->attention->describe(config, sizes, &words);
+    print_line("attention   %s", words.data);
+    text_free(&words);
+    json_decref(sizes);
     print_experts(config);
 }
 

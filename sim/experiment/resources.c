@@ -69,8 +69,9 @@ static bool holds(char **held, char *key) {
 
 static bool open_model(ModelSlot *slot, Device *device, const char *path, ModelOptions options,
                        Error *err) {
-    if (holds(&slot->key, string_format("%d %d %d %d %s", options.attention, options.weights,
-                                        options.tensor_parallel, options.layers, path))) {
+    if (holds(&slot->key, string_format("%d %d %d %d %d %d %s", options.attention, options.weights,
+                                        options.tensor_parallel, options.layers,
+                                        options.serving_epsilon, options.cache_dtype, path))) {
         return true;
     }
     model_close(&slot->model);

@@ -1,5 +1,7 @@
 #include "sim/model/cache.h"
 
+#include "kernels/cache_entry.h"
+
 // Tensor maps and vector loads want each layer to start as an allocation would.
 enum { LAYER_ALIGNMENT = 256 };
 
@@ -37,28 +39,71 @@ int32_t block_table_slot(const BlockTable *table, int request_slot, int index) {
     return cache_slot(&view, request_slot, index);
 }
 
-void cache_allocate(Cache *cache, Pool *pool, const BlockTable *table, int layers, int width,
-                    DType dtype) {
-    size_t slots = (size_t)table->geometry.pages * table->geometry.page_size;
-    size_t bytes = slots * width * dtype_size(dtype);
-    bytes = (bytes + LAYER_ALIGNMENT - 1) / LAYER_ALIGNMENT * LAYER_ALIGNMENT;
-    *cache = (Cache){table, pool_allocate(pool, bytes * layers), bytes, layers, width};
+// How many of the layout's first `layers` have the plane.
+static int layers_with(const CacheLayout *layout, int plane, int layers) {
+    const bool *in_layer = layout->planes[plane].in_layer;
+    if (!layout->planes[plane].width) return 0;
+    if (!in_layer || layout->first_layer == ANY_LAYER) return layers;
+    int count = 0;
+    for (int i = 0; i < layers; i++) count += in_layer[layout->first_layer + i];
+    return count;
 }
 
-PagedCache cache_layer(const Cache *cache, int layer) {
-    PagedCache view = block_table_view(cache->table);
-    view.entries = cache->entries + cache->layer_bytes * layer;
-    view.width = cache->width;
-    return view;
+static size_t plane_entry_bytes(const CacheLayout *layout, int plane) {
+    return entry_bytes(layout->planes[plane].format, layout->planes[plane].width, layout->dtype);
+}
+
+size_t cache_layout_token_bytes(const CacheLayout *layout) {
+    size_t bytes = 0;
+    for (int plane = 0; plane < MAX_CACHE_PLANES; plane++) {
+        bytes += plane_entry_bytes(layout, plane) * layers_with(layout, plane, layout->layers);
+    }
+    return bytes;
+}
+
+void cache_allocate(Cache *cache, Pool *pool, const BlockTable *table, CacheLayout layout) {
+    size_t slots = (size_t)table->geometry.pages * table->geometry.page_size;
+    *cache = (Cache){.table = table, .layout = layout};
+    for (int plane = 0; plane < MAX_CACHE_PLANES && layout.planes[plane].width; plane++) {
+        size_t bytes = slots * plane_entry_bytes(&layout, plane);
+        bytes = (bytes + LAYER_ALIGNMENT - 1) / LAYER_ALIGNMENT * LAYER_ALIGNMENT;
+        cache->layer_bytes[plane] = bytes;
+        cache->entries[plane] =
+            pool_allocate(pool, bytes * layers_with(&layout, plane, layout.layers));
+    }
+}
+
+size_t cache_token_bytes(const Cache *cache) {
+    return cache_layout_token_bytes(&cache->layout);
+}
+
+LayerCache cache_layer(const Cache *cache, int layer) {
+    const CacheLayout *layout = &cache->layout;
+    LayerCache found = {0};
+    for (int plane = 0; plane < MAX_CACHE_PLANES; plane++) {
+        int earlier = layers_with(layout, plane, layer);
+        if (layers_with(layout, plane, layer + 1) == earlier) continue;
+        PagedCache *view = &found.planes[plane];
+        *view = block_table_view(cache->table);
+        view->entries = cache->entries[plane] + cache->layer_bytes[plane] * earlier;
+        view->width = layout->planes[plane].width;
+        view->format = layout->planes[plane].format;
+    }
+    return found;
 }
 
 void cache_clear(const Cache *cache, Device *device, int request_slot, int pages) {
-    int page_elements = cache->table->geometry.page_size * cache->width;
-    for (int layer = 0; layer < cache->layers; layer++) {
-        op_copy_rows(device, &(CopyRowsArgs){
-                                 .output = {cache_layer(cache, layer).entries, page_elements},
-                                 .to = cache->table->device + row_start(cache->table, request_slot),
-                                 .rows = pages,
-                                 .width = page_elements});
+    const CacheLayout *layout = &cache->layout;
+    const int32_t *page_numbers = cache->table->device + row_start(cache->table, request_slot);
+    for (int plane = 0; plane < MAX_CACHE_PLANES; plane++) {
+        size_t page_bytes = cache->table->geometry.page_size * plane_entry_bytes(layout, plane);
+        int elements = (int)(page_bytes / dtype_size(layout->dtype));
+        for (int i = 0; i < layers_with(layout, plane, layout->layers); i++) {
+            View output = {cache->entries[plane] + cache->layer_bytes[plane] * i, elements};
+            op_copy_rows(device, &(CopyRowsArgs){.output = output,
+                                                 .to = page_numbers,
+                                                 .rows = pages,
+                                                 .width = elements});
+        }
     }
 }

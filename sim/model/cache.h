@@ -20,15 +20,37 @@ int32_t block_table_slot(const BlockTable *table, int request_slot, int index);
 // The table as operations take it, with no entries.
 PagedCache block_table_view(const BlockTable *table);
 
+// One array of a layer's cache, with an entry of `width` values for each token.
+typedef struct {
+    int width; // 0: there is no such plane
+    EntryFormat format;
+    const bool *in_layer; // optional, by the model's layer: only these have the plane
+} CachePlane;
+
+enum { MAX_CACHE_PLANES = 3, ANY_LAYER = -1 };
+
+// What a run of a model's layers caches. From ANY_LAYER on, each layer has every plane.
+typedef struct {
+    CachePlane planes[MAX_CACHE_PLANES];
+    int first_layer, layers;
+    DType dtype; // of plain entries
+} CacheLayout;
+
+size_t cache_layout_token_bytes(const CacheLayout *layout); // over all its layers
+
 typedef struct {
     const BlockTable *table;
-    char *entries;
-    size_t layer_bytes;
-    int layers, width;
+    CacheLayout layout;
+    char *entries[MAX_CACHE_PLANES];
+    size_t layer_bytes[MAX_CACHE_PLANES];
 } Cache;
 
-void cache_allocate(Cache *cache, Pool *pool, const BlockTable *table, int layers, int width,
-                    DType dtype);
-PagedCache cache_layer(const Cache *cache, int layer);
+typedef struct {
+    PagedCache planes[MAX_CACHE_PLANES]; // no entries where the layer lacks one
+} LayerCache;
+
+void cache_allocate(Cache *cache, Pool *pool, const BlockTable *table, CacheLayout layout);
+size_t cache_token_bytes(const Cache *cache);          // 0 for a zeroed cache
+LayerCache cache_layer(const Cache *cache, int layer); // counted from the cache's first
 // Zeroes a request slot's first pages, whose row of the block table must be on the device.
 void cache_clear(const Cache *cache, Device *device, int request_slot, int pages);

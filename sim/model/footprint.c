@@ -1,22 +1,25 @@
 #include "sim/model/footprint.h"
 
+#include "sim/model/forward.h"
+
 bool footprint_of(Footprint *footprint, const char *path, ModelOptions options,
                   const DeviceInfo *device, Error *err) {
     const ModelConfig *config = &footprint->config;
     options.weights = WEIGHTS_CHECKPOINT; // so that no MTP layer is made up
     if (!config_load(&footprint->config, path, &options, err)) return false;
-    options.weights = WEIGHTS_SYNTHETIC;
+    footprint->config.options.weights = WEIGHTS_SYNTHETIC;
     WeightSource *source;
-    if (!weight_source_open(&source, path, config, &options, err)) return false;
+    if (!weight_source_open(&source, path, config, err)) return false;
     footprint->parameters = weight_source_parameters(source);
     footprint->bytes = weight_source_bytes(source, device);
     weight_source_close(source);
 
-    size_t per_layer = config_cache_width(config, options.attention) * dtype_size(device->dtype);
+    CacheLayout target = cache_layout_of(config, device->dtype, 0, config->layers);
+    CacheLayout mtp = cache_layout_of(config, device->dtype, config->full_layers, config->has_mtp);
     footprint->weight_bytes =
         footprint->bytes.ends + footprint->bytes.layers + footprint->bytes.mtp;
-    footprint->cache_bytes_per_token = config->layers * per_layer;
-    footprint->mtp_cache_bytes_per_token = config->has_mtp ? per_layer : 0;
+    footprint->cache_bytes_per_token = cache_layout_token_bytes(&target);
+    footprint->mtp_cache_bytes_per_token = cache_layout_token_bytes(&mtp);
     return true;
 }
 

@@ -1,7 +1,7 @@
 #include "sim/model/forward.h"
 
 #include "base/memory.h"
-#include "sim/model/attention/mla.h"
+#include "sim/model/attention/attention.h"
 
 View forward_new_view(const Forward *forward, Pool *pool, int rows, int width) {
     return (View){pool_allocate(pool, (size_t)rows * width * dtype_size(forward->dtype)), width};
@@ -17,14 +17,13 @@ size_t forward_state_bytes(const Forward *forward, int rows) {
 }
 
 static size_t rotation_count(const Forward *forward) {
-    return (size_t)forward->setup.context * forward->config->shape.rope;
+    return (size_t)forward->setup.context * forward->config->rope.width;
 }
 
 void forward_allocate(Forward *forward, Pool *pool, const Model *model, ForwardSetup setup) {
     const ModelConfig *config = &model->config;
     *forward = (Forward){.device = model->device,
                          .config = config,
-                         .attention = model->options.attention,
                          .dtype = device_info(model->device)->dtype,
                          .setup = setup,
                          .softmax_scale = config->softmax_scale};
@@ -32,23 +31,36 @@ void forward_allocate(Forward *forward, Pool *pool, const Model *model, ForwardS
     forward->update = forward_new_view(forward, pool, setup.rows, config->hidden);
     forward->normed = forward_new_view(forward, pool, setup.rows, config->hidden);
     forward->rotations = POOL_NEW(pool, float, rotation_count(forward));
-    attention_allocate(forward, pool);
+    config->attention->allocate(forward, pool);
+}
+
+CacheLayout cache_layout_of(const ModelConfig *config, DType dtype, int first_layer, int layers) {
+    CacheLayout layout = {.first_layer = first_layer, .layers = layers, .dtype = dtype};
+    config->attention->describe_cache(config, layout.planes);
+    return layout;
+}
+
+void forward_allocate_cache(const Forward *forward, Cache *cache, Pool *pool,
+                            const BlockTable *table, int first_layer, int layers) {
+    cache_allocate(cache, pool, table,
+                   cache_layout_of(forward->config, forward->dtype, first_layer, layers));
 }
 
 static DeviceLimits limits_of(const Forward *forward) {
     const ModelConfig *config = forward->config;
     int mlp_width = max_int(config->dense_width, config->shared_width);
-    return (DeviceLimits){.rows = forward->setup.rows,
-                          .spans = forward->setup.spans,
-                          .decode_rows = forward->setup.decode_rows,
-                          .context = forward->setup.context,
-                          .hidden = config->hidden,
-                          .vocabulary = config->head_rows,
-                          .mlp_width = mlp_width,
-                          .experts = config->routing.experts,
-                          .top_k = config->routing.top_k,
-                          .expert_width = config->expert_width,
-                          .shape = config->shape};
+    DeviceLimits limits = {.rows = forward->setup.rows,
+                           .spans = forward->setup.spans,
+                           .decode_rows = forward->setup.decode_rows,
+                           .context = forward->setup.context,
+                           .hidden = config->hidden,
+                           .vocabulary = config->head_rows,
+                           .mlp_width = mlp_width,
+                           .experts = config->routing.experts,
+                           .top_k = config->routing.top_k,
+                           .expert_width = config->expert_width};
+    config->attention->add_limits(config, &limits);
+    return limits;
 }
 
 size_t forward_scratch_bytes(const Forward *forward) {
@@ -85,10 +97,17 @@ void forward_finish(const Forward *forward, const Pass *pass, const float *gain)
     op_norm(forward->device, &norm);
 }
 
-void layer_forward(const Forward *forward, const LayerWeights *weights, Pass *pass) {
-    forward_finish(forward, pass, weights->input_gain);
-    attention_forward(forward, weights, pass);
+void layer_attention(const Forward *forward, const LayerWeights *weights, Pass *pass, View input) {
+    forward->config->attention->run(forward, weights, pass, input);
     pass->started = true;
+}
+
+void layer_write_cache(const Forward *forward, const LayerWeights *weights, const Pass *pass,
+                       View input) {
+    forward->config->attention->write_cache(forward, weights, pass, input);
+}
+
+void layer_mlp(const Forward *forward, const LayerWeights *weights, const Pass *pass) {
     forward_finish(forward, pass, weights->mlp_gain);
     op_feed_forward(forward->device, &(FeedForwardArgs){.input = forward->normed,
                                                         .output = forward->update,
@@ -102,12 +121,35 @@ void layer_forward(const Forward *forward, const LayerWeights *weights, Pass *pa
                                                         .rows = pass->rows.count});
 }
 
+void layer_forward(const Forward *forward, const LayerWeights *weights, Pass *pass) {
+    forward_finish(forward, pass, weights->input_gain);
+    layer_attention(forward, weights, pass, forward->normed);
+    layer_mlp(forward, weights, pass);
+}
+
+void forward_tap(const Forward *forward, const Pass *pass, int layer) {
+    int rows = pass->rows.count, hidden = forward->config->hidden;
+    for (int i = 0; i < pass->taps.count; i++) {
+        if (pass->taps.layers[i] != layer) continue;
+        View tap = view_from(forward, pass->taps.output, 0, i * hidden);
+        op_copy_rows(forward->device,
+                     &(CopyRowsArgs){
+                         .input = forward->residual, .output = tap, .rows = rows, .width = hidden});
+        if (!pass->started) continue;
+        op_norm(
+            forward->device,
+            &(NormArgs){.input = forward->update, .residual = tap, .rows = rows, .width = hidden});
+    }
+}
+
 void stack_forward(const Forward *forward, const Model *model, const Cache *cache, Pass *pass) {
     forward_embed(forward, &model->embedding, &pass->rows);
     for (int layer = 0; layer < model->config.layers; layer++) {
+        forward_tap(forward, pass, layer);
         pass->cache = cache_layer(cache, layer);
         layer_forward(forward, &model->layers[layer], pass);
     }
+    forward_tap(forward, pass, model->config.layers);
 }
 
 void forward_logits(const Forward *forward, const Weight *head, View states, int rows,

@@ -6,7 +6,7 @@
 
 typedef struct {
     int rows, spans; // of any pass
-    int decode_rows; // of a pass that takes the decode path
+    int decode_rows; // the most that Pass.decode_rows can be
     int context;     // positions
     Planner planner;
     DecodeKernel decode_kernel;
@@ -16,19 +16,27 @@ typedef struct {
 typedef struct {
     Device *device;
     const ModelConfig *config;
-    AttentionKind attention;
     DType dtype;
     ForwardSetup setup;
     float softmax_scale;
     View residual, update, normed;
-    View down, query, expanded, head_outputs, latent_query, latent_output;
-    float *lse, *rotations;
+    float *rotations;
+    MlaBuffers mla;
 } Forward;
+
+// Tap i is the whole residual stream entering layer i; the tap after the last layer is its output.
+typedef struct {
+    const int *layers; // ascending
+    int count;
+    View output; // a row holds the taps side by side
+} TapList;
 
 typedef struct {
     Rows rows;
-    PagedCache cache;
-    int tail_length;          // see AttendTailArgs; 0 has none
+    int decode_rows; // the decode path's spans lie within the first so many rows; 0 means all
+    LayerCache cache;
+    TapList taps;             // optional
+    Tail tail;                // optional, for a scan's decode rows
     int32_t *experts_touched; // optional, as in FeedForwardArgs
     bool started;             // a layer has run, so there is an update and a plan
 } Pass;
@@ -38,6 +46,12 @@ void forward_allocate(Forward *forward, Pool *pool, const Model *model, ForwardS
 void forward_prepare(Forward *forward);
 size_t forward_scratch_bytes(const Forward *forward);
 
+// Of `layers` layers from `first_layer` on, which is ANY_LAYER for a cache that layers take in
+// turn.
+CacheLayout cache_layout_of(const ModelConfig *config, DType dtype, int first_layer, int layers);
+void forward_allocate_cache(const Forward *forward, Cache *cache, Pool *pool,
+                            const BlockTable *table, int first_layer, int layers);
+
 // Rows of `width` elements of the device's type.
 View forward_new_view(const Forward *forward, Pool *pool, int rows, int width);
 View view_from(const Forward *forward, View view, int row, int column);
@@ -46,7 +60,15 @@ size_t forward_state_bytes(const Forward *forward, int rows);
 // A pass starts from the state in `residual`.
 void forward_embed(const Forward *forward, const Weight *table, const Rows *rows);
 void layer_forward(const Forward *forward, const LayerWeights *weights, Pass *pass);
-// Embeds the rows and runs all of a loaded model's layers.
+// Its two halves. The first takes an input that is already normalised, and leaves `residual` alone.
+void layer_attention(const Forward *forward, const LayerWeights *weights, Pass *pass, View input);
+void layer_mlp(const Forward *forward, const LayerWeights *weights, const Pass *pass);
+// Only the cache entries that layer_attention would write for that input.
+void layer_write_cache(const Forward *forward, const LayerWeights *weights, const Pass *pass,
+                       View input);
+// Copies the state, which is about to enter `layer`, if the pass has a tap there.
+void forward_tap(const Forward *forward, const Pass *pass, int layer);
+// Embeds the rows and runs all of a loaded model's layers, with the pass's taps.
 void stack_forward(const Forward *forward, const Model *model, const Cache *cache, Pass *pass);
 // Leaves the whole state in `residual` and, given a gain, its norm in `normed`.
 void forward_finish(const Forward *forward, const Pass *pass, const float *gain);

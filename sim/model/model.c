@@ -2,17 +2,34 @@
 
 #include "base/text.h"
 
+static Model unopened(Device *device, const char *path, const ModelOptions *options) {
+    Pool empty = {.device = device};
+    return (Model){.path = string_copy(path),
+                   .options = *options,
+                   .device = device,
+                   .ends_pool = empty,
+                   .layers_pool = empty,
+                   .mtp_pool = empty};
+}
+
+bool model_open_bare(Model *model, Device *device, const char *path, const ModelConfig *config,
+                     Error *err) {
+    *model = unopened(device, path, &config->options);
+    model->config = *config;
+    if (weight_source_open_bare(&model->source, path, config, err)) return true;
+    model_close(model);
+    return false;
+}
+
+Loader model_loader(const Model *model, Pool *pool) {
+    return weight_source_loader(model->source, device_info(model->device), pool);
+}
+
 bool model_open(Model *model, Device *device, const char *path, const ModelOptions *options,
                 Error *err) {
-    Pool empty = {.device = device};
-    *model = (Model){.path = string_copy(path),
-                     .options = *options,
-                     .device = device,
-                     .ends_pool = empty,
-                     .layers_pool = empty,
-                     .mtp_pool = empty};
+    *model = unopened(device, path, options);
     if (!config_load(&model->config, path, options, err) ||
-        !weight_source_open(&model->source, path, &model->config, options, err)) {
+        !weight_source_open(&model->source, path, &model->config, err)) {
         model_close(model);
         return false;
     }

@@ -24,6 +24,11 @@ typedef enum { MODEL_ENDS = 1, MODEL_LAYERS = 2, MODEL_MTP = 4 } ModelPart;
 // and they stay for later runs. `device` must outlive the model.
 bool model_open(Model *model, Device *device, const char *path, const ModelOptions *options,
                 Error *err);
+// A drafter's folder, which has none of those parts: its owner places what it finds there, with a
+// loader that fills `pool` or, given none, only checks and measures.
+bool model_open_bare(Model *model, Device *device, const char *path, const ModelConfig *config,
+                     Error *err);
+Loader model_loader(const Model *model, Pool *pool);
 bool model_load(Model *model, unsigned parts, Error *err);
 // Device bytes of those parts, and of those among them that are loaded.
 size_t model_bytes(const Model *model, unsigned parts);

@@ -12,14 +12,15 @@ struct WeightSource {
     Digest digest; // empty until asked for
 };
 
-static Loader measuring(const WeightSource *source, const DeviceInfo *device) {
-    return (Loader){.config = &source->config, .checkpoint = source->checkpoint, .device = device};
+Loader weight_source_loader(const WeightSource *source, const DeviceInfo *device, Pool *pool) {
+    return (Loader){.config = &source->config,
+                    .checkpoint = source->checkpoint,
+                    .device = device,
+                    .pool = pool};
 }
 
 static Loader loading(const WeightSource *source, Pool *pool) {
-    Loader loader = measuring(source, device_info(pool->device));
-    loader.pool = pool;
-    return loader;
+    return weight_source_loader(source, device_info(pool->device), pool);
 }
 
 typedef struct {
@@ -38,7 +39,7 @@ static Ends place_ends(Loader *loader, const TensorNames *names) {
 // Walks over every matrix that a run can ask for.
 static bool survey(WeightSource *source, Error *err) {
     static const DeviceInfo as_stored = {.kind = DEVICE_CPU, .dtype = DTYPE_FP32};
-    Loader loader = measuring(source, &as_stored);
+    Loader loader = weight_source_loader(source, &as_stored, NULL);
     place_ends(&loader, &source->names);
     for (int i = 0; i < source->config.layers; i++) place_layer(&loader, &source->names, i);
     source->parameters.total = loader.parameters;
@@ -49,24 +50,28 @@ static bool survey(WeightSource *source, Error *err) {
     return loader_finish(&loader, err);
 }
 
-bool weight_source_open(WeightSource **source, const char *path, const ModelConfig *config,
-                        const ModelOptions *options, Error *err) {
+bool weight_source_open_bare(WeightSource **source, const char *path, const ModelConfig *config,
+                             Error *err) {
     *source = NULL;
     Checkpoint *checkpoint = NULL;
-    if (options->weights == WEIGHTS_CHECKPOINT && !checkpoint_open(&checkpoint, path, err)) {
+    if (config->options.weights == WEIGHTS_CHECKPOINT && !checkpoint_open(&checkpoint, path, err)) {
         return false;
     }
-    WeightSource *opened = NEW(WeightSource, 1);
-    opened->config = *config;
-    opened->checkpoint = checkpoint;
-    opened->names = tensor_names_of(checkpoint, options->attention);
-    opened->config.has_mtp = tensor_names_have_mtp(&opened->names, checkpoint, config);
-    if (!survey(opened, err)) {
-        weight_source_close(opened);
-        return false;
-    }
-    *source = opened;
+    *source = NEW(WeightSource, 1);
+    **source = (WeightSource){
+        .config = *config, .checkpoint = checkpoint, .names = tensor_names_of(checkpoint)};
     return true;
+}
+
+bool weight_source_open(WeightSource **source, const char *path, const ModelConfig *config,
+                        Error *err) {
+    if (!weight_source_open_bare(source, path, config, err)) return false;
+    WeightSource *opened = *source;
+    opened->config.has_mtp = tensor_names_have_mtp(&opened->names, opened->checkpoint, config);
+    if (survey(opened, err)) return true;
+    weight_source_close(opened);
+    *source = NULL;
+    return false;
 }
 
 bool weight_source_has_mtp(const WeightSource *source) {
@@ -135,7 +140,7 @@ static size_t bytes_since_last(Loader *loader) {
 
 WeightBytes weight_source_bytes(const WeightSource *source, const DeviceInfo *device) {
     const TensorNames *names = &source->names;
-    Loader loader = measuring(source, device);
+    Loader loader = weight_source_loader(source, device, NULL);
     WeightBytes bytes = {0};
     place_embedding(&loader, names);
     bytes.embedding = bytes_since_last(&loader);

@@ -4,22 +4,13 @@
 
 #include "base/hash.h"
 #include "kernels/kernels.h"
-#include "sim/model/families/config.h"
+#include "sim/model/checkpoint/loader.h"
 
 typedef struct {
-    const float *input_gain, *query_gain, *latent_gain, *mlp_gain;
-    // q_a_proj over kv_a_proj_with_mqa: [q_lora_rank + latent + rope, hidden]. Without a
-    // q_lora_rank it is kv_a_proj_with_mqa alone.
-    Weight down;
-    Weight query;  // q_b_proj or q_proj: [heads * (nope + rope), q_lora_rank or hidden]
-    Weight kv_b;   // [heads * (nope + value), latent]
-    Weight output; // o_proj
-    // ATTENTION_ABSORBED only.
-    Weight w_uk; // [heads * latent, nope]
-    Weight w_uv; // [heads * value, latent]
-    // ATTENTION_MERGED only.
-    Weight merged_query;  // [heads * (latent + rope), as `query`]
-    Weight merged_output; // [hidden, heads * latent]
+    int index; // among its config's layers
+    const float *input_gain, *mlp_gain;
+    int window; // if not 0, a row sees only tokens less than this far from it
+    MlaWeights mla;
     Mlp shared, experts;
     Weight router;
     const float *router_bias;
@@ -39,7 +30,12 @@ typedef struct WeightSource WeightSource;
 // Opens a checkpoint and checks every tensor's presence, shape, type and extent without reading
 // its data; or, for synthetic weights, stands for seeded random ones.
 bool weight_source_open(WeightSource **source, const char *path, const ModelConfig *config,
-                        const ModelOptions *options, Error *err);
+                        Error *err);
+// The same for a folder that is no whole model. Nothing is checked until a loader walks over it.
+bool weight_source_open_bare(WeightSource **source, const char *path, const ModelConfig *config,
+                             Error *err);
+// With no pool, it only checks and measures for that device.
+Loader weight_source_loader(const WeightSource *source, const DeviceInfo *device, Pool *pool);
 // What the tensors say, where a config may be wrong: transformers drops the MTP layer on saving.
 bool weight_source_has_mtp(const WeightSource *source);
 bool weight_source_has_fp8(const WeightSource *source);

@@ -30,7 +30,7 @@ static void draft_once(Chains *chains, View states, int tail_length) {
     for (int i = 0; i < chains->count; i++) rows_keep(&teacher->rows, chains->items[i].row, i);
     int filled = tail_length ? teacher_bucket(teacher, chains->count, teacher->chunks.capacity) : 0;
     Pass pass = {.rows = rows_upload_filled(&teacher->rows, teacher->device, filled),
-                 .tail_length = tail_length};
+                 .tail.length = tail_length};
     network->drafter->forward(network, &pass, states);
     forward_finish(forward, &pass, network->final_gain);
     teacher_gather_kept(teacher, forward, pass.rows.count);

@@ -42,9 +42,7 @@ static void allocate_all(Teacher *teacher, const Job *job, Device *device) {
                           .context = pages.pages_per_request * pages.page_size,
                           .decode_kernel = job->engine.decode_kernel};
     forward_allocate(&teacher->forward, pool, target, shape);
-    cache_allocate(&teacher->cache, pool, &teacher->table, 1,
-                   config_cache_width(&target->config, target->options.attention),
-                   teacher->forward.dtype);
+    forward_allocate_cache(&teacher->forward, &teacher->cache, pool, &teacher->table, ANY_LAYER, 1);
     row_buffer_allocate(&teacher->rows, pool, shape.rows, shape.spans);
     teacher->logits = POOL_NEW(pool, float, (size_t)HEAD_BLOCK_ROWS * target->config.head_rows);
     teacher->tokens = POOL_NEW(pool, int32_t, rows);
@@ -63,11 +61,10 @@ bool teacher_plan(const Job *job, MemoryPlan *memory, Error *err) {
     Teacher sized;
     allocate_all(&sized, job, NULL);
     const Model *target = job->target;
-    *memory =
-        (MemoryPlan){.weights = job_weight_bytes(job, MODEL_ENDS),
-                     .working = sized.pool.bytes + forward_scratch_bytes(&sized.forward),
-                     .cache_bytes_per_token = sized.cache.width * dtype_size(sized.forward.dtype),
-                     .cache_tokens = sized.first_tail_slot};
+    *memory = (MemoryPlan){.weights = job_weight_bytes(job, MODEL_ENDS),
+                           .working = sized.pool.bytes + forward_scratch_bytes(&sized.forward),
+                           .cache_bytes_per_token = cache_token_bytes(&sized.cache),
+                           .cache_tokens = sized.first_tail_slot};
     if (!target->layers) memory->weights += target->bytes.largest_layer;
     if (sized.network.drafter) memory->working += forward_scratch_bytes(&sized.network.forward);
     return job_fit_memory(job, MODEL_ENDS, 1, memory, err);

@@ -81,9 +81,8 @@ static void allocate_all(Speculator *speculator, const SpeculatorSetup *setup, D
     Forward *forward = &speculator->forward;
     block_table_allocate(&speculator->table, pool, setup->pages);
     forward_allocate(forward, pool, setup->target, shape);
-    cache_allocate(&speculator->cache, pool, &speculator->table,
-                   setup->drafter_only ? 0 : config->layers,
-                   config_cache_width(config, forward->attention), forward->dtype);
+    forward_allocate_cache(forward, &speculator->cache, pool, &speculator->table, 0,
+                           setup->drafter_only ? 0 : config->layers);
     speculator->last_states = forward_new_view(forward, pool, requests, config->hidden);
     row_buffer_allocate(&speculator->target_rows, pool, shape.rows, requests);
     speculator->exchange = pool_allocate_staging(pool, exchange_bytes(requests));
@@ -101,23 +100,21 @@ SpeculatorBytes speculator_bytes(const SpeculatorSetup *setup) {
     uncached.pages.pages = 0;
     Speculator sized;
     allocate_all(&sized, &uncached, NULL);
-    const Cache *draft_cache = &sized.network.cache;
-    size_t elements = (size_t)sized.cache.layers * sized.cache.width +
-                      (size_t)draft_cache->layers * draft_cache->width;
     size_t scratch = forward_scratch_bytes(&sized.forward);
     if (drafter_is_network(sized.drafter)) {
         size_t drafter_scratch = forward_scratch_bytes(&sized.network.forward);
         if (drafter_scratch > scratch) scratch = drafter_scratch;
     }
     return (SpeculatorBytes){sized.pool.bytes + scratch,
-                             elements * dtype_size(sized.forward.dtype)};
+                             cache_token_bytes(&sized.cache) +
+                                 cache_token_bytes(&sized.network.cache)};
 }
 
 static void prepare_network(Speculator *speculator) {
     Network *network = &speculator->network;
     network_prepare(network, speculator->setup.spec.faults);
     speculator->drafter_traffic =
-        layers_traffic(network->model, network->layers, network->cache.layers);
+        layers_traffic(network->model, network->layers, network->cache.layout.layers);
     if (network->drafter->place == DRAFTS_IN_MTP_LAYER) {
         speculator->drafter_traffic.fixed += weight_bytes(&network->model->mtp.eh_proj);
         speculator->drafter_traffic.flops_per_row += weight_flops(&network->model->mtp.eh_proj);

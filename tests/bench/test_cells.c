@@ -55,8 +55,8 @@ Test(cells, the_check_refuses_wrong_missing_and_nan_results) {
         cell.query_len = choice == ROUTE_EXPANDED ? QUERY_LEN_SINGLE : QUERY_LEN_VARLEN;
         Fixture fixture;
         open_and_attend(&fixture, &cell, rig.device);
-        View results =
-            choice == ROUTE_LATENT ? fixture.forward.latent_output : fixture.forward.head_outputs;
+        View results = choice == ROUTE_LATENT ? fixture.forward.mla.latent_output
+                                              : fixture.forward.mla.head_outputs;
         float *second_request = view_from(&fixture.forward, results, cell.q_len, 0).data;
         *second_request = NAN;
         expect_refusal(&fixture, "request 1, query token 0 is not finite");

@@ -13,9 +13,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         if (err.kind != ERROR_INPUT || !err.message[0]) abort();
         return 0;
     }
-    float *rotations = NEW(float, 2 * footprint.config.shape.rope);
+    float *rotations = NEW(float, 2 * footprint.config.rope.width);
     config_rotations(&footprint.config, 2, rotations);
-    for (int i = 0; i < 2 * footprint.config.shape.rope; i++) {
+    for (int i = 0; i < 2 * footprint.config.rope.width; i++) {
         if (!isfinite(rotations[i])) abort();
     }
     free(rotations);

@@ -19,7 +19,7 @@ static WeightSource *try_source(const char *path, ModelOptions options, Error *e
     ModelConfig config;
     WeightSource *source = NULL;
     assert_ok(config_load(&config, path, &options, err), *err);
-    weight_source_open(&source, path, &config, &options, err);
+    weight_source_open(&source, path, &config, err);
     return source;
 }
 

@@ -26,7 +26,7 @@ static void assert_refused(const char *path, ModelOptions options, const char *c
 
 Test(config, absent_keys_take_the_familys_defaults) {
     ModelConfig v3 = read_members(V3);
-    cr_assert(v3.q_lora_rank == 1536 && v3.has_router_bias && v3.routing.normalize);
+    cr_assert(v3.mla.q_lora_rank == 1536 && v3.has_router_bias && v3.routing.normalize);
     cr_assert(v3.routing.score == SCORE_SIGMOID && v3.routing.groups == 8);
     cr_assert(!v3.has_experts[2] && v3.has_experts[3] && v3.has_experts[61]);
 
@@ -36,12 +36,12 @@ Test(config, absent_keys_take_the_familys_defaults) {
 
     ModelConfig glm = read_members("\"model_type\": \"glm4_moe_lite\"");
     cr_assert(glm.routing.score == SCORE_SIGMOID && glm.routing.scale == 1.8f);
-    cr_assert(glm.norm_epsilon == 1e-5f && glm.latent_epsilon == 1e-6f && glm.rope_interleaved);
+    cr_assert(glm.norm_epsilon == 1e-5f && glm.mla.latent_epsilon == 1e-6f && glm.rope.interleaved);
 }
 
 Test(config, null_is_not_the_default) {
     ModelConfig config = read_members(V3 ", \"q_lora_rank\": null, \"n_shared_experts\": null");
-    cr_assert(config.q_lora_rank == 0 && config.shared_width == 0);
+    cr_assert(config.mla.q_lora_rank == 0 && config.shared_width == 0);
     cr_assert_eq(read_members(V3 ", \"n_routed_experts\": null").routing.experts, 0);
 }
 
@@ -139,10 +139,8 @@ Test(config, a_rank_takes_its_share_or_says_why_not) {
     const char *path = config_file(V3);
     assert_ok(config_load(&config, path, &(ModelOptions){.tensor_parallel = 8, .layers = 5}, &err),
               err);
-    cr_assert(config.shape.heads == 16 && config.expert_width == 256 && config.head_rows == 16160);
+    cr_assert(config.heads == 16 && config.expert_width == 256 && config.head_rows == 16160);
     cr_assert(config.routing.experts == 256 && config.layers == 5 && config.full_layers == 61);
-    cr_assert_eq(config_cache_width(&config, ATTENTION_ABSORBED), 576);
-    cr_assert_eq(config_cache_width(&config, ATTENTION_MHA), 16 * 320);
     assert_refused(path, (ModelOptions){.tensor_parallel = 3},
                    "does not divide num_attention_heads");
     assert_refused(path, (ModelOptions){.layers = 62}, "has only 61");

@@ -60,14 +60,14 @@ static void assert_vector(const float *vector, int size, const char *name) {
 static void assert_model(const Model *model) {
     const ModelConfig *config = &model->config;
     const LayerWeights *layer = &model->layers[1];
-    int width = config->expert_width, heads = config->shape.heads;
+    int width = config->expert_width, heads = config->heads;
     assert_rows(&model->embedding, 0, 200, "model.embed_tokens.weight", 160);
     assert_rows(&model->head, 0, config->head_rows, "lm_head.weight", 160);
-    assert_rows(&layer->down, 0, 48, LAYER "self_attn.q_a_proj.weight", 160);
-    assert_rows(&layer->down, 48, 160, LAYER "self_attn.kv_a_proj_with_mqa.weight", 160);
-    assert_rows(&layer->query, 0, heads * 48, LAYER "self_attn.q_b_proj.weight", 48);
-    assert_rows(&layer->kv_b, 0, heads * 80, LAYER "self_attn.kv_b_proj.weight", 144);
-    assert_rows(&layer->output, 0, 160, LAYER "self_attn.o_proj.weight", 192);
+    assert_rows(&layer->mla.down, 0, 48, LAYER "self_attn.q_a_proj.weight", 160);
+    assert_rows(&layer->mla.down, 48, 160, LAYER "self_attn.kv_a_proj_with_mqa.weight", 160);
+    assert_rows(&layer->mla.query, 0, heads * 48, LAYER "self_attn.q_b_proj.weight", 48);
+    assert_rows(&layer->mla.kv_b, 0, heads * 80, LAYER "self_attn.kv_b_proj.weight", 144);
+    assert_rows(&layer->mla.output, 0, 160, LAYER "self_attn.o_proj.weight", 192);
     assert_rows(&layer->router, 0, 4, LAYER "mlp.gate.weight", 160);
     assert_rows(&layer->experts.gate_up, 7 * width, width, LAYER "mlp.experts.3.up_proj.weight",
                 160);
@@ -95,9 +95,9 @@ static void assert_every_type_and_share(void) {
             Model model = load_whole_model(device, path, (ModelOptions){.tensor_parallel = ranks});
             assert_model(&model);
             cr_assert_eq(model.layers[1].experts.down.type, kept_type(type));
-            cr_assert_eq(model.layers[1].output.columns, 192 / ranks);
+            cr_assert_eq(model.layers[1].mla.output.columns, 192 / ranks);
             cr_assert_eq(model.config.fp8, type == DTYPE_FP8);
-            cr_assert(model.layers[1].kv_b.type != DTYPE_FP8 && !model.mtp.head.data);
+            cr_assert(model.layers[1].mla.kv_b.type != DTYPE_FP8 && !model.mtp.head.data);
             model_close(&model);
         }
     }
@@ -138,14 +138,14 @@ static void assert_derived_weights(void) {
     Model merged = load_whole_model(device, path, (ModelOptions){.attention = ATTENTION_MERGED});
     assert_model(&merged);
     const LayerWeights *layer = &split.layers[1], *other = &merged.layers[1];
-    const float *keys = floats_of(&layer->kv_b) + HEAD * (NOPE + VALUE) * LATENT;
+    const float *keys = floats_of(&layer->mla.kv_b) + HEAD * (NOPE + VALUE) * LATENT;
     const float *values = keys + NOPE * LATENT;
-    const float *w_uk = floats_of(&layer->w_uk) + HEAD * LATENT * NOPE;
-    const float *w_uv = floats_of(&layer->w_uv) + HEAD * VALUE * LATENT;
-    const float *query = floats_of(&layer->query) + HEAD * (NOPE + ROPE) * RANK;
-    const float *output = floats_of(&layer->output) + 159 * 4 * VALUE + HEAD * VALUE;
-    const float *merged_query = floats_of(&other->merged_query) + HEAD * (LATENT + ROPE) * RANK;
-    const float *merged_output = floats_of(&other->merged_output) + (159 * 4 + HEAD) * LATENT;
+    const float *w_uk = floats_of(&layer->mla.w_uk) + HEAD * LATENT * NOPE;
+    const float *w_uv = floats_of(&layer->mla.w_uv) + HEAD * VALUE * LATENT;
+    const float *query = floats_of(&layer->mla.query) + HEAD * (NOPE + ROPE) * RANK;
+    const float *output = floats_of(&layer->mla.output) + 159 * 4 * VALUE + HEAD * VALUE;
+    const float *merged_query = floats_of(&other->mla.merged_query) + HEAD * (LATENT + ROPE) * RANK;
+    const float *merged_output = floats_of(&other->mla.merged_output) + (159 * 4 + HEAD) * LATENT;
     int wrong = 0;
     for (int l = 0; l < LATENT; l++) {
         double query_sum = 0, output_sum = 0;

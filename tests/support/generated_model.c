@@ -233,8 +233,9 @@ static void write_experts(Writer *writer, int layer) {
 
 static void write_layer(Writer *writer, int layer) {
     const ModelConfig *config = &writer->config;
-    MlaShape s = config->shape;
-    int hidden = config->hidden, rank = config->q_lora_rank, queries = s.heads * (s.nope + s.rope);
+    MlaShape s = config->mla.shape;
+    int hidden = config->hidden, rank = config->mla.q_lora_rank,
+        queries = s.heads * (s.nope + s.rope);
     write_tensor(writer, layer, "input_layernorm.weight", 0, hidden);
     if (rank) {
         write_tensor(writer, layer, "self_attn.q_a_proj.weight", rank, hidden);

@@ -60,8 +60,8 @@ static void transpose(char *to, const char *from, int rows, int columns, size_t 
     }
 }
 
-void absorb_split(Loader *loader, LayerWeights *layer) {
-    const MlaShape *shape = &loader->config->shape;
+void absorb_split(Loader *loader, MlaWeights *layer) {
+    const MlaShape *shape = &loader->config->mla.shape;
     DType type = layer->kv_b.type;
     layer->w_uk = loader_allocate(loader, type, shape->heads * shape->latent, shape->nope);
     layer->w_uv = loader_allocate(loader, type, shape->heads * shape->value, shape->latent);
@@ -89,9 +89,8 @@ void absorb_split(Loader *loader, LayerWeights *layer) {
 }
 
 // A head's merged rows are W_UKᵀ × its nope rows, then its rope rows as they are.
-static void merge_query_head(Loader *loader, const LayerWeights *layer, const float *kv_b,
-                             int head) {
-    const MlaShape *shape = &loader->config->shape;
+static void merge_query_head(Loader *loader, const MlaWeights *layer, const float *kv_b, int head) {
+    const MlaShape *shape = &loader->config->mla.shape;
     int inputs = layer->query.columns, rows = shape->nope + shape->rope;
     float *query = download_floats(loader, &layer->query, head * rows, rows);
     float *merged = host_memory(loader, (size_t)shape->latent * inputs, sizeof(float));
@@ -109,9 +108,9 @@ static void merge_query_head(Loader *loader, const LayerWeights *layer, const fl
 }
 
 // A head's merged columns are its columns of the output projection × W_UV.
-static void merge_output_rows(Loader *loader, const LayerWeights *layer, const float *kv_b,
-                              int first, int rows) {
-    const MlaShape *shape = &loader->config->shape;
+static void merge_output_rows(Loader *loader, const MlaWeights *layer, const float *kv_b, int first,
+                              int rows) {
+    const MlaShape *shape = &loader->config->mla.shape;
     int width = layer->merged_output.columns;
     float *output = download_floats(loader, &layer->output, first, rows);
     float *merged = host_memory(loader, (size_t)rows * width, sizeof(float));
@@ -126,8 +125,8 @@ static void merge_output_rows(Loader *loader, const LayerWeights *layer, const f
     free(merged);
 }
 
-void absorb_merge(Loader *loader, LayerWeights *layer) {
-    const MlaShape *shape = &loader->config->shape;
+void absorb_merge(Loader *loader, MlaWeights *layer) {
+    const MlaShape *shape = &loader->config->mla.shape;
     int hidden = loader->config->hidden;
     DType type = loader->device->dtype;
     layer->merged_query = loader_allocate(

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "sim/model/checkpoint/loader.h"
-#include "sim/model/weights.h"
 
 // Splits kv_b into w_uk and w_uv.
-void absorb_split(Loader *loader, LayerWeights *layer);
+void absorb_split(Loader *loader, MlaWeights *layer);
 // Multiplies them into merged_query and merged_output.
-void absorb_merge(Loader *loader, LayerWeights *layer);
+void absorb_merge(Loader *loader, MlaWeights *layer);

@@ -1,203 +1,130 @@
-#include "sim/model/attention/mla.h"
+#include "base/json.h"
+#include "sim/model/attention/absorb.h"
+#include "sim/model/attention/attention.h"
+#include "sim/model/attention/mla_forward.h"
+#include "sim/model/families/placement.h"
+#include "sim/model/families/rope.h"
+#include "sim/model/traffic.h"
 
-// The arguments that every step of the block shares.
-typedef struct {
-    const Forward *forward;
-    const LayerWeights *weights;
-    const Pass *pass;
-    Device *device;
-    MlaShape shape;
-    int rows;
-} Block;
+#include <math.h>
 
-void attention_allocate(Forward *forward, Pool *pool) {
-    MlaShape shape = forward->config->shape;
-    int rows = forward->setup.rows, decode_rows = forward->setup.decode_rows;
-    int entry = shape.latent + shape.rope;
-    forward->down = forward_new_view(forward, pool, rows, forward->config->q_lora_rank + entry);
-    forward->query = forward_new_view(forward, pool, rows, shape.heads * (shape.nope + shape.rope));
-    forward->head_outputs = forward_new_view(forward, pool, rows, shape.heads * shape.value);
-    if (forward->attention == ATTENTION_MHA) {
-        forward->expanded =
-            forward_new_view(forward, pool, rows, shape.heads * (shape.nope + shape.value));
-        return;
+static void read_keys(const ConfigReader *reader, const Family *family, ModelConfig *config) {
+    MlaConfig *mla = &config->mla;
+    MlaShape *shape = &mla->shape;
+    if (config_bool_or(reader, "attention_bias", false)) {
+        config_refuse(reader, "attention_bias", "is not supported with latent attention");
     }
-    forward->latent_query = forward_new_view(forward, pool, decode_rows, shape.heads * entry);
-    forward->latent_output =
-        forward_new_view(forward, pool, decode_rows, shape.heads * shape.latent);
-    forward->lse = POOL_NEW(pool, float, (size_t)decode_rows *shape.heads);
-}
+    mla->q_lora_rank = config_int_or(reader, "q_lora_rank", 0, 0, MAX_WIDTH);
+    shape->latent = config_int(reader, "kv_lora_rank", 1, MAX_HEAD_SIZE);
+    shape->nope = config_int(reader, "qk_nope_head_dim", 1, MAX_HEAD_SIZE);
+    shape->rope = config_int(reader, "qk_rope_head_dim", 2, MAX_HEAD_SIZE);
+    shape->value = config_int(reader, "v_head_dim", 1, MAX_HEAD_SIZE);
+    if (shape->rope % 2) config_refuse(reader, "qk_rope_head_dim", "must be even");
+    // Every family's own source builds these two norms without passing rms_norm_eps.
+    mla->latent_epsilon = config->options.serving_epsilon ? config->norm_epsilon : 1e-6f;
+    rope_read(reader, shape->rope, config);
+    config->rope.interleaved =
+        family->always_interleaved || config_bool_or(reader, "rope_interleave", true);
+    config->softmax_scale = config->yarn_factor / sqrtf(shape->nope + shape->rope);
 
-// Each head's part of a dense view, from `column` on.
-static HeadView by_head(const Block *block, View view, int column) {
-    return (HeadView){view_from(block->forward, view, 0, column).data, view.stride,
-                      view.stride / block->shape.heads};
-}
-
-static View cache_entry(const Block *block) {
-    return view_from(block->forward, block->forward->down, 0, block->forward->config->q_lora_rank);
-}
-
-static MatmulArgs product(const Block *block, const char *label, View input, Weight weight,
-                          View output) {
-    return (MatmulArgs){
-        .label = label, .input = input, .output = output, .weight = weight, .rows = block->rows};
-}
-
-static void project(const Block *block, const char *label, View input, Weight weight, View output) {
-    MatmulArgs args = product(block, label, input, weight, output);
-    op_matmul(block->device, &args);
-}
-
-static void project_heads(const Block *block, const char *label, View input, Weight weight,
-                          View output) {
-    op_head_matmul(block->device, &(HeadMatmulArgs){.label = label,
-                                                    .input = by_head(block, input, 0),
-                                                    .output = by_head(block, output, 0),
-                                                    .weight = weight,
-                                                    .rows = block->rows,
-                                                    .heads = block->shape.heads});
-}
-
-// Returns what the queries are projected from.
-static View project_down(const Block *block) {
-    const Forward *forward = block->forward;
-    project(block, "qkv_a_proj", forward->normed, block->weights->down, forward->down);
-    if (!forward->config->q_lora_rank) return forward->normed;
-    op_norm(block->device, &(NormArgs){.input = forward->down,
-                                       .output = forward->down,
-                                       .gain = block->weights->query_gain,
-                                       .epsilon = forward->config->latent_epsilon,
-                                       .rows = block->rows,
-                                       .width = forward->config->q_lora_rank});
-    return forward->down;
-}
-
-static void rotate(const Block *block, HeadView query, HeadView rotated) {
-    const Forward *forward = block->forward;
-    bool caches_latents = forward->attention != ATTENTION_MHA;
-    op_rope_and_cache(block->device,
-                      &(RopeAndCacheArgs){
-                          .entry = cache_entry(block),
-                          .latent_gain = block->weights->latent_gain,
-                          .epsilon = forward->config->latent_epsilon,
-                          .query = query,
-                          .rotated_query = rotated,
-                          .rotations = forward->rotations,
-                          .interleaved = forward->config->rope_interleaved,
-                          .cache_entries = caches_latents ? block->pass->cache.entries : NULL,
-                          .rows = block->pass->rows,
-                          .shape = block->shape,
-                      });
-}
-
-static void attend_heads(const Block *block) {
-    const Forward *forward = block->forward;
-    View entry = cache_entry(block);
-    project(block, "kv_b_proj", entry, block->weights->kv_b, forward->expanded);
-    op_cache_heads(block->device,
-                   &(CacheHeadsArgs){.expanded = forward->expanded,
-                                     .key_rope = view_from(forward, entry, 0, block->shape.latent),
-                                     .cache_entries = block->pass->cache.entries,
-                                     .rows = block->pass->rows,
-                                     .shape = block->shape});
-    op_attend_heads(block->device,
-                    &(AttendHeadsArgs){.query = by_head(block, forward->query, 0),
-                                       .output = by_head(block, forward->head_outputs, 0),
-                                       .cache = block->pass->cache,
-                                       .rows = block->pass->rows,
-                                       .shape = block->shape,
-                                       .scale = forward->softmax_scale});
-}
-
-static void attend_expanded(const Block *block) {
-    const Forward *forward = block->forward;
-    op_attend_expanded(block->device,
-                       &(AttendExpandedArgs){.query = by_head(block, forward->query, 0),
-                                             .output = by_head(block, forward->head_outputs, 0),
-                                             .kv_b = block->weights->kv_b,
-                                             .cache = block->pass->cache,
-                                             .rows = block->pass->rows,
-                                             .shape = block->shape,
-                                             .scale = forward->softmax_scale});
-}
-
-static void attend_latent(const Block *block) {
-    const Forward *forward = block->forward;
-    const Pass *pass = block->pass;
-    AttendLatentArgs args = {.query = forward->latent_query.data,
-                             .output = forward->latent_output.data,
-                             .lse = pass->tail_length ? forward->lse : NULL,
-                             .cache = pass->cache,
-                             .rows = pass->rows,
-                             .shape = block->shape,
-                             .scale = forward->softmax_scale,
-                             .planner = forward->setup.planner,
-                             .kernel = forward->setup.decode_kernel};
-    if (!pass->started) op_plan_attention(block->device, &args);
-    op_attend_latent(block->device, &args);
-    if (pass->tail_length)
-        op_attend_tail(block->device, &(AttendTailArgs){args, {.length = pass->tail_length}});
-}
-
-static void clear(const Block *block, View view) {
-    op_copy_rows(block->device,
-                 &(CopyRowsArgs){.output = view, .rows = block->rows, .width = (int)view.stride});
-}
-
-// Leaves rotated queries in `query` for the paths that expand, and in `latent_query` for the other.
-static void make_queries(const Block *block, bool latent_path, bool full_path) {
-    const Forward *forward = block->forward;
-    bool merged = latent_path && forward->attention == ATTENTION_MERGED;
-    View input = project_down(block);
-    if (merged)
-        project(block, "q_proj", input, block->weights->merged_query, forward->latent_query);
-    if (full_path || !merged)
-        project(block, "q_proj", input, block->weights->query, forward->query);
-    HeadView rope = by_head(block, forward->query, block->shape.nope);
-    if (!latent_path) {
-        rotate(block, rope, rope);
-        return;
+    // Sparse attention picks index_topk tokens, so up to there it is dense attention.
+    int picked = config_int_or(reader, "index_topk", config->context, 1, MAX_CONTEXT);
+    if (picked < config->context) {
+        config->context = picked;
+        config->context_key = "index_topk";
     }
-    if (!merged) {
-        project_heads(block, "w_uk", forward->query, block->weights->w_uk, forward->latent_query);
-    }
-    HeadView latent_rope = by_head(block, forward->latent_query, block->shape.latent);
-    if (!full_path) {
-        rotate(block, merged ? latent_rope : rope, latent_rope);
-        return;
-    }
-    rotate(block, rope, rope);
-    op_copy_rows(block->device,
-                 &(CopyRowsArgs){.input = {rope.data, rope.head_stride},
-                                 .output = {latent_rope.data, latent_rope.head_stride},
-                                 .rows = block->rows * block->shape.heads,
-                                 .width = block->shape.rope});
 }
 
-void attention_forward(const Forward *forward, const LayerWeights *weights, const Pass *pass) {
-    Block block = {forward,         weights, pass, forward->device, forward->config->shape,
-                   pass->rows.count};
-    bool mha = forward->attention == ATTENTION_MHA;
-    bool latent_path = !mha && pass->rows.decode_query_length > 0;
-    bool full_path = mha || pass->rows.prefill_query_length > 0;
-    bool merged = latent_path && forward->attention == ATTENTION_MERGED;
-    make_queries(&block, latent_path, full_path);
-    if (merged && full_path) {
-        // The two paths' outputs are added, so each must be zero in the other's rows.
-        clear(&block, forward->latent_output);
-        clear(&block, forward->head_outputs);
-    }
-    if (latent_path) attend_latent(&block);
-    if (merged) {
-        project(&block, "o_proj", forward->latent_output, weights->merged_output, forward->update);
-        if (!full_path) return;
-    } else if (latent_path) {
-        project_heads(&block, "w_uv", forward->latent_output, weights->w_uv, forward->head_outputs);
-    }
-    if (full_path) (mha ? attend_heads : attend_expanded)(&block);
-    MatmulArgs output =
-        product(&block, "o_proj", forward->head_outputs, weights->output, forward->update);
-    output.accumulate = merged;
-    op_matmul(block.device, &output);
+static bool take_share(ModelConfig *config, int ranks, Error *err) {
+    (void)ranks, (void)err; // every rank has the whole latent
+    config->mla.shape.heads = config->heads;
+    return true;
 }
+
+static void describe(const ModelConfig *config, json_t *sizes, Text *words) {
+    const MlaShape *shape = &config->mla.shape;
+    json_put_int(sizes, "q_lora_rank", config->mla.q_lora_rank);
+    json_put_int(sizes, "kv_lora_rank", shape->latent);
+    json_put_int(sizes, "qk_rope_head_dim", shape->rope);
+    json_put_int(sizes, "qk_nope_head_dim", shape->nope);
+    json_put_int(sizes, "v_head_dim", shape->value);
+    text_printf(words, "%d heads, latent %d + %d, key %d + %d, value %d, query rank %d",
+                shape->heads, shape->latent, shape->rope, shape->nope, shape->rope, shape->value,
+                config->mla.q_lora_rank);
+}
+
+static void describe_cache(const ModelConfig *config, CachePlane planes[MAX_CACHE_PLANES]) {
+    const MlaShape *shape = &config->mla.shape;
+    planes[0].width = config->options.attention == ATTENTION_MHA
+                          ? shape->heads * (shape->nope + shape->rope + shape->value)
+                          : shape->latent + shape->rope;
+}
+
+static Matrix by_head(const ModelConfig *config, const char *scope, const char *name,
+                      int rows_per_head, int columns) {
+    Matrix matrix = linear_matrix(scope, name, config->whole.heads * rows_per_head, columns);
+    matrix.parts[0].kept_rows = config->heads * rows_per_head;
+    return matrix;
+}
+
+static void place(Loader *loader, const char *scope, int input_width, LayerWeights *layer) {
+    const ModelConfig *config = loader->config;
+    const MlaShape *shape = &config->mla.shape;
+    MlaWeights *weights = &layer->mla;
+    int rank = config->mla.q_lora_rank;
+    Matrix down =
+        linear_matrix(scope, "kv_a_proj_with_mqa.weight", shape->latent + shape->rope, input_width);
+    if (rank) {
+        down.parts[1] = down.parts[0];
+        down.parts[0] = (MatrixPart){.name = "q_a_proj.weight", .rows = rank};
+        weights->query_gain = place_gain(loader, scope, "q_a_layernorm.weight", rank);
+    }
+    Matrix query = by_head(config, scope, rank ? "q_b_proj.weight" : "q_proj.weight",
+                           shape->nope + shape->rope, rank ? rank : input_width);
+    Matrix kv_b =
+        by_head(config, scope, "kv_b_proj.weight", shape->nope + shape->value, shape->latent);
+    kv_b.role = ROLE_PLAIN;
+    Matrix output =
+        residual_matrix(config, scope, "o_proj.weight", config->whole.heads * shape->value,
+                        shape->heads * shape->value);
+    weights->down = loader_place(loader, &down);
+    weights->latent_gain = place_gain(loader, scope, "kv_a_layernorm.weight", shape->latent);
+    weights->query = loader_place(loader, &query);
+    weights->kv_b = loader_place(loader, &kv_b);
+    weights->output = loader_place(loader, &output);
+    if (config->options.attention == ATTENTION_ABSORBED) absorb_split(loader, weights);
+    if (config->options.attention == ATTENTION_MERGED) absorb_merge(loader, weights);
+}
+
+static AttentionCost cost(const ModelConfig *config, const LayerWeights *layer) {
+    const MlaWeights *weights = &layer->mla;
+    MlaShape shape = config->mla.shape;
+    // W_UK and W_UV together are kv_b_proj.
+    double by_head =
+        config->options.attention == ATTENTION_MERGED
+            ? weight_bytes(&weights->merged_query) + weight_bytes(&weights->merged_output)
+            : weight_bytes(&weights->query) + weight_bytes(&weights->kv_b) +
+                  weight_bytes(&weights->output);
+    return (AttentionCost){
+        .weight_bytes = weight_bytes(&weights->down) + by_head,
+        .flops_per_row = weight_flops(&weights->down) + weight_flops(&weights->query) +
+                         weight_flops(&weights->kv_b) + weight_flops(&weights->output),
+        .flops_per_pair = 2.0 * shape.heads * (shape.nope + shape.rope + shape.value)};
+}
+
+static void add_limits(const ModelConfig *config, DeviceLimits *limits) {
+    limits->shape = config->mla.shape;
+}
+
+const AttentionType mla_attention = {
+    .read = read_keys,
+    .take_share = take_share,
+    .describe = describe,
+    .describe_cache = describe_cache,
+    .place = place,
+    .cost = cost,
+    .allocate = mla_allocate,
+    .add_limits = add_limits,
+    .run = mla_run,
+    .write_cache = mla_write_cache,
+};

@@ -1,8 +1,35 @@
-// A layer's attention block, by every path.
+// Multi-head latent attention: its sizes, weights and activations.
 #pragma once
 
-#include "sim/model/forward.h"
+#include "kernels/tensor.h"
 
-void attention_allocate(Forward *forward, Pool *pool);
-// From `normed` to `update`.
-void attention_forward(const Forward *forward, const LayerWeights *weights, const Pass *pass);
+// Over what the decode path attends.
+typedef enum { ATTENTION_ABSORBED, ATTENTION_MERGED, ATTENTION_MHA } AttentionKind;
+
+typedef struct {
+    MlaShape shape;
+    int q_lora_rank;      // 0: queries come from one projection
+    float latent_epsilon; // of q_a_layernorm and kv_a_layernorm
+} MlaConfig;
+
+typedef struct {
+    const float *query_gain, *latent_gain;
+    // q_a_proj over kv_a_proj_with_mqa: [q_lora_rank + latent + rope, hidden]. Without a
+    // q_lora_rank it is kv_a_proj_with_mqa alone.
+    Weight down;
+    Weight query;  // q_b_proj or q_proj: [heads * (nope + rope), q_lora_rank or hidden]
+    Weight kv_b;   // [heads * (nope + value), latent]
+    Weight output; // o_proj
+    // ATTENTION_ABSORBED only.
+    Weight w_uk; // [heads * latent, nope]
+    Weight w_uv; // [heads * value, latent]
+    // ATTENTION_MERGED only.
+    Weight merged_query;  // [heads * (latent + rope), as `query`]
+    Weight merged_output; // [hidden, heads * latent]
+} MlaWeights;
+
+typedef struct {
+    View down, query, expanded, head_outputs;
+    View latent_query, latent_output; // for the decode path's rows only
+    float *lse;
+} MlaBuffers;

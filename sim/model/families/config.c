@@ -1,30 +1,15 @@
 #include "sim/model/families/config.h"
 
-#include "base/file.h"
+#include "sim/model/attention/attention.h"
 #include "sim/model/families/families.h"
-#include "sim/model/families/rope.h"
 
 #include <stdio.h>
 #include <string.h>
 
-// Far above any released model, and low enough that a matrix's rows fit an int.
-enum {
-    MAX_VOCABULARY = 1 << 22,
-    MAX_WIDTH = 1 << 17,
-    MAX_HEADS = 1024,
-    MAX_HEAD_SIZE = 4096,
-    MAX_ROUTED_EXPERTS = 4096,
-    MAX_SHARED_EXPERTS = 64,
-    MAX_CONTEXT = 1 << 26,
-};
-
 static void refuse_other_variants(const ConfigReader *reader) {
     config_choice(reader, "hidden_act", (const char *const[]){"silu", "swish", NULL});
-    const char *biases[] = {"attention_bias", "mlp_bias"};
-    for (size_t i = 0; i < COUNT_OF(biases); i++) {
-        if (config_bool_or(reader, biases[i], false)) {
-            config_refuse(reader, biases[i], "is not supported: projections must have no bias");
-        }
+    if (config_bool_or(reader, "mlp_bias", false)) {
+        config_refuse(reader, "mlp_bias", "is not supported: the MLP must have no bias");
     }
 }
 
@@ -55,27 +40,11 @@ static DType read_stored_type(const ConfigReader *reader) {
 }
 
 static void read_attention(const ConfigReader *reader, const Family *family, ModelConfig *config) {
+    config->attention = family->attention;
     config->whole.heads = config_int(reader, "num_attention_heads", 1, MAX_HEADS);
-    config->q_lora_rank = config_int_or(reader, "q_lora_rank", 0, 0, MAX_WIDTH);
-    config->shape.latent = config_int(reader, "kv_lora_rank", 1, MAX_HEAD_SIZE);
-    config->shape.nope = config_int(reader, "qk_nope_head_dim", 1, MAX_HEAD_SIZE);
-    config->shape.rope = config_int(reader, "qk_rope_head_dim", 2, MAX_HEAD_SIZE);
-    config->shape.value = config_int(reader, "v_head_dim", 1, MAX_HEAD_SIZE);
-    if (config->shape.rope % 2) config_refuse(reader, "qk_rope_head_dim", "must be even");
-    // Every family's source builds these two norms without passing rms_norm_eps.
-    config->latent_epsilon = 1e-6f;
-    config->rope_interleaved =
-        family->always_interleaved || config_bool_or(reader, "rope_interleave", true);
-
     config->context_key = "max_position_embeddings";
     config->context = config_int(reader, config->context_key, 1, MAX_CONTEXT);
-    rope_read(reader, config);
-    // Sparse attention picks index_topk tokens, so up to there it is dense attention.
-    int picked = config_int_or(reader, "index_topk", config->context, 1, MAX_CONTEXT);
-    if (picked < config->context) {
-        config->context = picked;
-        config->context_key = "index_topk";
-    }
+    config->attention->read(reader, family, config);
 }
 
 static void read_listed_layers(const ConfigReader *reader, ModelConfig *config) {
@@ -166,7 +135,7 @@ static void read_end_tokens(const ConfigReader *reader, ModelConfig *config) {
 static void read_text_model(const ConfigReader *reader, const Family *family, ModelConfig *config) {
     snprintf(config->family, sizeof config->family, "%s", family->name);
     refuse_other_variants(reader);
-    config->vocabulary = config_int(reader, "vocab_size", 1, MAX_VOCABULARY);
+    config->vocabulary = config_int(reader, "vocab_size", 1, MAX_MODEL_VOCABULARY);
     config->hidden = config_int(reader, "hidden_size", 1, MAX_WIDTH);
     config->full_layers = config_int(reader, "num_hidden_layers", 1, MAX_MODEL_LAYERS);
     config->has_mtp = config_int_or(reader, "num_nextn_predict_layers", 0, 0, MAX_MODEL_LAYERS) > 0;
@@ -179,45 +148,6 @@ static void read_text_model(const ConfigReader *reader, const Family *family, Mo
     read_end_tokens(reader, config);
 }
 
-// A multimodal config nests the language model's.
-static void read_config(const ConfigReader *file, json_t *root, ModelConfig *config) {
-    json_t *nested = json_object_get(root, "text_config");
-    json_t *model = json_is_object(nested) ? nested : root;
-    ConfigReader reader = model == root ? *file : config_section(file, "text_config");
-    const Family *family = family_find(&reader);
-    if (!family) return;
-    config->fp8 = read_quantization(config_value(file, "quantization_config") ? file : &reader);
-    family_add_defaults(family, model);
-    read_text_model(&reader, family, config);
-}
-
-static Digest digest_values(json_t *root) {
-    json_object_del(root, "_name_or_path");
-    json_object_del(root, "transformers_version");
-    char *canonical = json_dumps(root, JSON_COMPACT | JSON_SORT_KEYS);
-    Digest digest = digest_of(canonical, canonical ? strlen(canonical) : 0);
-    free(canonical);
-    return digest;
-}
-
-static bool read_file(const char *path, ModelConfig *config, Error *err) {
-    Text text = {0};
-    json_t *root = json_read_object(path, MAX_CONFIG_BYTES, err);
-    bool ok = root && file_read(path, MAX_CONFIG_BYTES, &text, err);
-    if (ok) {
-        Error fault = {0};
-        config->digest = digest_values(root);
-        ConfigReader file = {
-            .object = root, .path = path, .text = text.data, .start = text.data, .err = &fault};
-        read_config(&file, root, config);
-        ok = !config_failed(&file);
-        if (!ok) *err = fault;
-    }
-    text_free(&text);
-    json_decref(root);
-    return ok;
-}
-
 static bool divide(int whole, int ranks, const char *what, int *share, Error *err) {
     *share = whole / ranks;
     if (whole % ranks == 0) return true;
@@ -225,7 +155,8 @@ static bool divide(int whole, int ranks, const char *what, int *share, Error *er
                        whole);
 }
 
-static bool take_share(ModelConfig *config, const ModelOptions *options, Error *err) {
+static bool take_share(ModelConfig *config, Error *err) {
+    const ModelOptions *options = &config->options;
     if (options->layers > config->full_layers) {
         return error_input(err, "layers = %d, but the model has only %d", options->layers,
                            config->full_layers);
@@ -234,33 +165,56 @@ static bool take_share(ModelConfig *config, const ModelOptions *options, Error *
     if (options->weights == WEIGHTS_SYNTHETIC) config->has_mtp = true;
     int ranks = max_int(options->tensor_parallel, 1);
     const DividedSizes *whole = &config->whole;
-    if (!divide(whole->heads, ranks, "num_attention_heads", &config->shape.heads, err) ||
+    if (!divide(whole->heads, ranks, "num_attention_heads", &config->heads, err) ||
         !divide(whole->dense_width, ranks, "intermediate_size", &config->dense_width, err) ||
         !divide(whole->expert_width, ranks, "moe_intermediate_size", &config->expert_width, err)) {
         return false;
     }
     config->shared_width = whole->shared_width / ranks;
     config->head_rows = divide_up(config->vocabulary, ranks);
-    return true;
+    return config->attention->take_share(config, ranks, err);
+}
+
+static bool read_as(ModelConfig *config, const ConfigFile *file, const ConfigReader *object,
+                    const Family *family, const ModelOptions *options, Error *err) {
+    *config = (ModelConfig){.options = *options, .digest = file->digest};
+    if (!config_file_check(file, err)) return false;
+    bool outer = config_value(&file->reader, "quantization_config");
+    config->fp8 = read_quantization(outer ? &file->reader : object);
+    json_t *completed = object->object ? json_deep_copy(object->object) : json_object();
+    family_add_defaults(family, completed);
+    ConfigReader reader = *object;
+    reader.object = completed;
+    read_text_model(&reader, family, config);
+    json_decref(completed);
+    return config_file_check(file, err) &&
+           (take_share(config, err) || error_prefix(err, "%s", file->path));
+}
+
+bool config_read_as(ModelConfig *config, const ConfigFile *file, const ConfigReader *object,
+                    const char *family, const char *defaults, const ModelOptions *options,
+                    Error *err) {
+    const Family *base = family_named(family);
+    if (!base) {
+        config_refuse(object, "model_type", "\"%.60s\" is not supported", family);
+        return config_file_check(file, err);
+    }
+    Family changed = *base;
+    changed.defaults = defaults ? defaults : "{}";
+    changed.base = base;
+    return read_as(config, file, object, &changed, options, err);
 }
 
 bool config_load(ModelConfig *config, const char *path, const ModelOptions *options, Error *err) {
     *config = (ModelConfig){0};
-    if (file_exists(path) &&
-        (string_ends_with(path, ".safetensors") || string_ends_with(path, ".gguf"))) {
-        return error_input(err, "%s: give a Hugging Face folder, with config.json and safetensors",
-                           path);
+    ConfigFile file;
+    bool ok = config_file_open(&file, path, err);
+    if (ok) {
+        // A multimodal config nests the language model's.
+        bool nested = json_is_object(config_value(&file.reader, "text_config"));
+        ConfigReader model = nested ? config_section(&file.reader, "text_config") : file.reader;
+        ok = read_as(config, &file, &model, family_find(&model), options, err);
     }
-    char *file = folder_exists(path) ? path_join(path, "config.json") : string_copy(path);
-    bool ok = read_file(file, config, err) &&
-              (take_share(config, options, err) || error_prefix(err, "%s", file));
-    free(file);
+    config_file_close(&file);
     return ok;
-}
-
-int config_cache_width(const ModelConfig *config, AttentionKind attention) {
-    const MlaShape *shape = &config->shape;
-    if (attention == ATTENTION_MHA)
-        return shape->heads * (shape->nope + shape->rope + shape->value);
-    return shape->latent + shape->rope;
 }

@@ -3,22 +3,40 @@
 
 #include "base/hash.h"
 #include "kernels/layers.h"
+#include "sim/model/attention/mla.h"
+#include "sim/model/families/config_reader.h"
 
-typedef enum { ATTENTION_ABSORBED, ATTENTION_MERGED, ATTENTION_MHA } AttentionKind;
 typedef enum { WEIGHTS_CHECKPOINT, WEIGHTS_SYNTHETIC } WeightsKind;
+
+typedef enum { CACHE_DTYPE_AUTO, CACHE_DTYPE_FP8, CACHE_DTYPE_FP8_DS_MLA } CacheDtype;
 
 // The settings that change what is loaded.
 typedef struct {
     AttentionKind attention;
     WeightsKind weights;
-    int tensor_parallel; // one rank's share of heads, MLP widths and vocabulary; 1 is all
-    int layers;          // only the first so many; 0 is all
+    CacheDtype cache_dtype;
+    int tensor_parallel;  // one rank's share of heads, MLP widths and vocabulary; 1 is all
+    int layers;           // only the first so many; 0 is all
+    bool serving_epsilon; // the two latent norms take rms_norm_eps, as in vLLM and SGLang
 } ModelOptions;
 
-enum { MAX_END_TOKENS = 8, MAX_MODEL_LAYERS = 1024, MAX_CONFIG_BYTES = 4 << 20 };
+enum { MAX_END_TOKENS = 8, MAX_MODEL_LAYERS = 1024 };
+
+// Far above any released model, and low enough that a matrix's rows fit an int.
+enum {
+    MAX_MODEL_VOCABULARY = 1 << 22,
+    MAX_WIDTH = 1 << 17,
+    MAX_HEADS = 1024,
+    MAX_HEAD_SIZE = 4096,
+    MAX_ROUTED_EXPERTS = 4096,
+    MAX_SHARED_EXPERTS = 64,
+    MAX_CONTEXT = 1 << 26,
+};
 
 // How RoPE's frequencies are stretched. Without scaling, the factor and the amplitude are 1.
 typedef struct {
+    int width;        // of the rotated part of a head
+    bool interleaved; // pairs are adjacent, not half the width apart
     double theta, factor;
     double ramp_start,
         ramp_end;     // pairs before the ramp keep their frequency; those after, 1/factor
@@ -32,15 +50,16 @@ typedef struct {
 
 typedef struct {
     char family[32]; // model_type
-    int vocabulary;  // of the embedding
-    int head_rows;   // this rank's share of the vocabulary
+    ModelOptions options;
+    int vocabulary; // of the embedding
+    int head_rows;  // this rank's share of the vocabulary
     int hidden;
     int layers, full_layers; // those that run, and the checkpoint's
     int context;             // the longest trace that can be computed faithfully
     const char *context_key; // the key that sets it: max_position_embeddings or index_topk
-    MlaShape shape;
-    int q_lora_rank; // 0: queries come from one projection
-    int dense_width, expert_width, shared_width;
+    const struct AttentionType *attention;
+    MlaConfig mla;
+    int heads, dense_width, expert_width, shared_width;
     Routing routing;
     DividedSizes whole; // over all ranks
     bool has_router_bias;
@@ -50,9 +69,7 @@ typedef struct {
     DType stored_type; // of the matrices that are not FP8
     bool fp8;
     float norm_epsilon;
-    float latent_epsilon; // of q_a_layernorm and kv_a_layernorm
     Rope rope;
-    bool rope_interleaved;
     float softmax_scale; // YaRN's factor included
     float yarn_factor;   // that factor, mscale²; 1 without YaRN
     int32_t end_tokens[MAX_END_TOKENS];
@@ -65,7 +82,10 @@ typedef struct {
 char *model_locate(const char *name, const char *base_folder, Error *err);
 // `path` is a folder or a config file. The options' share is applied.
 bool config_load(ModelConfig *config, const char *path, const ModelOptions *options, Error *err);
-// Fills [positions, rope / 2, (cos, sin)], YaRN included.
+// For a drafter: one object of a config file as the family of that name, whatever its model_type.
+// `defaults` is NULL, or a JSON object whose keys go before the family's own defaults.
+bool config_read_as(ModelConfig *config, const ConfigFile *file, const ConfigReader *object,
+                    const char *family, const char *defaults, const ModelOptions *options,
+                    Error *err);
+// Fills [positions, rope.width / 2, (cos, sin)], YaRN included.
 void config_rotations(const ModelConfig *config, int positions, float *rotations);
-// Elements per token and layer.
-int config_cache_width(const ModelConfig *config, AttentionKind attention);

@@ -1,11 +1,51 @@
 #include "sim/model/families/config_reader.h"
 
-#include "base/text.h"
+#include "base/file.h"
 
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+
+static Digest digest_values(json_t *root) {
+    json_object_del(root, "_name_or_path");
+    json_object_del(root, "transformers_version");
+    char *canonical = json_dumps(root, JSON_COMPACT | JSON_SORT_KEYS);
+    Digest digest = digest_of(canonical, canonical ? strlen(canonical) : 0);
+    free(canonical);
+    return digest;
+}
+
+bool config_file_open(ConfigFile *file, const char *path, Error *err) {
+    *file = (ConfigFile){0};
+    if (file_exists(path) &&
+        (string_ends_with(path, ".safetensors") || string_ends_with(path, ".gguf"))) {
+        return error_input(err, "%s: give a Hugging Face folder, with config.json and safetensors",
+                           path);
+    }
+    file->path = folder_exists(path) ? path_join(path, "config.json") : string_copy(path);
+    file->root = json_read_object(file->path, MAX_CONFIG_BYTES, err);
+    if (!file->root || !file_read(file->path, MAX_CONFIG_BYTES, &file->text, err)) return false;
+    file->digest = digest_values(file->root);
+    file->reader = (ConfigReader){.object = file->root,
+                                  .path = file->path,
+                                  .text = file->text.data,
+                                  .start = file->text.data,
+                                  .err = &file->fault};
+    return true;
+}
+
+bool config_file_check(const ConfigFile *file, Error *err) {
+    if (config_failed(&file->reader)) *err = file->fault;
+    return !config_failed(&file->reader);
+}
+
+void config_file_close(ConfigFile *file) {
+    text_free(&file->text);
+    json_decref(file->root);
+    free(file->path);
+    *file = (ConfigFile){0};
+}
 
 bool config_failed(const ConfigReader *reader) {
     return reader->err->kind != ERROR_NONE;

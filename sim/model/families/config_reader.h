@@ -2,7 +2,9 @@
 // and reads after it give harmless values. So a caller checks once, after a batch of reads.
 #pragma once
 
+#include "base/hash.h"
 #include "base/json.h"
+#include "base/text.h"
 
 typedef struct {
     const json_t *object;
@@ -10,6 +12,23 @@ typedef struct {
     const char *text, *start; // the file's text, and where the object begins in it
     Error *err;               // its kind is ERROR_NONE until a fault
 } ConfigReader;
+
+enum { MAX_CONFIG_BYTES = 4 << 20 };
+
+// Its reader points into it, so it must not move.
+typedef struct {
+    ConfigReader reader; // of the whole file
+    Digest digest;       // of the file's values, whatever their order and spacing
+    char *path;
+    json_t *root;
+    Text text;
+    Error fault;
+} ConfigFile;
+
+// `path` is a folder with a config.json, or a config file. Close it after a failure too.
+bool config_file_open(ConfigFile *file, const char *path, Error *err);
+bool config_file_check(const ConfigFile *file, Error *err); // reports its readers' first fault
+void config_file_close(ConfigFile *file);
 
 bool config_failed(const ConfigReader *reader);
 // Reports "FILE:LINE: KEY " and then the rest.

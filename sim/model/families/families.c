@@ -1,10 +1,13 @@
 #include "sim/model/families/families.h"
 
+#include "sim/model/attention/attention.h"
+
 #define JSON(...) #__VA_ARGS__
 
 // clang-format off
 static const Family deepseek_v3 = {
     .name = "deepseek_v3",
+    .attention = &mla_attention,
     .defaults = JSON({
         "vocab_size": 129280, "hidden_size": 7168, "num_hidden_layers": 61,
         "num_nextn_predict_layers": 1, "max_position_embeddings": 4096, "rms_norm_eps": 1e-6,
@@ -18,6 +21,7 @@ static const Family deepseek_v3 = {
 
 static const Family deepseek_v2 = {
     .name = "deepseek_v2",
+    .attention = &mla_attention,
     .base = &deepseek_v3,
     .scales_or_normalizes = true,
     .always_interleaved = true,
@@ -33,15 +37,22 @@ static const Family deepseek_v2 = {
 
 static const Family deepseek_v32 = {
     .name = "deepseek_v32",
+    .attention = &mla_attention,
     .base = &deepseek_v3,
     .always_interleaved = true,
     .defaults = JSON({"max_position_embeddings": 163840, "index_topk": 2048}),
 };
 
-static const Family kimi_k2 = {.name = "kimi_k2", .base = &deepseek_v3, .defaults = "{}"};
+static const Family kimi_k2 = {
+    .name = "kimi_k2",
+    .attention = &mla_attention,
+    .base = &deepseek_v3,
+    .defaults = "{}",
+};
 
 static const Family glm4_moe_lite = {
     .name = "glm4_moe_lite",
+    .attention = &mla_attention,
     .base = &deepseek_v3,
     .defaults = JSON({
         "vocab_size": 154880, "hidden_size": 2048, "num_hidden_layers": 47,
@@ -54,6 +65,7 @@ static const Family glm4_moe_lite = {
 
 static const Family glm_moe_dsa = {
     .name = "glm_moe_dsa",
+    .attention = &mla_attention,
     .base = &glm4_moe_lite,
     .always_interleaved = true,
     .defaults = JSON({
@@ -75,6 +87,13 @@ const Family *family_find(const ConfigReader *reader) {
     }
     int index = config_choice(reader, "model_type", names);
     return config_failed(reader) ? NULL : families[index];
+}
+
+const Family *family_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        if (string_equals(name, families[i]->name)) return families[i];
+    }
+    return NULL;
 }
 
 void family_add_defaults(const Family *family, json_t *config) {

@@ -5,7 +5,8 @@
 
 typedef struct Family {
     const char *name;
-    const char *defaults;      // JSON: the values of absent keys, as in the family's config class
+    const char *defaults; // JSON: the values of absent keys, as in the family's config class
+    const struct AttentionType *attention;
     const struct Family *base; // supplies the remaining defaults
     bool scales_or_normalizes; // DeepSeek-V2's router does one or the other, never both
     bool always_interleaved;   // the family's source ignores rope_interleave
@@ -13,4 +14,5 @@ typedef struct Family {
 
 // NULL after a refusal that lists the supported families.
 const Family *family_find(const ConfigReader *reader);
+const Family *family_named(const char *name); // or NULL
 void family_add_defaults(const Family *family, json_t *config);

@@ -15,7 +15,7 @@ static double yarn_mscale(double factor, double mscale) {
 
 // The pair, as a fraction, that turns so many times over the trained context.
 static double pair_with_turns(const ModelConfig *config, int trained_context, double turns) {
-    return config->shape.rope * log(trained_context / (turns * 2 * M_PI)) /
+    return config->rope.width * log(trained_context / (turns * 2 * M_PI)) /
            (2 * log(config->rope.theta));
 }
 
@@ -29,7 +29,7 @@ static void read_yarn_ramp(const ConfigReader *section, int trained_context, Mod
         end = ceil(end);
     }
     config->rope.ramp_start = fmax(start, 0);
-    config->rope.ramp_end = fmin(end, config->shape.rope - 1);
+    config->rope.ramp_end = fmin(end, config->rope.width - 1);
     if (config->rope.ramp_end == config->rope.ramp_start) config->rope.ramp_end += 0.001;
 }
 
@@ -55,7 +55,7 @@ static const ConfigReader *holder(const ConfigReader *section, const ConfigReade
     return config_value(section, key) ? section : outer;
 }
 
-void rope_read(const ConfigReader *reader, ModelConfig *config) {
+void rope_read(const ConfigReader *reader, int width, ModelConfig *config) {
     ConfigReader section = config_section(reader, "rope_scaling");
     if (json_object_size(section.object) == 0) section = config_section(reader, "rope_parameters");
     const char *partial = "partial_rotary_factor";
@@ -64,7 +64,8 @@ void rope_read(const ConfigReader *reader, ModelConfig *config) {
     }
     double theta =
         config_real_or(holder(&section, reader, "rope_theta"), "rope_theta", 10000, 2, 1e12);
-    config->rope = (Rope){.theta = theta, .factor = 1, .ramp_start = -1, .amplitude = 1};
+    config->rope =
+        (Rope){.width = width, .theta = theta, .factor = 1, .ramp_start = -1, .amplitude = 1};
     config->yarn_factor = 1;
 
     const char *type_key = config_value(&section, "rope_type") ? "rope_type" : "type";
@@ -73,19 +74,18 @@ void rope_read(const ConfigReader *reader, ModelConfig *config) {
     if (type == ROPE_LINEAR) {
         config->rope.factor = config_real_or(&section, "factor", 1, 1, max_factor);
     }
-    config->softmax_scale = config->yarn_factor / sqrtf(config->shape.nope + config->shape.rope);
 }
 
 static float pair_frequency(const ModelConfig *config, int pair) {
     const Rope *rope = &config->rope;
     double ramp = (pair - rope->ramp_start) / (rope->ramp_end - rope->ramp_start);
     double stretched = fmin(fmax(ramp, 0), 1);
-    double frequency = pow(rope->theta, -2.0 * pair / config->shape.rope);
+    double frequency = pow(rope->theta, -2.0 * pair / config->rope.width);
     return (float)(frequency * (1 - stretched + stretched / rope->factor));
 }
 
 void config_rotations(const ModelConfig *config, int positions, float *rotations) {
-    int pairs = config->shape.rope / 2;
+    int pairs = config->rope.width / 2;
     float amplitude = (float)config->rope.amplitude;
     for (int pair = 0; pair < pairs; pair++) {
         float frequency = pair_frequency(config, pair);

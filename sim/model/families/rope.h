@@ -3,5 +3,5 @@
 #include "sim/model/families/config.h"
 #include "sim/model/families/config_reader.h"
 
-// Sets the rotations and the softmax scale. The shape and the context must have been read.
-void rope_read(const ConfigReader *reader, ModelConfig *config);
+// Sets `rope` and `yarn_factor`. The context must have been read.
+void rope_read(const ConfigReader *reader, int width, ModelConfig *config);

@@ -28,8 +28,8 @@ void network_allocate(Network *network, Pool *pool, const Drafter *drafter, cons
     *network = (Network){.drafter = drafter, .model = model};
     Forward *forward = &network->forward;
     forward_allocate(forward, pool, model, setup);
-    cache_allocate(&network->cache, pool, table, mtp ? 1 : model->config.layers,
-                   config_cache_width(&model->config, forward->attention), forward->dtype);
+    forward_allocate_cache(forward, &network->cache, pool, table,
+                           mtp ? model->config.full_layers : 0, mtp ? 1 : model->config.layers);
     if (mtp)
         network->joined = forward_new_view(forward, pool, setup.rows, 2 * model->config.hidden);
 }

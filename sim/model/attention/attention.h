@@ -1,0 +1,31 @@
+// A kind of attention block. A family chooses one, and nothing else asks which it is.
+#pragma once
+
+#include "sim/model/families/families.h"
+#include "sim/model/forward.h"
+
+typedef struct {
+    double weight_bytes;   // that a pass on the decode path reads
+    double flops_per_row;  // of the products, on the prefill path
+    double flops_per_pair; // of a row's attention to one token, on the prefill path
+} AttentionCost;
+
+typedef struct AttentionType {
+    // Its own keys, the rotations and the softmax scale. The rest of the config has been read.
+    void (*read)(const ConfigReader *reader, const Family *family, ModelConfig *config);
+    bool (*take_share)(ModelConfig *config, int ranks, Error *err); // `heads` is already a rank's
+    // For `inspect`: its sizes as JSON members, and in words.
+    void (*describe)(const ModelConfig *config, json_t *sizes, Text *words);
+    void (*describe_cache)(const ModelConfig *config, CachePlane planes[MAX_CACHE_PLANES]);
+    void (*place)(Loader *loader, const char *scope, int input_width, LayerWeights *layer);
+    AttentionCost (*cost)(const ModelConfig *config, const LayerWeights *layer);
+
+    void (*allocate)(Forward *forward, Pool *pool);
+    void (*add_limits)(const ModelConfig *config, DeviceLimits *limits);
+    // From `input` to the forward's `update`.
+    void (*run)(const Forward *forward, const LayerWeights *layer, const Pass *pass, View input);
+    void (*write_cache)(const Forward *forward, const LayerWeights *layer, const Pass *pass,
+                        View input);
+} AttentionType;
+
+extern const AttentionType mla_attention;
