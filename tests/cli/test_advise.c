@@ -88,3 +88,55 @@ Test(advise, refuses_acceptance_that_is_absent_unreal_or_ambiguous) {
         run_specsim("advise", store, "--acceptance", "seed=0", "--latency", "draft_length=0").err,
         "no run gives step times");
 }
+
+// A step takes 1000 + 100 K us at batch 1, and three times that at batch 64.
+static const char *two_loads(void) {
+    const char *store = scan_and_times();
+    const int timed[] = {0, 1, 8};
+    for (size_t i = 0; i < COUNT_OF(timed); i++) {
+        STORE_RUN(store, .draft_length = timed[i], .rate = 0.1, .traces = 4, .slowdown = 3,
+                  .settings = "{\"weights\": \"synthetic\", \"acceptance\": \"scripted\", "
+                              "\"batch_size\": 64}");
+    }
+    return store;
+}
+
+Test(advise, predicts_the_engine_that_it_is_calibrated_on) {
+    // The engine's step is 1.5 of specsim's, plus 2000 us, plus 50 us a draft.
+    const char *steps = scratch_write("steps.csv", "Batch Size;K;step_ms\r\n1;0;3,5\r\n1;1;3,7\r\n"
+                                                   "1;8;5,1\r\n");
+    const char *store = scan_and_times();
+    json_t *rows =
+        parse_json_lines(run_specsim("advise", store, "--calibrate", steps, "--all", "--json").out);
+    assert_figure(json_array_get(rows, 4), "predicted_round_us", 1.5 * 1400 + 2000 + 4 * 50, 1e-3);
+    assert_figure(json_array_get(rows, 4), "calibration_fit_error", 0, 1e-9);
+    json_decref(rows);
+    assert_contains(run_specsim("advise", store, "--calibrate", steps).out, "So few steps");
+
+    Outcome outcome = run_specsim("advise", store, "--calibrate",
+                                  scratch_write("far.csv", "batch,K,step_us\n32,1,900\n"));
+    assert_status(outcome, 2);
+    assert_contains(outcome.err, "batch size 32 and draft length 1: no timed run");
+    assert_contains(run_specsim("advise", two_loads(), "--calibrate", steps).err, "disagree");
+}
+
+Test(advise, warns_when_acceptance_and_times_come_from_different_models) {
+    const char *store = scratch_path("store");
+    STORE_RUN(store, .draft_length = 2, .untimed = true, .settings = "{\"model\": \"small\"}");
+    STORE_RUN(store, .draft_length = 2, .model_hash = "other",
+              .settings = "{\"model\": \"large\", \"acceptance\": \"scripted\"}");
+    assert_contains(run_specsim("advise", store).out, "different models, small and large");
+    assert_contains(run_specsim("advise", store, "--json").err, "different models");
+}
+
+Test(advise, gives_intervals_and_judges_the_latency_target) {
+    json_t *rows =
+        parse_json_lines(run_specsim("advise", two_loads(), "--tpot-ms", "1", "--json").out);
+    const json_t *light = json_array_get(rows, 0), *heavy = json_array_get(rows, 1);
+    assert_figure(light, "predicted_tpot_ms", 1.4 / 2.773, 0.01);
+    cr_assert(json_real_or(light, "predicted_speedup_low", NAN) <
+              json_real_or(light, "predicted_speedup", NAN));
+    cr_assert(json_is_true(json_object_get(light, "meets_target")));
+    cr_assert(json_is_false(json_object_get(heavy, "meets_target")));
+    json_decref(rows);
+}
