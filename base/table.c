@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 
+#include <math.h>
 #include <string.h>
 
 size_t column_cell_size(ColumnType type) {
@@ -95,4 +96,9 @@ void table_append(Table *table, const Schema *schema, const void *row) {
     for (size_t i = 0; i < schema->field_count; i++) {
         set_cell(&table->columns[i], index, (const char *)row + schema->fields[i].offset);
     }
+}
+
+double column_number(const Column *column, size_t row) {
+    if (!column || column->type == COLUMN_TEXT) return NAN;
+    return column->type == COLUMN_INT ? column->ints[row] : column->reals[row];
 }

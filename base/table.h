@@ -34,6 +34,8 @@ Column *table_column(const Table *table, const char *name);
 int32_t *table_ints(const Table *table, const char *name);
 double *table_reals(const Table *table, const char *name);
 char **table_texts(const Table *table, const char *name);
+// A cell of a numeric column of either type; NAN if the column is NULL or text.
+double column_number(const Column *column, size_t row);
 
 // Ties a column to a struct's member (int32_t, double or const char *), so that a row is a struct.
 typedef struct {

@@ -1,5 +1,6 @@
-// Which results are alike but for some settings. A setting that a run ignores, or that its store
-// lacks, is like any value. Input files are compared by content, not by path.
+// Which results are alike but for some settings. A setting that a run ignores is like any value,
+// and one that came after the run was at its default. Input files are compared by content, not by
+// path.
 #pragma once
 
 #include "analysis/report/results.h"
@@ -8,11 +9,14 @@
 // A list of names that ends with NULL.
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+typedef struct PairingIndex PairingIndex;
+
 typedef struct {
     const Results *left, *right; // may be the same
     uint64_t *codes;             // [keys][left, then right]: each value's hash; 0 is like any
     size_t keys, capacity;
     json_t *names; // of the keys
+    PairingIndex *index;
 } Pairing;
 
 // Over the kind of run and every setting but `device` and the `ignored` ones (which may be NULL).
@@ -20,6 +24,15 @@ Pairing pairing_new(const Results *left, const Results *right, const char *const
 // Also demands the same value of a field of the rows, such as "device_name".
 void pairing_require(Pairing *pairing, const char *field);
 bool pairing_holds(const Pairing *pairing, size_t left, size_t right);
+
+typedef struct {
+    const size_t *items; // in rising order
+    size_t count;
+} Partners;
+
+// The left results that hold for one on the right, in time that does not grow with the others.
+// They are valid until the next call. No field may be required after the first.
+Partners pairing_partners(Pairing *pairing, size_t right);
 // How many keys differ. Their names are appended to `names`, unless that is NULL.
 size_t pairing_distance(const Pairing *pairing, size_t left, size_t right, Text *names);
 void pairing_free(Pairing *pairing);

@@ -2,14 +2,22 @@
 
 #include "analysis/compare/pairing.h"
 
-static bool is_repeat_of(const Run *run, const Result *result) {
-    const Run *first = &result->run;
-    return json_equal(json_object_get(run->identity, "pairing_key"),
-                      json_object_get(first->identity, "pairing_key")) &&
-           json_equal(json_object_get(run->identity, "build"),
-                      json_object_get(first->identity, "build")) &&
-           json_equal(json_object_get(run->provenance, "device"),
-                      json_object_get(first->provenance, "device"));
+// What a result's repeats share, for the caller to free.
+static char *result_name(const Run *run) {
+    char *point = run_point_name(run);
+    char *name = string_format("%s %s", point, json_text_or(run->identity, "build", ""));
+    free(point);
+    return name;
+}
+
+static json_t *index_results(const Results *results) {
+    json_t *indices = json_object();
+    for (size_t i = 0; i < results->count; i++) {
+        char *name = result_name(&results->items[i].run);
+        json_put_int(indices, name, (int64_t)i);
+        free(name);
+    }
+    return indices;
 }
 
 static bool list_columns(const Run *run, json_t *tables, Error *err) {
@@ -32,14 +40,16 @@ bool export_open(Export *export, const char *store, const Results *results, cons
     *export = (Export){.fields = varying_fields(results), .columns = json_object()};
     if (!store_list(store, &export->stored, err)) return false;
     export->items = NEW(Exported, export->stored.count);
+    json_t *indices = index_results(results);
     for (size_t i = 0; i < export->stored.count; i++) {
         const Run *run = &export->stored.items[i];
         if (id && !string_starts_with(json_text_or(run->identity, "id", ""), id)) continue;
-        size_t match = 0;
-        while (match < results->count && !is_repeat_of(run, &results->items[match])) match++;
-        if (match < results->count)
-            export->items[export->count++] = (Exported){run, &results->items[match]};
+        char *name = result_name(run);
+        int64_t match = json_int_or(indices, name, -1);
+        if (match >= 0) export->items[export->count++] = (Exported){run, &results->items[match]};
+        free(name);
     }
+    json_decref(indices);
     if (id && export->count != 1) {
         return error_input(err,
                            "%s: %zu runs have an id that starts with '%.80s'; 'specsim report "

@@ -9,7 +9,7 @@
 #include <math.h>
 
 // They change no result; device_name stands for `device`.
-static const char *const unshown_settings[] = {"output", "repeats", "device", "host_overhead_us"};
+static const char *const unshown_settings[] = {"output", "repeats", "device"};
 static const char *const identities[] = {"kind", "device_name", "build"};
 
 void chart_set_name(Chart *chart, const char *name) {

@@ -1,6 +1,5 @@
 #include "analysis/report/results.h"
 
-#include "analysis/compare/pairing.h"
 #include "analysis/report/caveats.h"
 #include "analysis/stats/metrics.h"
 #include "analysis/stats/summary.h"
@@ -50,12 +49,6 @@ Change result_timed_change(const Result *baseline, const Result *candidate, cons
     sample_free(&before);
     sample_free(&after);
     return change;
-}
-
-// No time or rate is negative, however widely two or three repeats scatter.
-static Estimate not_negative(Estimate estimate) {
-    if (estimate.low < 0) estimate.low = 0;
-    return estimate;
 }
 
 static void fold_repeats(Result *result) {
@@ -149,15 +142,20 @@ static json_t *member_or_new(json_t *object, const char *key, json_t *(*make)(vo
     return json_object_get(object, key);
 }
 
-// Pairing key and device -> build -> the indices of its repeats, all oldest first.
+char *run_point_name(const Run *run) {
+    return string_format("%s %s %.17g", json_text_or(run->identity, "pairing_key", run->file),
+                         json_text_or(run->provenance, "device", ""),
+                         json_real_or(run->settings, "host_overhead_us", 0));
+}
+
+// Point -> build -> the indices of its repeats, all oldest first.
 static json_t *group_runs(const RunList *runs, const char *build_prefix) {
     json_t *points = json_object();
     for (size_t i = 0; i < runs->count; i++) {
         const Run *run = &runs->items[i];
         const char *build = json_text_or(run->identity, "build", "");
         if (build_prefix && !string_starts_with(build, build_prefix)) continue;
-        char *key = string_format("%s %s", json_text_or(run->identity, "pairing_key", run->file),
-                                  json_text_or(run->provenance, "device", ""));
+        char *key = run_point_name(run);
         json_t *builds = member_or_new(points, key, json_object);
         json_array_append_new(member_or_new(builds, build, json_array),
                               json_integer((json_int_t)i));
@@ -208,8 +206,8 @@ bool results_share(const Result *a, const Result *b, const char *key) {
     return string_equals(json_text_or(a->row, key, NULL), json_text_or(b->row, key, NULL));
 }
 
-bool result_ignores(const Result *result, const char *setting) {
-    const char *list = json_text_or(result->run.identity, "unused_settings", "");
+static bool lists_setting(const Result *result, const char *attribute, const char *setting) {
+    const char *list = json_text_or(result->run.identity, attribute, "");
     size_t length = strlen(setting);
     for (const char *at = list; length && (at = strstr(at, setting)); at += length) {
         if ((at == list || at[-1] == ' ') && (at[length] == ' ' || !at[length])) return true;
@@ -217,35 +215,12 @@ bool result_ignores(const Result *result, const char *setting) {
     return false;
 }
 
-static void put_speedup(Result *result, const Result *plain, const char *name, const char *rate) {
-    Estimate change = result_timed_change(plain, result, rate).estimate;
-    if (results_share(result, plain, "id")) change.low = change.high = NAN;
-    put_estimate(result->row, name,
-                 not_negative((Estimate){
-                     .value = 1 + change.value, .low = 1 + change.low, .high = 1 + change.high}));
+bool result_ignores(const Result *result, const char *setting) {
+    return lists_setting(result, "unused_settings", setting);
 }
 
-void results_finish(Results *results) {
-    size_t *plain = NEW(size_t, results->count), plain_count = 0;
-    for (size_t i = 0; i < results->count; i++) {
-        const json_t *row = results->items[i].row;
-        if (json_int_or(row, "draft_length", -1) == 0 && json_object_get(row, "round_us")) {
-            plain[plain_count++] = i;
-        }
-    }
-    Pairing pairing = pairing_new(results, results, NAMES("draft_length"));
-    pairing_require(&pairing, "device_name");
-    pairing_require(&pairing, "build");
-    for (size_t i = 0; i < results->count; i++) {
-        size_t match = 0;
-        while (match < plain_count && !pairing_holds(&pairing, plain[match], i)) match++;
-        if (match == plain_count) continue;
-        const Result *baseline = &results->items[plain[match]];
-        put_speedup(&results->items[i], baseline, "speedup", "decode_tokens_per_s");
-        put_speedup(&results->items[i], baseline, "end_to_end_speedup", "tokens_per_s");
-    }
-    pairing_free(&pairing);
-    free(plain);
+bool result_changes(const Result *result, const char *setting) {
+    return lists_setting(result, "changed_settings", setting);
 }
 
 void result_free(Result *result) {
@@ -261,4 +236,12 @@ void results_free(Results *results) {
     free(results->items);
     json_decref(results->damaged);
     *results = (Results){0};
+}
+
+json_t *results_setting_names(const Results *results) {
+    json_t *names = json_object();
+    for (size_t i = 0; i < results->count; i++) {
+        json_object_update_missing(names, results->items[i].settings);
+    }
+    return names;
 }

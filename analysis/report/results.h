@@ -44,6 +44,9 @@ void results_finish(Results *results);
 void results_free(Results *results);
 void result_free(Result *result);
 
+// What the repeats of a point share, over all builds, for the caller to free.
+char *run_point_name(const Run *run);
+
 // A view lists results that others own. Release it with view_free, never results_free.
 void view_add(Results *view, const Result *result);
 // Keeps the first of the results that share a run, as points of a sweep can.
@@ -56,3 +59,7 @@ Change result_timed_change(const Result *baseline, const Result *candidate, cons
 bool results_share(const Result *a, const Result *b, const char *key);
 // Whether the setting had no part in the run, as padding has none at draft_length = 0.
 bool result_ignores(const Result *result, const char *setting);
+// Whether the run is known to have had the setting at another value than its default.
+bool result_changes(const Result *result, const char *setting);
+// Every setting that any has, as the keys of an object that the caller releases.
+json_t *results_setting_names(const Results *results);

@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+#include <math.h>
+#include <stdio.h>
+
 #define COUNTED(metric_name, metric_label, metric_unit)                                            \
     { .name = #metric_name, .label = (metric_label), .unit = (metric_unit) }
 #define TIMED(metric_name, metric_label, metric_unit)                                              \
@@ -90,4 +93,28 @@ const Metric *metric_find(const char *name) {
         if (string_equals(metrics[i].name, name)) return &metrics[i];
     }
     return NULL;
+}
+
+enum { MAX_FIGURE_NAME = 96 };
+
+void put_figure(json_t *object, const char *name, double value) {
+    if (isfinite(value)) json_put_real(object, name, value);
+}
+
+void put_estimate(json_t *object, const char *name, Estimate estimate) {
+    char bound[MAX_FIGURE_NAME];
+    put_figure(object, name, estimate.value);
+    snprintf(bound, sizeof bound, "%s_low", name);
+    put_figure(object, bound, estimate.low);
+    snprintf(bound, sizeof bound, "%s_high", name);
+    put_figure(object, bound, estimate.high);
+}
+
+Estimate get_estimate(const json_t *object, const char *name) {
+    char low[MAX_FIGURE_NAME], high[MAX_FIGURE_NAME];
+    snprintf(low, sizeof low, "%s_low", name);
+    snprintf(high, sizeof high, "%s_high", name);
+    return (Estimate){.value = json_real_or(object, name, NAN),
+                      .low = json_real_or(object, low, NAN),
+                      .high = json_real_or(object, high, NAN)};
 }

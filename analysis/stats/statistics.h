@@ -16,6 +16,16 @@ static inline Estimate estimate_scaled(Estimate estimate, double factor) {
     return (Estimate){estimate.value * factor, estimate.low * factor, estimate.high * factor};
 }
 
+// No time or rate is negative, however widely two or three repeats scatter.
+static inline Estimate not_negative(Estimate estimate) {
+    if (estimate.low < 0) estimate.low = 0;
+    return estimate;
+}
+
+static inline Estimate ratio_of_change(Estimate change) {
+    return not_negative((Estimate){1 + change.value, 1 + change.low, 1 + change.high});
+}
+
 // The pooled ratio sum(numerators) / sum(denominators), with one entry per trace.
 typedef struct {
     const double *numerators, *denominators;

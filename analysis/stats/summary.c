@@ -4,36 +4,6 @@
 #include "base/text.h"
 
 #include <math.h>
-#include <stdio.h>
-
-enum { MAX_FIGURE_NAME = 96 };
-
-void put_figure(json_t *object, const char *name, double value) {
-    if (isfinite(value)) json_put_real(object, name, value);
-}
-
-void put_estimate(json_t *object, const char *name, Estimate estimate) {
-    char bound[MAX_FIGURE_NAME];
-    put_figure(object, name, estimate.value);
-    snprintf(bound, sizeof bound, "%s_low", name);
-    put_figure(object, bound, estimate.low);
-    snprintf(bound, sizeof bound, "%s_high", name);
-    put_figure(object, bound, estimate.high);
-}
-
-Estimate get_estimate(const json_t *object, const char *name) {
-    char low[MAX_FIGURE_NAME], high[MAX_FIGURE_NAME];
-    snprintf(low, sizeof low, "%s_low", name);
-    snprintf(high, sizeof high, "%s_high", name);
-    return (Estimate){.value = json_real_or(object, name, NAN),
-                      .low = json_real_or(object, low, NAN),
-                      .high = json_real_or(object, high, NAN)};
-}
-
-double column_number(const Column *column, size_t row) {
-    if (!column || column->type == COLUMN_TEXT) return NAN;
-    return column->type == COLUMN_INT ? column->ints[row] : column->reals[row];
-}
 
 static double mean_length_per_request(const Counts *counts) {
     Sample lengths = {0};

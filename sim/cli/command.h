@@ -43,7 +43,7 @@ typedef struct {
 #define WITH_FLAGS(table) .flags = (table), .flag_count = COUNT_OF(table)
 
 // In the order of --help, and NULL after the last.
-const Command *command_at(size_t index);
+extern const Command *const commands[];
 const Command *command_find(const char *name, Error *err);
 
 typedef struct {

@@ -31,10 +31,10 @@ void help_entry(Text *out, const char *term, const char *explanation) {
     text_append(out, "\n");
 }
 
-void help_overview(Text *out) {
+void help_overview(const Command *const *all, Text *out) {
     text_printf(out, "specsim: %s\n\nusage: specsim COMMAND [options]\n\ncommands:\n", purpose);
     const Command *command;
-    for (size_t i = 0; (command = command_at(i)); i++) {
+    for (size_t i = 0; (command = all[i]); i++) {
         text_printf(out, "  %-11s%s\n", command->name, command->summary);
     }
     text_printf(out,
@@ -94,7 +94,7 @@ static void append_roff_verbatim(const char *lines, Text *out) {
     text_append(out, ".fi\n");
 }
 
-void help_man_page(Text *out) {
+void help_man_page(const Command *const *all, Text *out) {
     text_printf(out,
                 ".\\\" -*- coding: utf-8 -*-\n.TH SPECSIM 1 \"\" \"specsim %s\"\n"
                 ".SH NAME\nspecsim \\- %s\n.SH SYNOPSIS\n.B specsim\n.I COMMAND\n[options]\n"
@@ -102,7 +102,7 @@ void help_man_page(Text *out) {
                 build_version(), purpose, statuses);
     text_append(out, "The manual is in\n.I share/doc/specsim\nunder the prefix.\n.SH COMMANDS\n");
     const Command *command;
-    for (size_t i = 0; (command = command_at(i)); i++) {
+    for (size_t i = 0; (command = all[i]); i++) {
         Text page = {0};
         help_page(command, &page);
         text_printf(out, ".SS %s\n", command->name);

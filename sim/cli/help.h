@@ -3,8 +3,8 @@
 
 #include "sim/cli/command.h"
 
-void help_overview(Text *out);
+void help_overview(const Command *const *all, Text *out);
 void help_page(const Command *command, Text *out);
-void help_man_page(Text *out);
+void help_man_page(const Command *const *all, Text *out);
 // A term and its explanation, in two columns that wrap at 80.
 void help_entry(Text *out, const char *term, const char *explanation);

@@ -30,7 +30,7 @@ static Status call_command(const char *name, Words words, Error *err) {
 static Status dispatch(int argc, const char **argv, Error *err) {
     if (argc < 2) {
         Text overview = {0};
-        help_overview(&overview);
+        help_overview(commands, &overview);
         fputs(text_string(&overview), stderr);
         text_free(&overview);
         return STATUS_BAD_INPUT;

@@ -67,16 +67,29 @@ static bool holds(char **held, char *key) {
     return same;
 }
 
-static bool open_model(ModelSlot *slot, Device *device, const char *path, ModelOptions options,
-                       Error *err) {
-    if (holds(&slot->key, string_format("%d %d %d %d %d %d %s", options.attention, options.weights,
-                                        options.tensor_parallel, options.layers,
-                                        options.serving_epsilon, options.cache_dtype, path))) {
-        return true;
+// The path and the values of every setting that lies in this member of Settings, so that no new one
+// can be forgotten.
+#define KEY_OF(point, member, path)                                                                \
+    key_of(point, offsetof(Settings, member), sizeof(((Settings *)0)->member), path)
+
+static char *key_of(const json_t *point, size_t offset, size_t size, const char *path) {
+    Text key = {0};
+    for (size_t i = 0; i < run_settings.count; i++) {
+        const Setting *setting = &run_settings.rows[i];
+        if (setting->offset < offset || setting->offset >= offset + size) continue;
+        value_append(&key, json_object_get(point, setting->name));
+        text_append(&key, "\n");
     }
+    text_append(&key, path);
+    return text_take(&key);
+}
+
+static bool open_model(Resources *resources, ModelSlot *slot, const char *path,
+                       ModelOptions options, Error *err) {
+    if (holds(&slot->key, KEY_OF(resources->point, loading, path))) return true;
     model_close(&slot->model);
     *slot = (ModelSlot){.key = slot->key};
-    if (model_open(&slot->model, device, path, &options, err)) return true;
+    if (model_open(&slot->model, resources->device, path, &options, err)) return true;
     close_slot(slot);
     return false;
 }
@@ -96,7 +109,7 @@ static bool open_draft_model(Resources *resources, const Settings *settings, Job
     ModelOptions options = settings->loading;
     options.layers = 0; // `layers` counts the target's
     job->draft_model = &resources->draft.model;
-    return open_model(&resources->draft, resources->device, settings->draft_model, options, err);
+    return open_model(resources, &resources->draft, settings->draft_model, options, err);
 }
 
 static void close_traces(Resources *resources) {
@@ -109,16 +122,11 @@ static void close_traces(Resources *resources) {
 static bool open_traces(Resources *resources, const Settings *settings, Job *job, Error *err) {
     if (!settings->traces) return true;
     job->traces = &resources->traces;
-    const TraceFilter *filter = &settings->filter;
-    if (holds(&resources->traces_key,
-              string_format("%d %d %d %s\n%s", filter->min_tokens, filter->max_tokens,
-                            filter->max_traces, filter->categories ? filter->categories : "",
-                            settings->traces))) {
+    if (holds(&resources->traces_key, KEY_OF(resources->point, filter, settings->traces)))
         return true;
-    }
     traces_free(&resources->traces);
     resources->traces = (TraceSet){0};
-    if (!traces_load(&resources->traces, settings->traces, filter, err)) {
+    if (!traces_load(&resources->traces, settings->traces, &settings->filter, err)) {
         close_traces(resources);
         return false;
     }
@@ -138,8 +146,7 @@ bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
         (Job){.target = &resources->target.model, .engine = settings.engine, .spec = settings.spec};
     if (!settings.model) return error_input(err, "the setting model = FOLDER is missing");
     return resources_open_device(resources, point, err) &&
-           open_model(&resources->target, resources->device, settings.model, settings.loading,
-                      err) &&
+           open_model(resources, &resources->target, settings.model, settings.loading, err) &&
            open_draft_model(resources, &settings, job, err) &&
            open_traces(resources, &settings, job, err);
 }

@@ -186,7 +186,7 @@ static const Setting rows[] = {
      .applies = &arriving, .help = "requests arrive at the traces' arrival_s, not all at once"},
     {ROW("request_rate", engine.request_rate, REAL, "0"), .max = 1e9, .affects = AFFECTS_TIME,
      .applies = &arriving, .help = "Poisson arrivals per second, in place of those; 0 is off"},
-    {ROW("host_overhead_us", host_overhead_us, REAL, "0"), .max = 1e9,
+    {ROW("host_overhead_us", host_overhead_us, REAL, "0"), .max = 1e9, .affects = AFFECTS_ADVICE,
      .help = "a serving engine's own cost per step, for 'specsim advise'"},
     {OPTIONAL("states", engine.states, OUTPUT, "none"), .affects = AFFECTS_BOTH,
      .help = "a folder where a scan keeps the target's states for later runs"},

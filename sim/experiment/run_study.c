@@ -97,6 +97,7 @@ static bool resolve(void *context, Point *point, Error *err) {
         return false;
     provenance_add_device(point->provenance, device_info(resources->device));
     resolve_sampling(&job, point->settings);
+    point->folder = job.engine.states;
     if (job.engine.mode == MODE_SCAN) {
         point->family = scan_family(point);
         point->must_run = job.engine.states && !states_check_saved(&job, &(Error){0});

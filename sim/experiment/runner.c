@@ -41,6 +41,9 @@ static void describe_run(const Runner *runner, const PlannedPoint *point, Record
     char *unused = point_unused_settings(sweep->table, &point->point);
     json_put_text(identity, "unused_settings", unused);
     free(unused);
+    char *changed = point_changed_settings(sweep->table, &point->point);
+    json_put_text(identity, "changed_settings", changed);
+    free(changed);
     json_object_update(record->settings, point->point.settings);
     provenance_add_program(record->provenance);
     json_object_update(record->provenance, point->point.provenance);

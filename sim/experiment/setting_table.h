@@ -19,8 +19,9 @@ typedef enum {
     SETTING_OUTPUT,  // const char *, an absolute path, taken from the working directory
 } SettingType;
 
-// A setting that affects neither is no part of a run's keys.
-enum { AFFECTS_COUNTS = 1, AFFECTS_TIME = 2, AFFECTS_BOTH = AFFECTS_COUNTS | AFFECTS_TIME };
+// A setting that affects nothing is no part of a run's keys. One that affects only the advice drawn
+// from a run is part of its id, but not of its pairing key.
+enum { AFFECTS_COUNTS = 1, AFFECTS_TIME = 2, AFFECTS_BOTH = 3, AFFECTS_ADVICE = 4 };
 
 typedef struct {
     const char *text;                  // for --help: "drafter = ngram"

@@ -24,7 +24,7 @@ static void *point_fields(const SettingTable *table, const Point *point) {
     return fields;
 }
 
-static bool in_key(const Setting *setting, const void *fields) {
+static bool is_used(const Setting *setting, const void *fields) {
     return setting->affects && (!setting->applies || setting->applies->holds(fields));
 }
 
@@ -51,13 +51,13 @@ static Digest shortened(Digest digest) {
     return digest;
 }
 
-Digest point_pairing_key(const SettingTable *table, const Point *point) {
+static Digest settings_key(const SettingTable *table, const Point *point, unsigned affects) {
     void *fields = point_fields(table, point);
     char **lines = NEW(char *, table->count);
     size_t count = 0;
     for (size_t i = 0; i < table->count; i++) {
         const Setting *setting = &table->rows[i];
-        if (!in_key(setting, fields)) continue;
+        if (!(setting->affects & affects) || !is_used(setting, fields)) continue;
         char *line = key_line(setting, point);
         if (line) lines[count++] = line;
     }
@@ -73,12 +73,32 @@ Digest point_pairing_key(const SettingTable *table, const Point *point) {
     return shortened(hasher_finish(hasher));
 }
 
-Digest point_run_id(const Point *point, Digest pairing_key, int repeat) {
-    char *parts = string_format("%s %s %s %d", pairing_key.hex, build_name(),
+Digest point_pairing_key(const SettingTable *table, const Point *point) {
+    return settings_key(table, point, AFFECTS_BOTH);
+}
+
+Digest point_run_key(const SettingTable *table, const Point *point) {
+    return settings_key(table, point, AFFECTS_BOTH | AFFECTS_ADVICE);
+}
+
+Digest point_run_id(const Point *point, Digest run_key, int repeat) {
+    char *parts = string_format("%s %s %s %d", run_key.hex, build_name(),
                                 json_text_or(point->provenance, "device", ""), repeat);
     Digest id = digest_of(parts, strlen(parts));
     free(parts);
     return shortened(id);
+}
+
+char *point_changed_settings(const SettingTable *table, const Point *point) {
+    void *fields = point_fields(table, point);
+    Text names = {0};
+    for (size_t i = 0; i < table->count; i++) {
+        char *line = is_used(&table->rows[i], fields) ? key_line(&table->rows[i], point) : NULL;
+        if (line) text_printf(&names, "%s%s", names.length ? " " : "", table->rows[i].name);
+        free(line);
+    }
+    free(fields);
+    return text_take(&names);
 }
 
 char *point_unused_settings(const SettingTable *table, const Point *point) {
@@ -87,7 +107,7 @@ char *point_unused_settings(const SettingTable *table, const Point *point) {
     for (size_t i = 0; i < table->count; i++) {
         const Setting *setting = &table->rows[i];
         // The device is no part of a pairing key, but it is used.
-        if (in_key(setting, fields) || string_equals(setting->name, "device")) continue;
+        if (is_used(setting, fields) || string_equals(setting->name, "device")) continue;
         text_printf(&names, "%s%s", names.length ? " " : "", setting->name);
     }
     free(fields);

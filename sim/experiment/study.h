@@ -13,7 +13,8 @@ typedef struct {
     const char *skipped; // why these settings make no sense together; a literal
     // Points of one family are computed in one batch. Left empty, it is the pairing key.
     Digest family;
-    bool must_run; // even if it is stored, because it leaves something beside the store
+    const char *folder; // optional: what it uses beside the store. Points share no work across two
+    bool must_run;      // even if it is stored, because it has yet to leave something there
 } Point;
 
 // Distinct points of one family, for one repeat.
@@ -43,11 +44,15 @@ void point_init(Point *point, json_t *settings);
 void point_free(Point *point);
 // Hashes the settings that apply and matter, with contents in place of paths.
 Digest point_pairing_key(const SettingTable *table, const Point *point);
-// Adds the build, the device and the repeat to a pairing key.
-Digest point_run_id(const Point *point, Digest pairing_key, int repeat);
+// The same, with the settings that affect only advice.
+Digest point_run_key(const SettingTable *table, const Point *point);
+// Adds the build, the device and the repeat to a run key.
+Digest point_run_id(const Point *point, Digest run_key, int repeat);
 // The names of the settings that do not apply or affect nothing, joined by spaces, for the caller
 // to free.
 char *point_unused_settings(const SettingTable *table, const Point *point);
+// Likewise, those that apply and are not at their defaults.
+char *point_changed_settings(const SettingTable *table, const Point *point);
 
 void provenance_add_device(json_t *provenance, const DeviceInfo *device);
 void provenance_add_program(json_t *provenance);

@@ -13,7 +13,7 @@ bool plan_place_error(const SweepPlan *plan, const Point *point, Error *err) {
 }
 
 Digest planned_run_id(const PlannedPoint *point, int repeat) {
-    return point_run_id(&point->point, point->pairing_key, repeat);
+    return point_run_id(&point->point, point->run_key, repeat);
 }
 
 bool plan_owns(const SweepPlan *plan, const PlannedPoint *point) {
@@ -42,10 +42,12 @@ static bool check_size(const Sweep *sweep, Error *err) {
                        sweep->ini_path ? sweep->ini_path : "the sweep", MAX_SWEEP_RUNS);
 }
 
-// The index that `known` has for this key of this point's store and device; `fresh` if it is new.
+// The index that `known` has for this key of this point's store, folder and device; `fresh` if it
+// is new.
 static size_t first_index(json_t *known, const PlannedPoint *point, Digest key, size_t fresh) {
-    char *name = string_format("%s %s %s", key.hex,
-                               json_text_or(point->point.settings, "device", ""), point->output);
+    char *name =
+        string_format("%s %s %s\n%s", key.hex, json_text_or(point->point.settings, "device", ""),
+                      point->output, point->point.folder ? point->point.folder : "");
     size_t index = (size_t)json_int_or(known, name, (int64_t)fresh);
     if (index == fresh) json_put_int(known, name, (int64_t)fresh);
     free(name);
@@ -81,7 +83,8 @@ static bool add_point(SweepPlan *plan, size_t index, json_t *keys, json_t *famil
     }
     planned->repeats = (int)json_int_or(point->settings, "repeats", 1);
     planned->pairing_key = point_pairing_key(plan->study->table, point);
-    planned->twin = first_index(keys, planned, planned->pairing_key, index);
+    planned->run_key = point_run_key(plan->study->table, point);
+    planned->twin = first_index(keys, planned, planned->run_key, index);
     PlannedPoint *twin = &plan->points[planned->twin];
     if (twin == planned) join_group(plan, index, families);
     planned->group = twin->group;

@@ -7,7 +7,7 @@
 
 typedef struct {
     Point point;
-    Digest pairing_key;
+    Digest pairing_key, run_key;
     const char *output;
     int repeats;
     size_t group;      // its index in SweepPlan.groups; meaningless for a skipped point

@@ -6,7 +6,7 @@ TestSuite(usage, .timeout = 60);
 Test(usage, every_command_has_help) {
     const char *overview = run_specsim("--help").out;
     const Command *command;
-    for (size_t i = 0; (command = command_at(i)); i++) {
+    for (size_t i = 0; (command = commands[i]); i++) {
         assert_contains(overview, command->summary);
         Outcome help = run_specsim(command->name, "--help");
         assert_status(help, 0);
