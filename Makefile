@@ -43,7 +43,7 @@ LIBRARY_SOURCES := $(filter-out sim/cli/main.c,$(call find,$(SOURCE_FOLDERS),*.c
 ifeq ($(CUDA),1)
 $(if $(NVCC),,$(error nvcc was not found; put it on PATH, or build with CUDA=0))
 CUDA_ROOT := $(abspath $(dir $(realpath $(NVCC)))..)
-LIBRARY_SOURCES := $(filter-out kernels/no_cuda.c,$(LIBRARY_SOURCES)) $(call find,kernels/cuda,*.cu)
+LIBRARY_SOURCES := $(filter-out %/no_cuda.c,$(LIBRARY_SOURCES)) $(call find,$(SOURCE_FOLDERS),*.cu)
 # The runtime is static and cuBLAS is opened on demand, so the binary starts without either.
 LIBRARIES += -L$(CUDA_ROOT)/lib64 -L$(CUDA_ROOT)/lib -lcudart_static -lstdc++ -lrt
 # PTX for the oldest architecture lets newer cards run the portable kernels.

@@ -176,7 +176,7 @@ static const char *own_label(const void *args) {
 }
 
 #define HAS_LABEL(args)                                                                            \
-    _Generic(args, const MatmulArgs * : true, const HeadMatmulArgs * : true, default : false)
+    _Generic(args, const MatmulArgs * : true, const HeadMatmulArgs * : true, const ForEachArgs * : true, default : false)
 
 #define DEFINE_OP(name, Args)                                                                      \
     void op_##name(Device *device, const Args *args) {                                             \

@@ -3,8 +3,8 @@
 
 #include "kernels/attention.h"
 #include "kernels/device.h"
+#include "kernels/for_each.h"
 #include "kernels/layers.h"
-#include "kernels/round/round.h"
 #include "kernels/sampling.h"
 
 BEGIN_C_LINKAGE
@@ -32,7 +32,8 @@ BEGIN_C_LINKAGE
     X(distribution, DistributionArgs)                                                              \
     X(token_stats, TokenStatsArgs)                                                                 \
     X(draw, DrawArgs)                                                                              \
-    X(round, RoundArgs)
+    X(check_finite, CheckFiniteArgs)                                                               \
+    X(for_each, ForEachArgs)
 
 #define DECLARE_OP(name, Args) void op_##name(Device *device, const Args *args);
 DEVICE_OPS(DECLARE_OP)

@@ -10,6 +10,14 @@ typedef struct {
     int32_t top_k;     // 0 keeps all
 } Sampling;
 
+// A value that is not finite fails the device with `message`, which shows after the next wait.
+typedef struct {
+    const char *message; // a literal
+    const float *values; // dense [rows, width]
+    const int32_t *live; // optional [1]: rows from here on are not checked
+    int rows, width;
+} CheckFiniteArgs;
+
 // Ties go to the lowest token.
 typedef struct {
     const float *logits;

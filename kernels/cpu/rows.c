@@ -2,7 +2,6 @@
 #include "base/random.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vector.h"
-#include "kernels/round/tasks.h"
 
 enum { RANDOM_CHUNK = 4096 };
 
@@ -116,8 +115,8 @@ void cpu_cache_heads(CpuDevice *device, const CacheHeadsArgs *args) {
                  shape->heads * (shape->nope + shape->rope + shape->value));
 }
 
-void cpu_round(CpuDevice *device, const RoundArgs *args) {
+void cpu_for_each(CpuDevice *device, const ForEachArgs *args) {
     (void)device;
     // Last first, so that a task that wrongly relies on an earlier one fails here as on a GPU.
-    for (int index = args->count - 1; index >= 0; index--) round_task_run(args, index);
+    for (int index = args->count - 1; index >= 0; index--) args->on_host(args->arguments, index);
 }

@@ -20,6 +20,19 @@ VECTORIZED static Softmax softmax_of(const float *logits, int count, float peak,
     return (Softmax){.log_sum = log(sum), .entropy = log(sum) - moment / sum};
 }
 
+VECTORIZED static bool all_finite(const float *values, size_t count) {
+    int others = 0;
+#pragma omp simd reduction(| : others)
+    for (size_t i = 0; i < count; i++) others |= !(fabsf(values[i]) < INFINITY);
+    return !others;
+}
+
+void cpu_check_finite(CpuDevice *device, const CheckFiniteArgs *args) {
+    size_t rows = args->live ? min_int(*args->live, args->rows) : args->rows;
+    if (!all_finite(args->values, rows * args->width))
+        device_fail(&device->base, "%s", args->message);
+}
+
 static void argmax_row(const void *context, int row, void *workspace) {
     (void)workspace;
     const ArgmaxArgs *args = context;

@@ -20,6 +20,8 @@ struct CudaDevice : Device {
     bool overlap_launches;      // programmatic dependent launch; off while profiling
     Scratch scratch[SCRATCH_REGIONS];
     struct Rendezvous *rendezvous; // device memory
+    const char *
+        *kernel_failure; // host memory, where a kernel may leave a literal for the next wait
     cudaEvent_t marks[DEVICE_MARKS];
     struct Blas *blas;
     struct Profiler *profiler; // set while profiling

@@ -4,9 +4,9 @@
 #include "sim/scan/chains.h"
 
 #include "base/memory.h"
-#include "kernels/round/draft.h"
 #include "sim/engine/job.h"
 #include "sim/spec/faults.h"
+#include "sim/spec/tasks/draft.h"
 
 typedef struct {
     const Trace *trace;

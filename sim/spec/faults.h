@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sim/spec/drafters/drafter.h"
+#include "sim/spec/tasks/round_args.h"
 
 typedef enum {
     FAULT_PADDED_STALE,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/round/round.h"
 #include "sim/spec/options.h"
+#include "sim/spec/tasks/round_args.h"
 
 Padding padding_of(PaddingKind kind);

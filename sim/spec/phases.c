@@ -1,6 +1,7 @@
 #include "sim/spec/phases.h"
 
 #include "sim/spec/faults.h"
+#include "sim/spec/tasks/queue.h"
 
 static void queue_task(const Speculator *speculator, RoundTask task, PassKind pass, int step,
                        const Rows *rows) {
@@ -10,7 +11,7 @@ static void queue_task(const Speculator *speculator, RoundTask task, PassKind pa
     args.pass = pass;
     args.step = step;
     args.rows = *rows;
-    op_round(speculator->device, &args);
+    queue_round_task(speculator->device, &args);
 }
 
 // What may follow the builder of a drafter's rows.

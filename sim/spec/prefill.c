@@ -1,9 +1,9 @@
 #include "base/clock.h"
-#include "kernels/round/chance.h"
 #include "sim/spec/faults.h"
 #include "sim/spec/outputs.h"
 #include "sim/spec/phases.h"
 #include "sim/spec/steps.h"
+#include "sim/spec/tasks/chance.h"
 
 enum { MARK_START, MARK_TARGET_DONE, MARK_DRAFTER_START, MARK_DRAFTER_DONE };
 

@@ -1,8 +1,8 @@
 // Lays a round's requests out as rows: their attention path and, for graphs, their bucket.
 #pragma once
 
-#include "kernels/round/round.h"
 #include "sim/spec/options.h"
+#include "sim/spec/tasks/round_args.h"
 
 typedef struct {
     QueryLen query_len;

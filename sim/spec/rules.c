@@ -1,6 +1,6 @@
 #include "sim/spec/rules.h"
 
-#include "kernels/round/chance.h"
+#include "sim/spec/tasks/chance.h"
 
 static const struct {
     const char *name;

@@ -1,4 +1,4 @@
-// The acceptance rules, as the host sets them up. kernels/round/accept.h applies them.
+// The acceptance rules, as the host sets them up. sim/spec/tasks/accept.h applies them.
 #pragma once
 
 #include "sim/spec/options.h"

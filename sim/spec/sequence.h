@@ -1,7 +1,7 @@
 // A request while it is being served, as the host knows it.
 #pragma once
 
-#include "kernels/round/round.h"
+#include "sim/spec/tasks/round_args.h"
 #include "traces/trace.h"
 
 // How well text fits the target, summed over tokens. See TraceRow.

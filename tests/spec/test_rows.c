@@ -1,7 +1,7 @@
 // The bookkeeping of a round, run on the host, slot by slot.
-#include "kernels/round/tasks.h"
 #include "sim/spec/padding.h"
 #include "sim/spec/round_layout.h"
+#include "sim/spec/tasks/tasks.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

@@ -29,8 +29,13 @@ void *allocate_memory(Device *base, MemoryKind kind, size_t bytes) {
     return memory;
 }
 
-void wait(Device *device) {
-    cuda_ok(as_cuda(device), cudaStreamSynchronize(as_cuda(device)->stream), "running on the GPU");
+void wait(Device *base) {
+    CudaDevice *device = as_cuda(base);
+    cuda_ok(device, cudaStreamSynchronize(device->stream), "running on the GPU");
+    if (device->kernel_failure && *device->kernel_failure) {
+        device_fail(device, "%s", *device->kernel_failure);
+        *device->kernel_failure = nullptr;
+    }
 }
 
 void release_memory(Device *device, MemoryKind kind, void *memory, size_t) {
@@ -149,6 +154,10 @@ constexpr Backend make_backend() {
 }
 
 } // namespace
+
+void cuda_for_each(CudaDevice *device, const ForEachArgs *args) {
+    args->on_gpu(device, args->arguments, args->count);
+}
 
 const Backend cuda_backend = make_backend();
 

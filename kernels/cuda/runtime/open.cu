@@ -120,6 +120,8 @@ static void create_queue(CudaDevice *device) {
     const char *what = "opening the GPU";
     cuda_ok(device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), what);
     for (cudaEvent_t &mark : device->marks) cuda_ok(device, cudaEventCreate(&mark), what);
+    device->kernel_failure =
+        (const char **)cuda_backend.allocate(device, MEMORY_STAGING, sizeof(char *));
     device->rendezvous =
         (Rendezvous *)cuda_backend.allocate(device, MEMORY_DEVICE, sizeof(Rendezvous));
 }
@@ -158,6 +160,7 @@ void cuda_device_close(Device *base) {
     cuda_backend.release_scratch(device);
     blas_close(device);
     cudaFree(device->rendezvous);
+    cudaFreeHost(device->kernel_failure);
     for (cudaEvent_t mark : device->marks) {
         if (mark) cudaEventDestroy(mark);
     }

@@ -47,7 +47,28 @@ __global__ void __launch_bounds__(STATS_THREADS) token_stats_kernel(TokenStatsAr
     stats.rank = above;
 }
 
+constexpr int CHECK_THREADS = 256, CHECKS_PER_THREAD = 8;
+
+__global__ void check_finite_kernel(CheckFiniteArgs args, const char **failure) {
+    take_turn();
+    int64_t count = (int64_t)(args.live ? min(*args.live, args.rows) : args.rows) * args.width;
+    int64_t first = (int64_t)blockIdx.x * CHECK_THREADS * CHECKS_PER_THREAD + threadIdx.x;
+    bool finite = true;
+#pragma unroll
+    for (int i = 0; i < CHECKS_PER_THREAD; i++) {
+        int64_t index = first + i * CHECK_THREADS;
+        finite &= isfinite(index < count ? args.values[index] : 0.0f);
+    }
+    if (__syncthreads_or(!finite) && threadIdx.x == 0) *failure = args.message;
+}
+
 } // namespace
+
+void cuda_check_finite(CudaDevice *device, const CheckFiniteArgs *args) {
+    int blocks = ((int64_t)args->rows * args->width - 1) / (CHECK_THREADS * CHECKS_PER_THREAD) + 1;
+    launch(device, "check_finite", check_finite_kernel, {blocks, CHECK_THREADS}, *args,
+           device->kernel_failure);
+}
 
 void cuda_argmax(CudaDevice *device, const ArgmaxArgs *args) {
     launch(device, "argmax", argmax_kernel,

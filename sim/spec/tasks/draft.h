@@ -1,7 +1,7 @@
 // Turns the drafter's picks into drafts.
 #pragma once
 
-#include "kernels/round/chance.h"
+#include "sim/spec/tasks/chance.h"
 
 HOST_AND_DEVICE void begin_draft(const RoundArgs *args, int index) {
     args->state_owner[index] = args->requests[index].request_slot;

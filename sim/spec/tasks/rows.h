@@ -1,7 +1,7 @@
 // Builds the rows of a round's three passes.
 #pragma once
 
-#include "kernels/round/round.h"
+#include "sim/spec/tasks/round_args.h"
 
 // Where a row belongs. A filler has no request.
 typedef struct {

@@ -1,8 +1,8 @@
 // The acceptance rules. Verify row i judges draft i, and its pick is the next token if it rejects.
 #pragma once
 
-#include "kernels/round/draft.h"
-#include "kernels/round/rows.h"
+#include "sim/spec/tasks/draft.h"
+#include "sim/spec/tasks/rows.h"
 
 #include <math.h>
 

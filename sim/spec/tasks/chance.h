@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "kernels/round/round.h"
+#include "sim/spec/tasks/round_args.h"
 
 typedef enum {
     PURPOSE_SAMPLE,

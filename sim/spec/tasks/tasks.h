@@ -1,8 +1,8 @@
-// What both back ends compile to run op_round.
+// The tasks of a round, by name.
 #pragma once
 
-#include "kernels/round/accept.h"
-#include "kernels/round/faults.h"
+#include "sim/spec/tasks/accept.h"
+#include "sim/spec/tasks/faults.h"
 
 HOST_AND_DEVICE void round_task_run(const RoundArgs *args, int index) {
     switch (args->task) {

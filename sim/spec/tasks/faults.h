@@ -1,7 +1,7 @@
 // The faults that rewrite a drafter's rows after the correct builder. See sim/spec/faults.c.
 #pragma once
 
-#include "kernels/round/rows.h"
+#include "sim/spec/tasks/rows.h"
 
 // The slot buffer's tail still points into live requests.
 HOST_AND_DEVICE void spoil_filler(const RoundArgs *args, int row) {

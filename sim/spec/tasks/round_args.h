@@ -90,8 +90,7 @@ typedef enum {
     TASK_NOTE_SITES,
 } RoundTask;
 
-// A back end calls round_task_run(args, index) from kernels/round/tasks.h for each index below
-// `count`, in any order or at once.
+// A task runs for each index below `count`, in any order or at once.
 typedef struct {
     int count;
     RoundTask task;
