@@ -49,6 +49,25 @@ template <typename Args> Problem problem_by_head(const Args &args, int path) {
     return problem;
 }
 
+Problem gqa_problem(const CudaDevice *device, const AttendGqaArgs &args) {
+    int size = args.shape.head_size;
+    Problem problem = {};
+    problem.query = {args.query.data, args.query.stride, size};
+    problem.output = {args.output.data, args.output.stride, size};
+    problem.front = problem.back =
+        problem.values = {args.cache.entries, args.cache.width, 2 * size};
+    problem.values.data = advanced(device, args.cache.entries, size);
+    problem.front_width = problem.key_width = problem.value_width = size;
+    problem.key_heads = args.shape.key_heads;
+    problem.group = args.shape.heads / args.shape.key_heads;
+    problem.cache = args.cache;
+    problem.rows = args.rows;
+    problem.path = ANY_PATH;
+    problem.scale = args.scale;
+    problem.sliding_window = args.window;
+    return problem;
+}
+
 struct Kernels {
     bool tensor_cores, portable;
     Tiling tiling;
@@ -79,10 +98,13 @@ bool scratch_holds(CudaDevice *device, size_t bytes) {
     return false;
 }
 
-void attend(CudaDevice *device, const Problem &problem, DecodeKernel wanted) {
+Carver scratch_of(const CudaDevice *device) {
+    return {device->scratch[SCRATCH_ATTENTION].data};
+}
+
+void attend(CudaDevice *device, const Problem &problem, DecodeKernel wanted, Carver carver) {
     if (problem.longest_span() == 0 || problem.rows.span_count == 0) return;
     Kernels kernels = choose_kernels(device, problem, wanted);
-    Carver carver = {device->scratch[SCRATCH_ATTENTION].data};
     PiecePlan plan = carve_plan(carver, problem, kernels.tiling);
     if (!scratch_holds(device, carver.used)) return;
     make_plan(device, problem, plan, kernels.tiling);
@@ -148,32 +170,84 @@ size_t plan_bytes(const Problem &problem, Tiling tiling) {
     return carver.used;
 }
 
-} // namespace
+size_t plan_bytes_of_any_kernel(const CudaDevice *device, const Problem &problem) {
+    return std::max(plan_bytes(problem, general_tiling(device)),
+                    plan_bytes(problem, tensor_core_tiling(device, true)));
+}
 
-size_t attention_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
+Rows largest_rows(const DeviceLimits *limits) {
+    Rows rows = {};
+    rows.count = limits->rows;
+    rows.span_count = limits->spans;
+    // A pass may round these bounds up.
+    rows.decode_query_length = max(2 * limits->rows, MAX_QUERY_LENGTH);
+    rows.max_context = 2 * limits->context;
+    return rows;
+}
+
+size_t mla_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
     if (limits->shape.heads == 0) return 0;
     AttendLatentArgs latent = {};
     latent.shape = limits->shape;
-    latent.rows.count = limits->rows;
-    latent.rows.span_count = limits->spans;
-    // A pass may round these bounds up.
-    latent.rows.decode_query_length = max(2 * limits->rows, MAX_QUERY_LENGTH);
-    latent.rows.max_context = 2 * limits->context;
+    latent.rows = largest_rows(limits);
     AttendHeadsArgs heads = {};
     heads.shape = latent.shape;
     heads.rows = latent.rows;
-    Problem by_head = problem_by_head(heads, ANY_PATH);
 
     Carver carver;
     carve_expansion(carver, device, limits->shape, limits->rows,
                     (int64_t)limits->spans * latent.rows.max_context);
-    return carver.used + std::max({plan_bytes(latent_problem(latent), general_tiling(device)),
-                                   plan_bytes(by_head, general_tiling(device)),
-                                   plan_bytes(by_head, tensor_core_tiling(device, true))});
+    return carver.used +
+           std::max(plan_bytes(latent_problem(latent), general_tiling(device)),
+                    plan_bytes_of_any_kernel(device, problem_by_head(heads, ANY_PATH)));
+}
+
+size_t gqa_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
+    if (limits->gqa.heads == 0) return 0;
+    AttendGqaArgs args = {};
+    args.shape = limits->gqa;
+    args.rows = largest_rows(limits);
+    Carver lse;
+    lse.take<float>((size_t)limits->rows * args.shape.heads);
+    size_t most = plan_bytes_of_any_kernel(device, gqa_problem(device, args));
+    for (int length = 1; length <= MAX_QUERY_LENGTH; length++) {
+        Carver decode;
+        args.rows.decode_query_length = length;
+        carve_gqa_decode(decode, device, gqa_problem(device, args));
+        most = std::max(most, decode.used);
+    }
+    return lse.used + most;
+}
+
+} // namespace
+
+size_t attention_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
+    return std::max(mla_scratch_bytes(device, limits), gqa_scratch_bytes(device, limits));
 }
 
 void attend_latent_general(CudaDevice *device, const AttendLatentArgs *args) {
-    attend(device, latent_problem(*args), DECODE_KERNEL_GENERAL);
+    attend(device, latent_problem(*args), DECODE_KERNEL_GENERAL, scratch_of(device));
+}
+
+void cuda_attend_tail(CudaDevice *device, const AttendTailArgs *args) {
+    merge_tails(device, latent_problem(args->shared), args->tail);
+}
+
+void cuda_attend_gqa(CudaDevice *device, const AttendGqaArgs *args) {
+    Problem problem = gqa_problem(device, *args);
+    Carver carver = scratch_of(device);
+    if (args->tail.length)
+        problem.lse = carver.take<float>((size_t)args->rows.count * problem.heads());
+    if (!scratch_holds(device, carver.used)) return;
+    if (args->kernel != DECODE_KERNEL_GENERAL && gqa_decode_takes(device, problem)) {
+        Carver own = carver;
+        PiecePlan plan = carve_gqa_decode(own, device, problem);
+        if (!scratch_holds(device, own.used)) return;
+        run_gqa_decode(device, problem, plan);
+        problem.path = PATH_PREFILL;
+    }
+    attend(device, problem, args->kernel, carver);
+    if (args->tail.length) merge_tails(device, problem, args->tail);
 }
 
 void cuda_attend_heads(CudaDevice *device, const AttendHeadsArgs *args) {
@@ -182,7 +256,7 @@ void cuda_attend_heads(CudaDevice *device, const AttendHeadsArgs *args) {
                      problem.key_width + problem.value_width};
     problem.back = problem.values = problem.front;
     problem.values.data = advanced(device, args->cache.entries, problem.key_width);
-    attend(device, problem, args->kernel);
+    attend(device, problem, args->kernel, scratch_of(device));
 }
 
 void cuda_attend_expanded(CudaDevice *device, const AttendExpandedArgs *args) {
@@ -191,7 +265,7 @@ void cuda_attend_expanded(CudaDevice *device, const AttendExpandedArgs *args) {
     int64_t contexts =
         min((int64_t)rows.prefill_context, (int64_t)rows.span_count * rows.max_context);
     if (rows.prefill_query_length == 0 || contexts == 0) return;
-    Carver carver = {device->scratch[SCRATCH_ATTENTION].data};
+    Carver carver = scratch_of(device);
     Expansion expansion = carve_expansion(carver, device, shape, rows.count, contexts);
 
     Problem problem = problem_by_head(*args, PATH_PREFILL);

@@ -19,7 +19,8 @@ struct Padded : PerQuery {
 struct State {
     Padded weights[KEYS]; // first the scores
     PerQuery peak, mass, correction;
-    int end_key[QUERIES], slot[KEYS];
+    KeyRange seen[QUERIES];
+    int slot[KEYS];
 };
 
 // Sums each of COUNT values over the warp. Lane i is left with sums 2i and 2i + 1.
@@ -85,7 +86,9 @@ __device__ __forceinline__ void weigh(State &state, int first_key) {
     int key = threadIdx.x % WARP;
     for (int query = threadIdx.x / WARP; query < QUERIES; query += WARPS) {
         float &place = state.weights[key].at[query];
-        float score = first_key + key < state.end_key[query] ? place : -INFINITY;
+        KeyRange seen = state.seen[query];
+        float score =
+            first_key + key >= seen.first && first_key + key < seen.end ? place : -INFINITY;
         float old_peak = state.peak.at[query], peak = fmaxf(old_peak, warp_max(score));
         place = exp2f(score - peak);
         float mass = warp_sum(place), correction = exp2f(old_peak - peak);
@@ -129,7 +132,7 @@ __device__ void load_queries(const Problem &problem, const Piece &piece, State &
             queries[column].at[query] = to_float(from[column]) * (problem.scale * LOG2_E);
         }
         if (threadIdx.x % WARP > 0) continue;
-        state.end_key[query] = end_key_of(problem, piece, query);
+        state.seen[query] = keys_of(problem, piece, query);
         state.peak.at[query] = piece.resumes ? problem.lse_at(index, key_head) * LOG2_E : NO_PEAK;
         state.mass.at[query] = piece.resumes ? 1 : 0;
     }
@@ -173,7 +176,7 @@ __global__ void __launch_bounds__(THREADS, COLUMNS == USUAL_COLUMNS ? BLOCKS_PER
             sum = to_float(outputs[query][column]);
         });
     }
-    int end_key = state.end_key[QUERIES - 1];
+    int end_key = end_key_of(problem, piece);
     for (int first = piece.first_key; first < end_key; first += KEYS) {
         // Past the end, the last key stands in with no weight: other slots may hold NaN.
         int slot = slot_of(problem, piece, min(first + own % KEYS, end_key - 1));

@@ -36,9 +36,10 @@ __device__ void merge_columns(const Problem &problem, const PiecePlan &plan, con
     }
 
     T *output = problem.at<T>(problem.output, merge.first_query + query, key_head) + first_column;
+    float factor = mass == 0 ? 0 : 1 / mass;
 #pragma unroll
     for (int i = 0; i < COLUMNS_PER_LANE; i++) {
-        if (i * WARP + lane < columns) output[i * WARP + lane] = from_float<T>(sums[i] / mass);
+        if (i * WARP + lane < columns) output[i * WARP + lane] = from_float<T>(sums[i] * factor);
     }
     if (problem.lse && first_column == 0 && lane == 0) {
         problem.lse_at(merge.first_query + query, key_head) = (peak + log2f(mass)) * LN_2;

@@ -1,4 +1,5 @@
 #include "kernels/cuda/attention/pieces.cuh"
+#include "kernels/cuda/running_sum.cuh"
 
 namespace {
 
@@ -16,26 +17,6 @@ __device__ int keys_per_piece(int64_t work, int wave) {
     int one_wave = (int)min(work / wave + 1, (int64_t)1 << 30);
     int keys = max(min(one_wave, AMPLE_KEYS), divide_up(one_wave, MOST_WAVES));
     return round_up(max(keys, LEAST_SPLIT_KEYS), KEY_STEP);
-}
-
-// Returns the sum of the earlier threads' values plus `total`, to which it adds all.
-template <typename T> __device__ T running_sum(T value, T &total) {
-    __shared__ T of_warp[WARPS];
-    int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    T through = value;
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        T earlier = __shfl_up_sync(ALL_LANES, through, distance);
-        if (lane >= distance) through += earlier;
-    }
-    __syncthreads();
-    if (lane == WARP - 1) of_warp[warp] = through;
-    __syncthreads();
-    T before = total + through - value;
-    for (int other = 0; other < WARPS; other++) {
-        if (other < warp) before += of_warp[other];
-        total += of_warp[other];
-    }
-    return before;
 }
 
 // One span's share of the work: `tiles` of queries, each over `splits` ranges of keys.
@@ -58,6 +39,7 @@ __device__ Share share_of(const Problem &problem, const PiecePlan &plan, Tiling 
     int context = served ? problem.rows.visible[span.first_row + span.row_count - 1] : 0;
     Share share = {{span.first_row * problem.group, span.row_count * problem.group, 0, context,
                     span.request_slot, NO_PARTIAL}};
+    if (served) share.whole.first_key = problem.first_key_of(span.first_row);
     if (problem.window.length) {
         int64_t start = running_sum<int64_t>(context, laid), place = start - problem.window.start;
         if (index <= problem.rows.span_count) plan.starts[index] = start;
@@ -75,8 +57,8 @@ __device__ Share share_of(const Problem &problem, const PiecePlan &plan, Tiling 
 }
 
 // By one warp.
-__device__ void write_pieces(const Share &share, const PiecePlan &plan, Tiling tiling,
-                             int first_partial) {
+__device__ void write_pieces(const Problem &problem, const Share &share, const PiecePlan &plan,
+                             Tiling tiling, int first_partial) {
     int tile_queries = share.wide ? tiling.wide_queries : NARROW_QUERIES;
     const List<Piece> &list = share.wide ? plan.wide : plan.narrow;
     for (int i = threadIdx.x % WARP; i < share.tiles * share.splits; i += WARP) {
@@ -90,6 +72,9 @@ __device__ void write_pieces(const Share &share, const PiecePlan &plan, Tiling t
             piece.end_key = min(piece.end_key, piece.first_key + share.split_keys);
             piece.partial = first_partial + tile * share.splits + split;
             piece.resumes &= split == 0;
+        } else {
+            piece.first_key =
+                max(piece.first_key, problem.first_key_of(piece.first_query / problem.group));
         }
         if (share.splits > 1 && split == 0 && share.first_merge + tile < plan.merges.bound) {
             plan.merges.items[share.first_merge + tile] = {piece.first_query, piece.queries,
@@ -135,7 +120,7 @@ __global__ void __launch_bounds__(THREADS)
         first_partials[threadIdx.x] = (int)(before >> 32);
         __syncthreads();
         for (int i = threadIdx.x / WARP; i < min(THREADS, spans - first); i += WARPS) {
-            write_pieces(shares[i], plan, tiling, first_partials[i]);
+            write_pieces(problem, shares[i], plan, tiling, first_partials[i]);
         }
     }
     if (threadIdx.x == 0) {

@@ -29,6 +29,7 @@ struct Problem {
     Rows rows;
     int path; // of the spans that are served, or ANY_PATH
     float scale;
+    int sliding_window; // see AttendGqaArgs
 
     __host__ __device__ int heads() const {
         return key_heads * group;
@@ -39,6 +40,12 @@ struct Problem {
     }
     template <typename T> __device__ T *at(HeadView view, int query, int key_head) const {
         return head_of<T>(view, query / group, key_head * group + query % group);
+    }
+    // No later row of its span sees an earlier key. It is never past the row's last key.
+    __device__ int first_key_of(int row) const {
+        if (!sliding_window) return 0;
+        KeyRange seen = visible_entries(&rows, row, sliding_window);
+        return min(seen.first, rows.visible[row] - 1);
     }
     __device__ float &lse_at(int query, int key_head) const {
         return lse[(int64_t)(query / group) * heads() + key_head * group + query % group];
@@ -61,10 +68,21 @@ __device__ __forceinline__ int slot_of(const Problem &problem, const Piece &piec
                                  : cache_slot(&problem.cache, piece.origin, key);
 }
 
-// The end of the keys that one of the piece's queries takes; past the last query, as the last.
-__device__ __forceinline__ int end_key_of(const Problem &problem, const Piece &piece, int query) {
-    int row = (piece.first_query + min(query, piece.queries - 1)) / problem.group;
-    return min(piece.end_key, problem.rows.visible[row]);
+// Past the piece's last query, that of the last.
+__device__ __forceinline__ int row_of_query(const Problem &problem, const Piece &piece, int query) {
+    return (piece.first_query + min(query, piece.queries - 1)) / problem.group;
+}
+
+// The keys that one of the piece's queries takes.
+__device__ __forceinline__ KeyRange keys_of(const Problem &problem, const Piece &piece, int query) {
+    KeyRange seen =
+        visible_entries(&problem.rows, row_of_query(problem, piece, query), problem.sliding_window);
+    return {seen.first, min(piece.end_key, seen.end)};
+}
+
+// The end of the keys that any of them takes.
+__device__ __forceinline__ int end_key_of(const Problem &problem, const Piece &piece) {
+    return min(piece.end_key, problem.rows.visible[row_of_query(problem, piece, piece.queries)]);
 }
 
 // Queries whose result is spread over `splits` consecutive partials.

@@ -1,7 +1,7 @@
 // Flash attention in bf16, head by head. Wide pieces are bound by their products and take a large
 // block. Narrow ones are bound by memory and take a single warp, so that many stream at once.
 #include "kernels/cuda/attention/pieces.cuh"
-#include "kernels/cuda/attention/products.cuh"
+#include "kernels/cuda/attention/softmax.cuh"
 
 #include <type_traits>
 
@@ -12,25 +12,22 @@ constexpr int HOPPER_WARPS = 8, PORTABLE_WARPS = 4, NARROW_BLOCKS_PER_PROCESSOR 
 // Blocks of this many heads are scheduled together, so that pieces meet the same keys in L2.
 constexpr int HEADS_TOGETHER = 32;
 
-// A thread has two queries, its "halves", and of each two columns in every eight.
-template <typename Shape> struct Softmax : Fragments<Shape> {
-    float peak[2], mass[2], correction[2]; // `mass` is this thread's share
-    int end_key[2];
+// A warp's queries of a piece, from the state that it resumes to its results.
+template <typename Shape> struct WarpQueries : Softmax<Shape> {
+    using Base = Softmax<Shape>;
+    using Base::column_of, Base::mass, Base::peak;
 
     static __device__ __forceinline__ int query_of(int half) {
-        return threadIdx.x / WARP * WARP_QUERIES + threadIdx.x % WARP / 4 + 8 * half;
-    }
-    static __device__ __forceinline__ int column_of(int fragment) {
-        return fragment * MMA_COLUMNS + 2 * (threadIdx.x % 4);
+        return threadIdx.x / WARP * WARP_QUERIES + Base::query_in_warp(half);
     }
 
     __device__ __forceinline__ void start(const Problem &problem, const Piece &piece, int head) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            int row = piece.first_query + min(query_of(half), piece.queries - 1);
-            const bf16 *output = head_of<bf16>(problem.output, row, head);
-            end_key[half] = end_key_of(problem, piece, query_of(half));
-            peak[half] = piece.resumes ? problem.lse_at(row, head) * LOG2_E : NO_PEAK;
+            int query = piece.first_query + min(query_of(half), piece.queries - 1);
+            const bf16 *output = problem.at<bf16>(problem.output, query, head);
+            this->seen[half] = keys_of(problem, piece, query_of(half));
+            peak[half] = piece.resumes ? problem.lse_at(query, head) * LOG2_E : NO_PEAK;
             mass[half] = piece.resumes ? 0.25f : 0;
 #pragma unroll
             for (int i = 0; i < Shape::VALUE_WIDTH / MMA_COLUMNS; i++) {
@@ -39,45 +36,6 @@ template <typename Shape> struct Softmax : Fragments<Shape> {
                 this->sums[i][2 * half] = pair.x;
                 this->sums[i][2 * half + 1] = pair.y;
             }
-        }
-    }
-
-    // Turns the scores into weights, in place. `scale` is positive.
-    template <bool MASKS> __device__ __forceinline__ void weigh(int first_key, float scale) {
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            float best = -INFINITY, sum = 0;
-            int seen = end_key[half] - first_key - column_of(0);
-#pragma unroll
-            for (int i = 0; i < Shape::KEYS / 4; i++) {
-                float &score = this->scores[i / 2][2 * half + i % 2];
-                if (MASKS && i / 2 * MMA_COLUMNS + i % 2 >= seen) score = -INFINITY;
-                best = fmaxf(best, score);
-            }
-            best = fmaxf(peak[half], group_reduce<4>(best, Max{}) * scale);
-            correction[half] = fast_exp2(peak[half] - best);
-            peak[half] = best;
-#pragma unroll
-            for (int i = 0; i < Shape::KEYS / 4; i++) {
-                float &score = this->scores[i / 2][2 * half + i % 2];
-                score = fast_exp2(fmaf(score, scale, -best));
-                sum += score;
-            }
-            mass[half] = fmaf(mass[half], correction[half], sum);
-        }
-    }
-
-    // Packs the weights for their product, and rescales the sums to the new peak.
-    __device__ __forceinline__ void adopt_weights() {
-#pragma unroll
-        for (int i = 0; i < Shape::KEYS / 4; i++) {
-            const float *pair = this->scores[i / 2] + 2 * (i % 2);
-            this->weights[i / 4][i % 4] = pack_bf16(pair[0], pair[1]);
-        }
-        if (__all_sync(ALL_LANES, correction[0] == 1 && correction[1] == 1)) return;
-#pragma unroll
-        for (int i = 0; i < Shape::VALUE_WIDTH / 2; i++) {
-            this->sums[i / 4][i % 4] *= correction[i % 4 / 2];
         }
     }
 
@@ -90,7 +48,7 @@ template <typename Shape> struct Softmax : Fragments<Shape> {
             float factor =
                 finish_softmax(problem, plan, piece, head, query, peak[half],
                                group_reduce<4>(mass[half], Add{}), live && column_of(0) == 0);
-            bf16 *output = head_of<bf16>(problem.output, piece.first_query + query, head);
+            bf16 *output = problem.at<bf16>(problem.output, piece.first_query + query, head);
             float *partial =
                 plan.partial_outputs +
                 plan.partial_index(problem, piece.partial, head, query) * problem.value_width;
@@ -119,7 +77,7 @@ template <typename Shape, typename Products> struct Pipeline {
     bool meets_early;
     int first_key;
     int stage = Shape::STAGES - 1; // that the last meeting completed
-    Softmax<Shape> own;
+    WarpQueries<Shape> own;
 
     __device__ __forceinline__ uint32_t stage_at(int index) const {
         return queries + Shape::QUERY_BYTES + index * Shape::STAGE_BYTES;
@@ -172,8 +130,8 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
     const Piece piece = list.items[index];
     if (index >= *list.count || head >= problem.key_heads) return;
 
-    int all_see = end_key_of(problem, piece, 0),
-        end_key = end_key_of(problem, piece, piece.queries);
+    int all_see = problem.sliding_window ? 0 : keys_of(problem, piece, 0).end;
+    int end_key = end_key_of(problem, piece);
     Pipeline<Shape, Products> pipeline = {{problem, piece, head, end_key},
                                           shared_address(tiles),
                                           problem.scale * LOG2_E,
@@ -221,7 +179,7 @@ bool aligned(HeadView view) {
 } // namespace
 
 bool tensor_cores_take(const CudaDevice *device, const Problem &problem) {
-    return device->info.dtype == DTYPE_BF16 && problem.group == 1 && problem.scale > 0 &&
+    return device->info.dtype == DTYPE_BF16 && problem.scale > 0 &&
            problem.key_width <= WIDEST_KEY && problem.value_width <= WIDEST_VALUE &&
            (problem.front_width | problem.key_width | problem.value_width) % VECTOR == 0 &&
            aligned(problem.query) && aligned(problem.output) && aligned(problem.front) &&
@@ -236,6 +194,7 @@ Tiling tensor_core_tiling(const CudaDevice *device, bool portable) {
 void run_tensor_cores(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
                       bool portable) {
     if (run_if_it_fits<128, 64>(device, problem, plan, portable)) return;
+    if (run_if_it_fits<128, 128>(device, problem, plan, portable)) return;
     if (run_if_it_fits<192, 128>(device, problem, plan, portable)) return;
     run_if_it_fits<WIDEST_KEY, WIDEST_VALUE>(device, problem, plan, portable);
 }

@@ -72,7 +72,7 @@ template <typename Shape> class Loader {
 #pragma unroll
         for (int query = row; query < row + Shape::QUERIES; query += ROWS_PER_PASS) {
             int index = piece.first_query + min(query, piece.queries - 1);
-            const bf16 *from = head_of<bf16>(problem.query, index, key_head);
+            const bf16 *from = problem.at<bf16>(problem.query, index, key_head);
 #pragma unroll
             for (int at = column; at < column + Shape::KEY_WIDTH; at += BAND) {
                 copy_async(tile + tile_offset<Shape::QUERIES>(query, at / VECTOR), from + at,

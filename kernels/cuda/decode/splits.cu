@@ -1,5 +1,6 @@
 // The planner: one block that cuts the line of units into ranges.
 #include "kernels/cuda/decode/splits.cuh"
+#include "kernels/cuda/running_sum.cuh"
 
 namespace {
 
@@ -64,26 +65,6 @@ __device__ Unit read_span(const Rows &rows, int heads, int index) {
             0,
             0,
             0};
-}
-
-// Returns the sum over earlier threads and earlier calls; `total` carries the latter.
-__device__ long long running_sum(long long value, long long &total) {
-    __shared__ long long of_warp[WARP];
-    unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    long long sum = value;
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        long long earlier = __shfl_up_sync(ALL_LANES, sum, distance);
-        if (lane >= distance) sum += earlier;
-    }
-    __syncthreads();
-    if (lane == WARP - 1) of_warp[warp] = sum;
-    __syncthreads();
-    long long before = total + sum - value;
-    for (unsigned other = 0; other < blockDim.x / WARP; other++) {
-        if (other < warp) before += of_warp[other];
-        total += of_warp[other];
-    }
-    return before;
 }
 
 // Unit `ordinal` of a span whose start and index are those of its first padding and first unit.
