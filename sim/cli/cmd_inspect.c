@@ -194,10 +194,15 @@ static void print_paths(const Inspection *found) {
     print_line("device      %s, %s free, computing in %s", found->device.name,
                byte_size((double)found->free_bytes).text, computing_type(found));
     Sheet sheet = {0};
-    for (int kind = 0; kind < ATTENTION_KINDS; kind++) {
+    bool latent = found->paths[0].config.attention->has_decode_path;
+    if (!latent && found->settings.loading.attention != ATTENTION_ABSORBED) {
+        print_message("warning: attention has no effect: it needs an MLA model");
+    }
+    for (int kind = 0; kind < (latent ? ATTENTION_KINDS : 1); kind++) {
         const Footprint *path = &found->paths[kind];
         sheet_add_row(&sheet);
-        sheet_put(&sheet, "attention", ALIGN_LEFT, "%s", attention_name(kind));
+        sheet_put(&sheet, "attention", ALIGN_LEFT, "%s",
+                  latent ? attention_name(kind) : "grouped-query");
         sheet_put(&sheet, "weights", ALIGN_RIGHT, "%s", byte_size((double)path->weight_bytes).text);
         sheet_put(&sheet, "cache bytes per token", ALIGN_RIGHT, "%zu", path->cache_bytes_per_token);
         if (path->config.has_mtp) {

@@ -23,6 +23,7 @@ typedef struct {
     Notify *notify; // optional: told why a choice was made
     Shard shard;    // optional: picks the GPU
     bool gpus_counted, choice_explained;
+    unsigned idle_explained; // a bit for each setting that was said to have no effect
     int gpus;
     Error why_no_gpu;
     Device *device;

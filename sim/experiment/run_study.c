@@ -1,5 +1,6 @@
 #include "sim/experiment/run_study.h"
 
+#include "sim/model/attention/attention.h"
 #include "sim/scan/states.h"
 
 #include <math.h>
@@ -24,6 +25,26 @@ static void resolve_sampling(const Job *job, json_t *settings) {
     }
     if (one_top_p && isnan(job->engine.top_p)) json_put_real(settings, "top_p", top_p);
     if (one_top_k && job->engine.top_k < 0) json_put_int(settings, "top_k", top_k);
+}
+
+// Without latent attention its settings take their defaults, so that they make no new run.
+static void resolve_latent_settings(Resources *resources, const Job *job, json_t *settings) {
+    static const char *const names[] = {"attention", "query_len", "planner"};
+    const ModelConfig *target = &job->target->config;
+    if (target->attention->has_decode_path ||
+        (job->draft_model && job->draft_model->config.attention->has_decode_path)) {
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        json_t *standard = setting_default(setting_find(&run_settings, names[i], &(Error){0}));
+        bool changed = !json_equal(standard, json_object_get(settings, names[i]));
+        json_object_set_new(settings, names[i], standard);
+        if (!changed || !resources->notify || resources->idle_explained >> i & 1) continue;
+        resources->idle_explained |= 1u << i;
+        resources->notify("warning: %s has no effect: it needs an MLA model, and this %s has "
+                          "grouped-query attention",
+                          names[i], target->family);
+    }
 }
 
 static void note_contents(Point *point, const char *setting, Digest digest) {
@@ -98,6 +119,7 @@ static bool resolve(void *context, Point *point, Error *err) {
     provenance_add_device(point->provenance, device_info(resources->device));
     resolve_sampling(&job, point->settings);
     point->folder = job.engine.states;
+    resolve_latent_settings(resources, &job, point->settings);
     if (job.engine.mode == MODE_SCAN) {
         point->family = scan_family(point);
         point->must_run = job.engine.states && !states_check_saved(&job, &(Error){0});

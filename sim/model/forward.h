@@ -22,6 +22,7 @@ typedef struct {
     View residual, update, normed;
     float *rotations;
     MlaBuffers mla;
+    GqaBuffers gqa;
 } Forward;
 
 // Tap i is the whole residual stream entering layer i; the tap after the last layer is its output.

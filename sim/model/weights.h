@@ -9,8 +9,10 @@
 typedef struct {
     int index; // among its config's layers
     const float *input_gain, *mlp_gain;
-    int window; // if not 0, a row sees only tokens less than this far from it
+    int window;                   // if not 0, a row sees only tokens less than this far from it
+    float key_scale, value_scale; // that a CACHE_FP8 entry is divided by
     MlaWeights mla;
+    GqaWeights gqa;
     Mlp shared, experts;
     Weight router;
     const float *router_bias;

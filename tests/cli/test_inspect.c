@@ -51,9 +51,9 @@ Test(inspect, gives_the_bytes_that_loading_takes) {
 }
 
 Test(inspect, refuses_by_name) {
-    Outcome other = run_specsim("inspect", scratch_write("c.json", "{\"model_type\": \"llama\"}"));
+    Outcome other = run_specsim("inspect", scratch_write("c.json", "{\"model_type\": \"gemma\"}"));
     assert_status(other, 2);
-    assert_contains(other.err, "c.json:1: model_type \"llama\" is not supported");
+    assert_contains(other.err, "c.json:1: model_type \"gemma\" is not supported");
     Outcome absent = run_specsim("inspect", "no-such-owner/no-such-model");
     assert_status(absent, 2);
     assert_contains(absent.err, "hf download no-such-owner/no-such-model");

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#define LLAMA "\"model_type\": \"llama\""
 #define V3 "\"model_type\": \"deepseek_v3\""
 
 static const char *config_file(const char *members) {
@@ -37,6 +38,34 @@ Test(config, absent_keys_take_the_familys_defaults) {
     ModelConfig glm = read_members("\"model_type\": \"glm4_moe_lite\"");
     cr_assert(glm.routing.score == SCORE_SIGMOID && glm.routing.scale == 1.8f);
     cr_assert(glm.norm_epsilon == 1e-5f && glm.mla.latent_epsilon == 1e-6f && glm.rope.interleaved);
+}
+
+Test(config, grouped_query_families_have_their_own_defaults) {
+    ModelConfig llama = read_members(LLAMA ", \"hidden_size\": 2048, \"sliding_window\": 9");
+    cr_assert(llama.gqa.shape.key_heads == 32 && llama.gqa.shape.head_size == 64);
+    cr_assert(!llama.has_mtp && !llama.slides[31] && !llama.gqa.qkv_bias &&
+              !llama.rope.interleaved);
+    ModelConfig qwen3 = read_members("\"model_type\": \"qwen3\", \"hidden_size\": 1024");
+    cr_assert(qwen3.gqa.shape.head_size == 128 && qwen3.window == 0 && !qwen3.gqa.qkv_bias);
+    ModelConfig moe = read_members(
+        "\"model_type\": \"qwen3_moe\", \"num_experts\": 16, \"decoder_sparse_step\": 2,"
+        "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4, "
+        "\"original_max_position_embeddings\": 32768}");
+    cr_assert(moe.routing.experts == 16 && !moe.has_experts[0] && moe.has_experts[1]);
+    cr_assert(moe.gqa.shape.head_size == 64 && moe.context == 131072);
+}
+
+Test(config, ranks_divide_the_key_heads_or_repeat_them) {
+    const char *path = config_file(
+        LLAMA ", \"num_attention_heads\": 48, \"head_dim\": 8, \"num_key_value_heads\": 6");
+    ModelConfig config;
+    Error err = {0};
+    assert_ok(config_load(&config, path, &(ModelOptions){.tensor_parallel = 2}, &err), err);
+    cr_assert(config.gqa.shape.heads == 24 && config.gqa.shape.key_heads == 3);
+    assert_refused(path, (ModelOptions){.tensor_parallel = 4}, "num_key_value_heads, which is 6");
+    path = config_file(LLAMA ", \"num_key_value_heads\": 4");
+    assert_ok(config_load(&config, path, &(ModelOptions){.tensor_parallel = 8}, &err), err);
+    cr_assert(config.gqa.shape.heads == 4 && config.gqa.shape.key_heads == 1);
 }
 
 Test(config, null_is_not_the_default) {
@@ -99,7 +128,14 @@ Test(config, sparse_attention_limits_the_context) {
 
 Test(config, what_cannot_be_computed_is_refused_with_its_line) {
     static const char *const cases[][2] = {
-        {"\n\"model_type\": \"llama\"", "config.json:2: model_type \"llama\" is not supported"},
+        {"\n\"model_type\": \"gemma\"", "config.json:2: model_type \"gemma\" is not supported"},
+        {LLAMA ", \"num_key_value_heads\": 5", "must divide the 32 attention heads"},
+        {LLAMA ", \"hidden_size\": 96", "head_dim is 3, but must be even"},
+        {LLAMA ", \"mlp_bias\": true", "mlp_bias is not supported"},
+        {LLAMA ", \"layer_types\": [\"linear_attention\"]", "layer_types must give"},
+        {LLAMA ", \"rope_scaling\": {\"rope_type\": \"llama3\", \"factor\": 8}",
+         "low_freq_factor is missing"},
+        {"\"model_type\": \"qwen3_moe\", \"mlp_only_layers\": 1", "list of layer numbers"},
         {"\"hidden_size\": 8", "model_type is missing"},
         {V3 ",\n\"quantization_config\": {\n\"quant_method\": \"awq\"}",
          ":3: quant_method \"awq\""},

@@ -7,8 +7,10 @@
 #include <math.h>
 
 static const char *const families[] = {
-    "deepseek-v2", "deepseek-v2-lite", "deepseek-v3", "deepseek-v3.2", "kimi-k2",
-    "moonlight",   "glm-4.7-flash",    "glm-5",       "other-options"};
+    "deepseek-v2",   "deepseek-v2-lite", "deepseek-v3",   "deepseek-v3.2",
+    "kimi-k2",       "moonlight",        "glm-4.7-flash", "glm-5",
+    "other-options", "llama-3",          "llama-biased",  "qwen2",
+    "qwen3",         "qwen3-moe"};
 
 // Each is NaN if any log-probability is.
 typedef struct {

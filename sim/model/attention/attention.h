@@ -11,6 +11,8 @@ typedef struct {
 } AttentionCost;
 
 typedef struct AttentionType {
+    bool has_decode_path; // one of its own, which `attention`, `query_len` and `planner` set up
+
     // Its own keys, the rotations and the softmax scale. The rest of the config has been read.
     void (*read)(const ConfigReader *reader, const Family *family, ModelConfig *config);
     bool (*take_share)(ModelConfig *config, int ranks, Error *err); // `heads` is already a rank's
@@ -28,4 +30,4 @@ typedef struct AttentionType {
                         View input);
 } AttentionType;
 
-extern const AttentionType mla_attention;
+extern const AttentionType mla_attention, gqa_attention;

@@ -117,6 +117,7 @@ static void add_limits(const ModelConfig *config, DeviceLimits *limits) {
 }
 
 const AttentionType mla_attention = {
+    .has_decode_path = true,
     .read = read_keys,
     .take_share = take_share,
     .describe = describe,

@@ -9,7 +9,7 @@
 enum { MAX_NAME_BYTES = 256, WINDOW_ELEMENTS = 2 << 20 };
 
 static int part_count(const Matrix *matrix) {
-    return matrix->parts[1].name ? 2 : 1;
+    return matrix->parts[2].name ? 3 : matrix->parts[1].name ? 2 : 1;
 }
 
 static int kept_rows(const MatrixPart *part) {
@@ -17,8 +17,9 @@ static int kept_rows(const MatrixPart *part) {
 }
 
 int matrix_rows(const Matrix *matrix) {
-    return (kept_rows(&matrix->parts[0]) + kept_rows(&matrix->parts[1])) *
-           max_int(matrix->experts, 1);
+    int rows = 0;
+    for (int i = 0; i < part_count(matrix); i++) rows += kept_rows(&matrix->parts[i]);
+    return rows * max_int(matrix->experts, 1);
 }
 
 int matrix_columns(const Matrix *matrix) {

@@ -17,7 +17,7 @@ typedef struct {
     int rows, kept_rows;
 } MatrixPart;
 
-enum { MAX_MATRIX_PARTS = 2 };
+enum { MAX_MATRIX_PARTS = 3 };
 
 // Parts are stacked in order, and the stack is repeated for each expert.
 typedef struct {

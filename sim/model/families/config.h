@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "kernels/layers.h"
+#include "sim/model/attention/gqa.h"
 #include "sim/model/attention/mla.h"
 #include "sim/model/families/config_reader.h"
 
@@ -39,7 +40,10 @@ typedef struct {
     bool interleaved; // pairs are adjacent, not half the width apart
     double theta, factor;
     double ramp_start,
-        ramp_end;     // pairs before the ramp keep their frequency; those after, 1/factor
+        ramp_end; // pairs before the ramp keep their frequency; those after, 1/factor
+    // Llama 3's ramp is instead over the turns that a pair makes in the trained context.
+    double slow_turns, fast_turns;
+    int trained_context;
     double amplitude; // multiplies cosines and sines
 } Rope;
 
@@ -59,11 +63,14 @@ typedef struct {
     const char *context_key; // the key that sets it: max_position_embeddings or index_topk
     const struct AttentionType *attention;
     MlaConfig mla;
+    GqaConfig gqa;
     int heads, dense_width, expert_width, shared_width;
     Routing routing;
     DividedSizes whole; // over all ranks
     bool has_router_bias;
     bool has_experts[MAX_MODEL_LAYERS + 1]; // by layer; the MTP layer's index is full_layers
+    bool slides[MAX_MODEL_LAYERS + 1]; // by layer: whether it sees only the last `window` tokens
+    int window;
     bool has_mtp; // always, with synthetic weights; model_open clears it if the tensors are absent
     bool tied_head;    // the head is the embedding
     DType stored_type; // of the matrices that are not FP8

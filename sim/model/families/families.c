@@ -1,6 +1,7 @@
 #include "sim/model/families/families.h"
 
 #include "sim/model/attention/attention.h"
+#include "sim/model/families/experts.h"
 
 #define JSON(...) #__VA_ARGS__
 
@@ -8,6 +9,7 @@
 static const Family deepseek_v3 = {
     .name = "deepseek_v3",
     .attention = &mla_attention,
+    .read_experts = read_deepseek_experts,
     .defaults = JSON({
         "vocab_size": 129280, "hidden_size": 7168, "num_hidden_layers": 61,
         "num_nextn_predict_layers": 1, "max_position_embeddings": 4096, "rms_norm_eps": 1e-6,
@@ -22,6 +24,7 @@ static const Family deepseek_v3 = {
 static const Family deepseek_v2 = {
     .name = "deepseek_v2",
     .attention = &mla_attention,
+    .read_experts = read_deepseek_experts,
     .base = &deepseek_v3,
     .scales_or_normalizes = true,
     .always_interleaved = true,
@@ -38,6 +41,7 @@ static const Family deepseek_v2 = {
 static const Family deepseek_v32 = {
     .name = "deepseek_v32",
     .attention = &mla_attention,
+    .read_experts = read_deepseek_experts,
     .base = &deepseek_v3,
     .always_interleaved = true,
     .defaults = JSON({"max_position_embeddings": 163840, "index_topk": 2048}),
@@ -46,6 +50,7 @@ static const Family deepseek_v32 = {
 static const Family kimi_k2 = {
     .name = "kimi_k2",
     .attention = &mla_attention,
+    .read_experts = read_deepseek_experts,
     .base = &deepseek_v3,
     .defaults = "{}",
 };
@@ -53,6 +58,7 @@ static const Family kimi_k2 = {
 static const Family glm4_moe_lite = {
     .name = "glm4_moe_lite",
     .attention = &mla_attention,
+    .read_experts = read_deepseek_experts,
     .base = &deepseek_v3,
     .defaults = JSON({
         "vocab_size": 154880, "hidden_size": 2048, "num_hidden_layers": 47,
@@ -66,6 +72,7 @@ static const Family glm4_moe_lite = {
 static const Family glm_moe_dsa = {
     .name = "glm_moe_dsa",
     .attention = &mla_attention,
+    .read_experts = read_deepseek_experts,
     .base = &glm4_moe_lite,
     .always_interleaved = true,
     .defaults = JSON({
@@ -74,10 +81,52 @@ static const Family glm_moe_dsa = {
         "moe_intermediate_size": 2048, "n_routed_experts": 256, "num_experts_per_tok": 8,
         "routed_scaling_factor": 2.5, "index_topk": 2048}),
 };
+
+static const Family llama = {
+    .name = "llama",
+    .attention = &gqa_attention,
+    // As in vLLM, only layer_types can give a Llama a sliding window.
+    .defaults = JSON({
+        "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
+        "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 2048,
+        "eos_token_id": 2, "use_sliding_window": true}),
+};
+
+static const Family qwen2 = {
+    .name = "qwen2",
+    .attention = &gqa_attention,
+    .always_qkv_bias = true,
+    .defaults = JSON({
+        "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
+        "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 32,
+        "max_position_embeddings": 32768, "sliding_window": 4096, "max_window_layers": 28}),
+};
+
+static const Family qwen3 = {
+    .name = "qwen3",
+    .attention = &gqa_attention,
+    .base = &qwen2,
+    .head_norms = true,
+    .defaults = JSON({"head_dim": 128}),
+};
+
+static const Family qwen3_moe = {
+    .name = "qwen3_moe",
+    .attention = &gqa_attention,
+    .read_experts = read_qwen_experts,
+    .base = &qwen2,
+    .head_norms = true,
+    .window_everywhere = true,
+    .defaults = JSON({
+        "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
+        "num_key_value_heads": 4, "decoder_sparse_step": 1, "moe_intermediate_size": 768,
+        "num_experts": 128, "num_experts_per_tok": 8}),
+};
 // clang-format on
 
-static const Family *const families[] = {&deepseek_v2, &deepseek_v3,   &deepseek_v32,
-                                         &kimi_k2,     &glm4_moe_lite, &glm_moe_dsa};
+static const Family *const families[] = {&deepseek_v2,   &deepseek_v3, &deepseek_v32, &kimi_k2,
+                                         &glm4_moe_lite, &glm_moe_dsa, &llama,        &qwen2,
+                                         &qwen3,         &qwen3_moe};
 
 const Family *family_find(const ConfigReader *reader) {
     const char *names[COUNT_OF(families) + 1] = {0};

@@ -22,3 +22,8 @@ const float *place_vector(Loader *loader, const char *scope, const char *name, i
 const float *place_gain(Loader *loader, const char *scope, const char *name, int size);
 // An embedding or a head. Every rank has the whole embedding, so that any token can be looked up.
 Weight place_table(Loader *loader, const char *scope, const char *name, bool is_head);
+
+// Small tensors that the host needs, of any shape with that many values. Each reports whether it
+// filled them: not with synthetic weights, nor once the loader has failed.
+bool read_floats(Loader *loader, const char *scope, const char *name, int count, float *values);
+bool read_integers(Loader *loader, const char *scope, const char *name, int count, int64_t *values);

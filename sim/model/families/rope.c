@@ -1,11 +1,12 @@
-// Rotary embeddings: plain, linear and YaRN (Peng et al. 2023).
+// Rotary embeddings: plain, linear, YaRN (Peng et al. 2023) and Llama 3's.
 #include "sim/model/families/rope.h"
 
+#include <float.h>
 #include <limits.h>
 #include <math.h>
 
-typedef enum { ROPE_PLAIN, ROPE_LINEAR, ROPE_YARN } RopeType;
-static const char *const rope_types[] = {"default", "linear", "yarn", NULL};
+typedef enum { ROPE_PLAIN, ROPE_LINEAR, ROPE_YARN, ROPE_LLAMA3 } RopeType;
+static const char *const rope_types[] = {"default", "linear", "yarn", "llama3", NULL};
 
 static const double max_factor = 1e6, max_mscale = 100, max_turns = 1e6;
 
@@ -44,9 +45,23 @@ static void read_yarn(const ConfigReader *section, ModelConfig *config) {
     double amplitude = mscale > 0 && all_dim > 0 ? yarn_mscale(factor, mscale) / softmax_mscale
                                                  : yarn_mscale(factor, 1);
     config->rope.factor = factor;
+    config->rope.trained_context = trained_context;
     config->rope.amplitude = config_real_or(section, "attention_factor", amplitude, 0, max_mscale);
     config->yarn_factor = (float)(softmax_mscale * softmax_mscale);
     read_yarn_ramp(section, trained_context, config);
+}
+
+static void read_llama3(const ConfigReader *section, ModelConfig *config) {
+    Rope *rope = &config->rope;
+    const char *const needed[] = {"factor", "low_freq_factor", "high_freq_factor"};
+    for (size_t i = 0; i < COUNT_OF(needed); i++) {
+        if (!config_value(section, needed[i])) config_refuse(section, needed[i], "is missing");
+    }
+    rope->factor = config_real_or(section, "factor", 1, 1, max_factor);
+    rope->slow_turns = config_real_or(section, "low_freq_factor", 1, 1 / max_turns, max_turns);
+    rope->fast_turns = config_real_or(section, "high_freq_factor", 1, rope->slow_turns, max_turns);
+    rope->trained_context =
+        config_int_or(section, "original_max_position_embeddings", config->context, 1, INT_MAX);
 }
 
 // Older configs keep these two keys beside the section, newer ones inside it.
@@ -71,6 +86,7 @@ void rope_read(const ConfigReader *reader, int width, ModelConfig *config) {
     const char *type_key = config_value(&section, "rope_type") ? "rope_type" : "type";
     RopeType type = config_choice(&section, type_key, rope_types);
     if (type == ROPE_YARN) read_yarn(&section, config);
+    if (type == ROPE_LLAMA3) read_llama3(&section, config);
     if (type == ROPE_LINEAR) {
         config->rope.factor = config_real_or(&section, "factor", 1, 1, max_factor);
     }
@@ -79,8 +95,12 @@ void rope_read(const ConfigReader *reader, int width, ModelConfig *config) {
 static float pair_frequency(const ModelConfig *config, int pair) {
     const Rope *rope = &config->rope;
     double ramp = (pair - rope->ramp_start) / (rope->ramp_end - rope->ramp_start);
-    double stretched = fmin(fmax(ramp, 0), 1);
     double frequency = pow(rope->theta, -2.0 * pair / config->rope.width);
+    if (rope->fast_turns > 0) {
+        double turns = frequency * rope->trained_context / (2 * M_PI);
+        ramp = (rope->fast_turns - turns) / fmax(rope->fast_turns - rope->slow_turns, DBL_EPSILON);
+    }
+    double stretched = fmin(fmax(ramp, 0), 1);
     return (float)(frequency * (1 - stretched + stretched / rope->factor));
 }
 

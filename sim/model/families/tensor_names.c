@@ -83,7 +83,7 @@ static void place_experts(Loader *loader, const char *scope, LayerWeights *layer
 
 LayerWeights place_layer_at(Loader *loader, const char *scope, int index, int input_width) {
     const ModelConfig *config = loader->config;
-    LayerWeights layer = {.index = index};
+    LayerWeights layer = {.index = index, .window = config->slides[index] ? config->window : 0};
     layer.input_gain = place_gain(loader, scope, "input_layernorm.weight", config->hidden);
     config->attention->place(loader, name_scope(scope, "self_attn.").text, input_width, &layer);
     layer.mlp_gain = place_gain(loader, scope, "post_attention_layernorm.weight", config->hidden);

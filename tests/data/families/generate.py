@@ -1,11 +1,12 @@
 """Writes a tiny random checkpoint of each model family, with its log-probabilities.
 
 transformers saves each checkpoint, loads it again in fp32 and scores two random traces.
-Usage: python generate.py (needs torch and transformers 5).
+Usage: python generate.py [FAMILY]... (needs torch and transformers 5).
 """
 
 import json
 import shutil
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,19 +27,23 @@ COMMON: dict[str, Any] = {
     "max_position_embeddings": 256,
     "num_attention_heads": 2,
     "num_key_value_heads": 2,
+    "intermediate_size": 32,
+}
+LATENT: dict[str, Any] = {
     "q_lora_rank": 16,
     "kv_lora_rank": 16,
     "qk_nope_head_dim": 8,
     "qk_rope_head_dim": 16,
     "v_head_dim": 8,
     "first_k_dense_replace": 1,
-    "intermediate_size": 32,
     "moe_intermediate_size": 8,
     "n_routed_experts": 8,
     "num_experts_per_tok": 3,
     "n_group": 1,
     "topk_group": 1,
 }
+GROUPED_QUERY_TYPES = ("llama", "qwen2", "qwen3", "qwen3_moe")
+SIX_HEADS = {"num_attention_heads": 6, "head_dim": 16}
 GROUPED = {"n_group": 4, "topk_group": 2}
 SPARSE = {"index_topk": 40, "index_head_dim": 16, "index_n_heads": 2}
 
@@ -55,6 +60,7 @@ class Family:
     dtype: torch.dtype = torch.bfloat16
     save: dict[str, Any] = field(default_factory=dict)
     fp8: bool = False
+    old_spelling: bool = False  # the config as transformers 4 wrote it
     published_type: str | None = None  # the model_type of a release that brings its own code
 
 
@@ -101,6 +107,43 @@ FAMILIES = {
         },
         save={"save_original_format": False},
     ),
+    "llama-3": Family(
+        "llama",
+        SIX_HEADS
+        | {
+            "tie_word_embeddings": True,
+            "rope_parameters": {
+                "rope_type": "llama3",
+                "rope_theta": 500.0,
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+                "original_max_position_embeddings": 64,
+            },
+        },
+        old_spelling=True,
+    ),
+    "llama-biased": Family("llama", {"attention_bias": True}, dtype=torch.float16),
+    "qwen2": Family(
+        "qwen2",
+        yarn()
+        | {"num_key_value_heads": 1}
+        | {"use_sliding_window": True, "sliding_window": 11, "max_window_layers": 1},
+        old_spelling=True,
+    ),
+    "qwen3": Family(
+        "qwen3",
+        SIX_HEADS
+        | {"hidden_size": 144, "head_dim": 32, "use_sliding_window": True, "sliding_window": 20}
+        | {"layer_types": ["sliding_attention", "full_attention"]},
+        fp8=True,
+    ),
+    "qwen3-moe": Family(
+        "qwen3_moe",
+        SIX_HEADS
+        | {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 8}
+        | {"norm_topk_prob": True, "mlp_only_layers": [0]},
+    ),
 }
 
 
@@ -109,6 +152,8 @@ def randomize(model: torch.nn.Module) -> None:
     for name, tensor in model.state_dict().items():
         if name.endswith("e_score_correction_bias"):
             tensor.uniform_(-1.0, -0.5)  # negative sums show how the losing groups are masked
+        elif name.endswith("_proj.bias"):
+            tensor.normal_(std=0.5)
         elif tensor.dim() == 1:
             tensor.uniform_(0.5, 1.5)
         elif name.endswith("q_a_proj.weight"):
@@ -165,14 +210,26 @@ def change_config(folder: Path, **changes: object) -> None:
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
 
+def respell_config(folder: Path) -> None:
+    config = json.loads((folder / "config.json").read_text())
+    config["rope_scaling"] = config.pop("rope_parameters")
+    config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
+    config["torch_dtype"] = config.pop("dtype")
+    config.pop("layer_types", None)
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
 def write_family(folder: Path, family: Family) -> None:
     torch.manual_seed(0)
     shutil.rmtree(folder, ignore_errors=True)
-    config = AutoConfig.for_model(family.model_type, **(COMMON | family.config))
+    common = COMMON if family.model_type in GROUPED_QUERY_TYPES else COMMON | LATENT
+    config = AutoConfig.for_model(family.model_type, **(common | family.config))
     model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
     randomize(model)
     model.to(family.dtype).save_pretrained(folder, **family.save)
     (folder / "generation_config.json").unlink()
+    if family.old_spelling:
+        respell_config(folder)
     quantized = split_into_fp8(folder) if family.fp8 else None
     write_expected(folder)
     if quantized:
@@ -185,8 +242,8 @@ def write_family(folder: Path, family: Family) -> None:
 
 def main() -> None:
     with torch.no_grad():
-        for name, family in FAMILIES.items():
-            write_family(HERE / name, family)
+        for name in sys.argv[1:] or FAMILIES:
+            write_family(HERE / name, FAMILIES[name])
 
 
 if __name__ == "__main__":
