@@ -20,6 +20,12 @@ HOST_AND_DEVICE uint32_t float_bits(float value) {
     return bits;
 }
 
+// An integer that orders as the value does, with -0 equal to 0.
+HOST_AND_DEVICE uint32_t order_key(float value) {
+    uint32_t bits = float_bits(value == 0 ? 0.0f : value);
+    return bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
 HOST_AND_DEVICE uint32_t shift_to_nearest_even(uint32_t bits, int shift) {
     return (bits + ((1u << (shift - 1)) - 1) + (bits >> shift & 1)) >> shift;
 }

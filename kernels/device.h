@@ -59,6 +59,7 @@ typedef struct {
     int experts, top_k, expert_width;
     MlaShape shape; // no heads without MLA layers
     GqaShape gqa;   // likewise
+    IndexerShape indexer;
 } DeviceLimits;
 
 size_t device_scratch_bytes(const Device *device, const DeviceLimits *limits);

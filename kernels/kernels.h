@@ -6,6 +6,7 @@
 #include "kernels/for_each.h"
 #include "kernels/layers.h"
 #include "kernels/sampling.h"
+#include "kernels/sparse.h"
 
 BEGIN_C_LINKAGE
 
@@ -28,6 +29,9 @@ BEGIN_C_LINKAGE
     X(attend_heads, AttendHeadsArgs)                                                               \
     X(gqa_rope_and_cache, GqaRopeAndCacheArgs)                                                     \
     X(attend_gqa, AttendGqaArgs)                                                                   \
+    X(index_rows, IndexRowsArgs)                                                                   \
+    X(select_entries, SelectEntriesArgs)                                                           \
+    X(attend_sparse, AttendSparseArgs)                                                             \
     X(argmax, ArgmaxArgs)                                                                          \
     X(distribution, DistributionArgs)                                                              \
     X(token_stats, TokenStatsArgs)                                                                 \

@@ -97,6 +97,11 @@ typedef struct {
     int heads, latent, rope, nope, value;
 } MlaShape;
 
+// Sparse MLA's indexer: a row has `heads` queries of `width`, and attends to `top_k` entries.
+typedef struct {
+    int heads, width, top_k;
+} IndexerShape;
+
 // Grouped-query attention: heads / key_heads consecutive query heads share a key and a value.
 typedef struct {
     int heads, key_heads, head_size;

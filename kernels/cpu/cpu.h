@@ -23,6 +23,7 @@ DEVICE_OPS(DECLARE_OP)
 
 size_t attention_thread_bytes(const MlaShape *shape);
 size_t gqa_thread_bytes(const GqaShape *shape);
+size_t sparse_thread_bytes(const DeviceLimits *limits);
 size_t feed_forward_shared_bytes(const DeviceLimits *limits);
 Ceilings cpu_measure_ceilings(Device *device);
 

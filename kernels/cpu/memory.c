@@ -39,7 +39,9 @@ void cpu_release(Device *device, MemoryKind kind, void *memory, size_t bytes) {
 }
 
 static size_t thread_bytes(const DeviceLimits *limits) {
-    const size_t needs[] = {product_thread_bytes(), attention_thread_bytes(&limits->shape),
+    const size_t needs[] = {product_thread_bytes(),
+                            sparse_thread_bytes(limits),
+                            attention_thread_bytes(&limits->shape),
                             gqa_thread_bytes(&limits->gqa),
                             sizeof(float) * limits->vocabulary, // a row of logits
                             sizeof(float) * 2 * limits->experts};

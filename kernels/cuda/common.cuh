@@ -1,6 +1,7 @@
 // Small helpers that the kernels share: types, conversions and reductions.
 #pragma once
 
+#include "kernels/convert.h"
 #include "kernels/cuda/device.cuh"
 
 using bf16 = __nv_bfloat16;
@@ -64,12 +65,6 @@ __device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
 
 __device__ __forceinline__ float2 unpack_bf16(uint32_t pair) {
     return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)};
-}
-
-// An integer that orders as the value does, with -0 equal to 0.
-__device__ __forceinline__ uint32_t order_key(float value) {
-    uint32_t bits = __float_as_uint(value == 0 ? 0.0f : value);
-    return bits >> 31 ? ~bits : bits | 1u << 31;
 }
 
 __device__ __forceinline__ float fast_exp2(float value) {

@@ -7,7 +7,13 @@
 #include <cuda_runtime.h>
 
 // Each family of operations has a region to itself. It is zeroed when reserved and not afterwards.
-enum ScratchRegion { SCRATCH_DECODE, SCRATCH_ATTENTION, SCRATCH_LAYERS, SCRATCH_REGIONS };
+enum ScratchRegion {
+    SCRATCH_DECODE,
+    SCRATCH_ATTENTION,
+    SCRATCH_LAYERS,
+    SCRATCH_SPARSE,
+    SCRATCH_REGIONS
+};
 
 struct Scratch {
     char *data;

@@ -46,7 +46,8 @@ void release_memory(Device *device, MemoryKind kind, void *memory, size_t) {
 
 // In the order of ScratchRegion.
 size_t (*const region_bytes[SCRATCH_REGIONS])(const CudaDevice *, const DeviceLimits *) = {
-    decode_scratch_bytes, attention_scratch_bytes, feed_forward_scratch_bytes};
+    decode_scratch_bytes, attention_scratch_bytes, feed_forward_scratch_bytes,
+    sparse_scratch_bytes};
 
 size_t scratch_bytes(const Device *device, const DeviceLimits *limits) {
     size_t total = 0;
