@@ -80,8 +80,10 @@ static void find_scenarios(const Results *timed, Advice *advice) {
         advice->scenarios =
             grow(advice->scenarios, &advice->capacity, advice->count + 1, sizeof(Scenario));
         Results *members = &advice->scenarios[advice->count++].timed;
-        for (size_t i = 0; i < timed->count; i++) {
-            if (placed[i] || !pairing_holds(&pairing, first, i)) continue;
+        Partners alike = pairing_partners(&pairing, first);
+        for (size_t n = 0; n < alike.count; n++) {
+            size_t i = alike.items[n];
+            if (placed[i]) continue;
             placed[i] = draft_length_of(&timed->items[i]) > 0;
             view_add(members, &timed->items[i]);
         }

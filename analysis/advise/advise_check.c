@@ -9,11 +9,13 @@
 
 // Of the scenarios with the replay's batch size, drafter and device, the one nearest in its other
 // settings, and then in context. SIZE_MAX if there is none.
-static size_t nearest_scenario(const Pairing *pairing, size_t measured) {
+static size_t nearest_scenario(Pairing *pairing, size_t measured) {
     const Result *replay = &pairing->right->items[measured];
     size_t nearest = SIZE_MAX;
     double least = INFINITY;
-    for (size_t i = 0; i < pairing->left->count; i++) {
+    Partners alike = pairing_partners(pairing, measured); // if there are any, none is nearer
+    for (size_t n = 0; n < (alike.count ? alike.count : pairing->left->count); n++) {
+        size_t i = alike.count ? alike.items[n] : n;
         const Result *example = &pairing->left->items[i];
         if (!results_share(example, replay, "device_name") ||
             !(results_share(example, replay, "drafter") || result_ignores(replay, "drafter")) ||
@@ -93,6 +95,7 @@ bool advice_write_errors(const Advice *advice, const Results *measured, Format f
                          Error *err) {
     Results examples = advice_examples(advice), checked = {0};
     Pairing pairing = pairing_new(&examples, measured, NAMES("draft_length", "context"));
+    pairing_require(&pairing, "device_name");
     json_t *rows = json_array(), *used = source_ids(advice);
     for (size_t i = 0; i < measured->count; i++) {
         if (json_object_get(used, json_text_or(measured->items[i].row, "id", ""))) continue;

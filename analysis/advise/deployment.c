@@ -188,8 +188,10 @@ void advice_deploy(Advice *advice) {
     for (size_t first = 0; first < advice->count; first++) {
         if (placed[first]) continue;
         size_t count = 0;
-        for (size_t i = 0; i < advice->count; i++) {
-            if (placed[i] || !pairing_holds(&pairing, first, i)) continue;
+        Partners alike = pairing_partners(&pairing, first);
+        for (size_t n = 0; n < alike.count; n++) {
+            size_t i = alike.items[n];
+            if (placed[i]) continue;
             placed[i] = true;
             Scenario *scenario = &advice->scenarios[i];
             const Prediction *best = &scenario->predictions[scenario->best];
