@@ -24,6 +24,7 @@ struct CudaDevice : Device {
     cudaStream_t stream;
     size_t shared_memory_limit; // per block, after opting in
     bool overlap_launches;      // programmatic dependent launch; off while profiling
+    bool runs_sm_90a; // a Hopper card, and a build with its instructions: not sm_80 or sm_90
     Scratch scratch[SCRATCH_REGIONS];
     struct Rendezvous *rendezvous; // device memory
     const char *

@@ -77,7 +77,7 @@ Kernels choose_kernels(const CudaDevice *device, const Problem &problem, DecodeK
     if (wanted == DECODE_KERNEL_GENERAL || !tensor_cores_take(device, problem)) {
         return {false, false, general_tiling(device)};
     }
-    bool portable = wanted == DECODE_KERNEL_AMPERE || device->info.compute_capability != 90;
+    bool portable = wanted == DECODE_KERNEL_AMPERE || !device->runs_sm_90a;
     return {true, portable, tensor_core_tiling(device, portable)};
 }
 

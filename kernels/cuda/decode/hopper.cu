@@ -237,13 +237,7 @@ bool describe_cache(CudaDevice *device, HopperCall *call) {
 } // namespace
 
 bool hopper_kernel_serves(const CudaDevice *device, const PagedCache &cache) {
-    if (device->info.compute_capability != 90 || box_entries_of(cache) < BAND) {
-        return false;
-    }
-    // A build for older cards alone runs here too, but without this kernel's body.
-    cudaFuncAttributes compiled;
-    return cudaFuncGetAttributes(&compiled, hopper_kernel) == cudaSuccess &&
-           compiled.ptxVersion == 90;
+    return device->runs_sm_90a && box_entries_of(cache) >= BAND;
 }
 
 void attend_hopper(CudaDevice *device, const DecodeCall &decode, int query_rows) {

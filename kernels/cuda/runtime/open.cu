@@ -100,7 +100,15 @@ static void describe_card(CudaDevice *device, int ordinal) {
     device->shared_memory_limit = card.sharedMemPerBlockOptin;
 }
 
-static __global__ void probe_kernel() {}
+// No attribute tells sm_90a code from sm_90 code, so the probe's bound does.
+constexpr int SM_90A_MARK = 96;
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int PROBE_THREADS = SM_90A_MARK;
+#else
+constexpr int PROBE_THREADS = 32;
+#endif
+
+static __global__ void __launch_bounds__(PROBE_THREADS) probe_kernel() {}
 
 // Kernels built for Ampere never wait for earlier ones, so on a newer card they must not overlap.
 static void check_build_suits_card(CudaDevice *device) {
@@ -108,6 +116,7 @@ static void check_build_suits_card(CudaDevice *device) {
     cudaError_t status = cudaFuncGetAttributes(&built, probe_kernel);
     if (status == cudaSuccess) {
         device->overlap_launches = built.ptxVersion >= HOPPER_CAPABILITY;
+        device->runs_sm_90a = built.maxThreadsPerBlock == SM_90A_MARK;
         return;
     }
     int capability = device->info.compute_capability;
