@@ -25,7 +25,7 @@ WERROR ?= $(if $(filter 12,$(shell $(CC) -dumpversion 2>/dev/null)),1,0)
 WARNINGS := -Wall -Wextra $(if $(filter 1,$(WERROR)),-Werror)
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 
-PACKAGES := hdf5 jansson oniguruma libutf8proc openblas libxxhash zlib
+PACKAGES := hdf5 jansson oniguruma libutf8proc openblas libxxhash zlib libcurl
 system_headers = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(1)))
 C_FLAGS = -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) $(OPENMP) \
           $(call system_headers,$(PACKAGES) gsl)
@@ -73,6 +73,8 @@ $(BUILD)/cuda-flags.list: FORCE ; $(call remember,$(CUDA_FLAGS))
 $(BUILD)/objects/%.c.o: %.c $(BUILD)/c-flags.list
 	@mkdir -p $(@D); echo "CC   $<"
 	@$(LAUNCHER) $(CC) $(C_FLAGS) $(CFLAGS) $(SANITIZERS) -MMD -MP -c $< -o $@
+
+$(call objects,traces/chat/jinja.c): traces/chat/render.py
 
 $(BUILD)/objects/%.cu.o: %.cu $(BUILD)/cuda-flags.list
 	@mkdir -p $(@D); echo "NVCC $<"

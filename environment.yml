@@ -16,4 +16,6 @@ dependencies:
   - openblas=*=openmp*
   - xxhash
   - zlib
+  - libcurl
+  - jinja2>=3.1.6
   - gnuplot

@@ -1,10 +1,10 @@
-# Python serves only the recipes of the bundled model and of test data. Its tools, and the libraries
+# Python serves chat templates, and the recipes of the model and test data. Its tools, and libraries
 # whose types mypy checks against, go into an environment of their own unless PYTHON_ENV names one.
 # PyTorch is only read there, so it comes without its gigabytes of GPU libraries.
 
 PYTHON_ENV ?= build/python
 RECIPE := experiments/model/recipe
-PYTHON_SOURCES = $(call find,experiments tests,*.py)
+PYTHON_SOURCES = $(call find,experiments tests traces,*.py)
 
 build/python/bin/mypy: $(RECIPE)/requirements.txt | setup
 	python3 -m venv build/python

@@ -4,6 +4,7 @@ SETUP ?= 1
 SETUP_JOBS := build $(if $(filter test build-tests lint tidy setup,$(MAKECMDGOALS)),criterion) \
               $(if $(filter test setup,$(MAKECMDGOALS)),$(if $(filter tests,$(ONLY)),test)) \
               $(if $(filter test demo figures setup,$(MAKECMDGOALS)),figures) \
+              $(if $(filter test demo install setup,$(MAKECMDGOALS)),templates) \
               $(if $(filter lint% tidy format,$(MAKECMDGOALS)),lint) $(filter fuzz,$(MAKECMDGOALS))
 
 .PHONY: setup

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that the named jobs still lack, and says which.
-# Usage: make/setup.sh [build] [figures] [criterion] [test] [lint] [fuzz]
+# Usage: make/setup.sh [build] [templates] [figures] [criterion] [test] [lint] [fuzz]
 set -eu
 
 missing=
@@ -11,7 +11,7 @@ clang_with_openmp() {
     program clang clang
     echo '#include <omp.h>' | clang -E - >/dev/null 2>&1 || need libomp-dev
 }
-has_h5py() { "$1" -c 'import h5py, pandas' 2>/dev/null; }
+python_has() { python3 -c "import $1" 2>/dev/null || /usr/bin/python3 -c "import $1" 2>/dev/null; }
 
 find_missing() {
     for job in "$@"; do
@@ -28,13 +28,15 @@ find_missing() {
             library openblas libopenblas-openmp-dev
             library libxxhash libxxhash-dev
             library zlib zlib1g-dev
+            library libcurl libcurl4-openssl-dev
             ;;
+        templates) python_has jinja2 || need python3-jinja2 ;;
         figures) program gnuplot gnuplot-nox ;;
         criterion) library criterion libcriterion-dev ;;
         test)
             program h5dump hdf5-tools
             program mpirun openmpi-bin
-            has_h5py python3 || has_h5py /usr/bin/python3 || { need python3-h5py && need python3-pandas; }
+            python_has 'h5py, pandas' || { need python3-h5py && need python3-pandas; }
             ;;
         lint)
             clang_with_openmp

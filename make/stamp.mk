@@ -2,7 +2,7 @@
 
 STAMP := $(BUILD)/generated/build_stamp.h
 C_FLAGS += -I$(dir $(STAMP))
-STAMPED = $(foreach kind,c h cu cuh def,$(call find,$(SOURCE_FOLDERS),*.$(kind)))
+STAMPED = $(foreach kind,c h cu cuh def py,$(call find,$(SOURCE_FOLDERS),*.$(kind)))
 # A source archive has its commit in make/commit.txt.
 COMMIT = $(or $(shell test -e .git && git describe --always --dirty --abbrev=12 --exclude='*' \
          2>/dev/null || grep -oE '^[0-9a-f]{12}' make/commit.txt),unknown)

@@ -14,8 +14,7 @@ Tokenizer *codec_tokenizer(Codec *codec, Error *err) {
 const Chat *codec_chat(Codec *codec, Error *err) {
     if (codec->chat.format) return &codec->chat;
     if (!codec_tokenizer(codec, err)) return NULL;
-    const TokenizerNotes *notes = tokenizer_notes(codec->tokenizer);
-    if (chat_open(&codec->chat, codec->chat_format, codec->thinking, notes, err))
+    if (chat_open(&codec->chat, codec->chat_format, codec->thinking, codec->tokenizer, err))
         return &codec->chat;
     chat_close(&codec->chat);
     codec->broken = true;
@@ -40,9 +39,10 @@ bool codec_text(Codec *codec, const json_t *string, bool is_prompt, IntList *ids
                codec->tokenizer, json_string_value(string), json_string_length(string), ids, err);
 }
 
-static bool encode_and_free(Codec *codec, Text *text, IntList *ids, Error *err) {
-    bool ok = check_length(text->length, err) &&
-              tokenizer_encode(codec->tokenizer, text->data, text->length, ids, err);
+static bool encode_and_free(Codec *codec, bool written, Text *text, IntList *ids, Error *err) {
+    codec->broken = codec->chat.jinja.spent;
+    bool ok = written && check_length(text->length, err) &&
+              tokenizer_encode(codec->tokenizer, text_string(text), text->length, ids, err);
     text_free(text);
     return ok;
 }
@@ -51,14 +51,14 @@ bool codec_chat_prompt(Codec *codec, const Conversation *conversation, size_t co
                        Error *err) {
     if (!codec_chat(codec, err)) return false;
     Text text = {0};
-    chat_prompt(&codec->chat, conversation, count, &text);
-    return encode_and_free(codec, &text, ids, err);
+    bool written = chat_prompt(&codec->chat, conversation, count, &text, err);
+    return encode_and_free(codec, written, &text, ids, err);
 }
 
 bool codec_chat_reply(Codec *codec, const Conversation *conversation, size_t index, bool finished,
                       IntList *ids, Error *err) {
     if (!codec_chat(codec, err)) return false;
     Text text = {0};
-    chat_reply(&codec->chat, conversation, index, finished, &text);
-    return encode_and_free(codec, &text, ids, err);
+    bool written = chat_reply(&codec->chat, conversation, index, finished, &text, err);
+    return encode_and_free(codec, written, &text, ids, err);
 }

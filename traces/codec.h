@@ -13,7 +13,7 @@ typedef struct {
 
     Tokenizer *tokenizer;
     Chat chat;
-    bool broken; // the latest error was in opening these, not in the text
+    bool broken; // the latest error was of these, not of the text
 } Codec;
 
 Tokenizer *codec_tokenizer(Codec *codec, Error *err);

@@ -105,6 +105,11 @@ bool cell_count(CsvCell *cell, int *count, Error *err) {
     return true;
 }
 
+bool cell_real(const CsvCell *cell, double *value, Error *err) {
+    *value = number_of(cell);
+    return isfinite(*value) || refuse(cell, "a number", err);
+}
+
 // Each passes over its part of a time, if that is there.
 static const char *read_fraction(const char *at, int64_t *ns) {
     if (*at != '.' && *at != ',') return at;
@@ -151,10 +156,7 @@ bool cell_time(CsvCell *cell, double unit_ns, int64_t *ns, Error *err) {
     }
     double number = number_of(cell) * unit_ns;
     if (!(fabs(number) <= MAX_TIME_NS)) {
-        return refuse(cell,
-                      unit_ns == NS_PER_SECOND ? "a date and time, or seconds"
-                                               : "a date and time, or milliseconds",
-                      err);
+        return refuse(cell, "a date and time, or a number", err);
     }
     *ns = llround(number);
     return true;

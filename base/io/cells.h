@@ -14,5 +14,6 @@ typedef struct {
 const json_t *column_value(const json_t *record, const char *name);
 
 bool cell_count(CsvCell *cell, int *count, Error *err);
+bool cell_real(const CsvCell *cell, double *value, Error *err);
 // A date and time, or a number of units of `unit_ns`.
 bool cell_time(CsvCell *cell, double unit_ns, int64_t *ns, Error *err);

@@ -1,7 +1,5 @@
 #include "base/io/csv.h"
 
-#include "base/io/unicode.h"
-
 #include <string.h>
 
 // Splits one row, which may arrive in several lines where a quoted cell has line ends.
@@ -15,10 +13,7 @@ typedef struct {
 
 static void end_cell(Splitting *row) {
     if (json_array_size(row->cells) <= MAX_CSV_COLUMNS) {
-        Text valid = {0};
-        utf8_append_repaired(&valid, text_string(&row->cell), row->kept);
-        json_array_append_new(row->cells, json_stringn(valid.data, valid.length));
-        text_free(&valid);
+        json_array_append_new(row->cells, json_stringn(text_string(&row->cell), row->kept));
     }
     text_clear(&row->cell);
     row->kept = 0;
@@ -82,7 +77,7 @@ static bool check_header(const Csv *csv, Reader *reader, Error *err) {
 }
 
 bool csv_find_header(Csv *csv, Reader *reader, RecordTest *is_wanted, Error *err) {
-    for (int line = 0; line <= MAX_TITLE_ROWS && reader_line(reader, err); line++) {
+    for (int line = 0; line <= MAX_TITLE_ROWS && reader_text_line(reader, err); line++) {
         for (const char *delimiter = ",;\t|"; *delimiter; delimiter++) {
             if (!try_header(csv, &reader->text, *delimiter, is_wanted)) continue;
             return check_header(csv, reader, err);
@@ -93,13 +88,13 @@ bool csv_find_header(Csv *csv, Reader *reader, RecordTest *is_wanted, Error *err
 
 // NULL at the end of the file, and for an error.
 static json_t *read_cells(const Csv *csv, Reader *reader, Error *err) {
-    if (!reader_line(reader, err)) return NULL;
+    if (!reader_text_line(reader, err)) return NULL;
     size_t first_line = reader->line, bytes = 0;
     Splitting split = {.delimiter = csv->delimiter, .cells = json_array()};
     do {
         split_line(&split, &reader->text);
         bytes += reader->text.length + 1;
-    } while (split.in_quotes && bytes <= MAX_RECORD_BYTES && reader_line(reader, err));
+    } while (split.in_quotes && bytes <= MAX_RECORD_BYTES && reader_text_line(reader, err));
     text_free(&split.cell);
     reader->line = first_line;
     if (!split.in_quotes) return split.cells;

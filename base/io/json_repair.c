@@ -3,22 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-enum { ESCAPE_LENGTH = 6 }; // \uXXXX
-
-static bool is_surrogate(const char *at, const char *second_digits) {
-    return at[0] == '\\' && at[1] == 'u' && (at[2] == 'd' || at[2] == 'D') && at[3] &&
-           strchr(second_digits, at[3]) && at[4] && at[5];
-}
-
-// Each returns the bytes that it consumed, and sets `replacement` if they are to be replaced.
-static size_t scan_escape(const char *at, const char **replacement) {
-    bool high = is_surrogate(at, "89abAB");
-    if (high && is_surrogate(at + ESCAPE_LENGTH, "cdefCDEF")) return (size_t)2 * ESCAPE_LENGTH;
-    if (!high && !is_surrogate(at, "cdefCDEF")) return at[1] ? 2 : 1;
-    *replacement = "\\ufffd";
-    return ESCAPE_LENGTH;
-}
-
+// Returns the bytes that it consumed, and sets `replacement` if they are to be replaced.
 static size_t scan_literal(const char *at, const char **replacement, const char **suffix) {
     static const char *const not_finite[] = {"NaN", "Infinity", "-Infinity"};
     for (size_t i = 0; i < COUNT_OF(not_finite); i++) {
@@ -47,7 +32,7 @@ bool json_repair(Text *json) {
         } else if (!in_string) {
             length = scan_literal(at, &replacement, &suffix);
         } else if (*at == '\\') {
-            length = scan_escape(at, &replacement);
+            length = at[1] ? 2 : 1;
         }
         if (replacement) {
             text_append(&repaired, replacement);

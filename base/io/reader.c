@@ -1,6 +1,7 @@
 #include "base/io/reader.h"
 
 #include "base/io/json_repair.h"
+#include "base/io/unicode.h"
 
 #include <string.h>
 
@@ -64,6 +65,18 @@ bool reader_line(Reader *reader, Error *err) {
         if (line_end) return stream_take(stream) == '\n';
     }
     return ended_well(reader, err) && reader->text.length > 0;
+}
+
+static bool refuse_bytes(Reader *reader, Error *err) {
+    error_set(err, ERROR_INPUT, "not valid UTF-8 text; save the file as UTF-8");
+    return fail(reader, err);
+}
+
+bool reader_text_line(Reader *reader, Error *err) {
+    if (!reader_line(reader, err)) return false;
+    const char *line = text_string(&reader->text);
+    return (strlen(line) == reader->text.length && utf8_is_valid(line, reader->text.length)) ||
+           refuse_bytes(reader, err);
 }
 
 // Finds where a JSON value ends, and leaves judging it to the parser.
@@ -150,12 +163,14 @@ static json_t *parse(Reader *reader, Error *err) {
         fail(reader, err);
         return NULL;
     }
-    if (json_error_code(&cause) == json_error_invalid_utf8) {
-        error_set(err, ERROR_INPUT, "not valid UTF-8; save the file as UTF-8");
-    } else {
-        error_set(err, ERROR_INPUT, "not valid JSON: %s", cause.text);
-    }
     reader->line += max_int(cause.line, 1) - 1;
+    // A line that was cut within a character is only a broken line.
+    bool closed = text->length > 0 && strchr("}]\"", text->data[text->length - 1]);
+    if (json_error_code(&cause) == json_error_invalid_utf8 && closed) {
+        refuse_bytes(reader, err);
+        return NULL;
+    }
+    error_set(err, ERROR_INPUT, "not valid JSON: %s", cause.text);
     reader->can_go_on = !reader->in_array;
     fail(reader, err);
     return NULL;
@@ -199,15 +214,30 @@ static int find_value(Reader *reader) {
     }
 }
 
+// Leaves the JSON of a line of server-sent events, and is false for one that has none.
+static bool unwrap_event(Text *line) {
+    static const char *const others[] = {
+        ":", "event:", "id:", "retry:", "data: [DONE]", "data:[DONE]"};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        if (string_starts_with(line->data, others[i])) return false;
+    }
+    if (string_starts_with(line->data, "data:")) memset(line->data, ' ', strlen("data:"));
+    return true;
+}
+
 bool reader_json(Reader *reader, json_t **record, Error *err) {
     *record = NULL;
-    int first = find_value(reader);
-    begin_record(reader);
-    if (first == EOF && !reader->in_array) {
-        ended_well(reader, err);
-        return false;
+    for (bool found = false; !found;) {
+        int first = find_value(reader);
+        begin_record(reader);
+        if (first == EOF && !reader->in_array) {
+            ended_well(reader, err);
+            return false;
+        }
+        bool is_event = !reader->in_array && first && strchr(":deir", first); // no JSON starts so
+        if (!(is_event ? reader_line : take_value)(reader, err)) return false;
+        found = !is_event || unwrap_event(&reader->text);
     }
-    if (!take_value(reader, err)) return false;
     json_t *value = parse(reader, err);
     if (value && pass_separator(reader, err)) {
         *record = value;

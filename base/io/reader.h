@@ -27,8 +27,11 @@ void reader_close(Reader *reader); // safe on a zeroed reader
 int reader_skip_space(Reader *reader);
 // Puts the next line, blank or not, in `text` without its line end.
 bool reader_line(Reader *reader, Error *err);
-// The next value of JSON Lines, of indented values one after another, or of a top-level array.
-// NaN and Infinity, as Python writes them, read as null. Errors name the file and line.
+// The same, where bytes that are not text are an error.
+bool reader_text_line(Reader *reader, Error *err);
+// The next value of JSON Lines, of indented values one after another, of a top-level array, or of
+// server-sent events. NaN and Infinity, as Python writes them, read as null. Errors name the file
+// and line.
 bool reader_json(Reader *reader, json_t **record, Error *err);
 
 // Puts the file and line of the latest record before the message. False, like error_prefix.

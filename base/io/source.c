@@ -23,6 +23,16 @@ static bool starts_like_json(Stream *stream) {
     return at == stream->end || strchr("{\"]", *at);
 }
 
+static bool starts_like_events(const Stream *stream) {
+    static const char *const starts[] = {"data:", "event:", "id:", "retry:", ":"};
+    const char *at = utf8_skip_space(stream->next, stream->end);
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        size_t length = strlen(starts[i]);
+        if ((size_t)(stream->end - at) >= length && memcmp(at, starts[i], length) == 0) return true;
+    }
+    return false;
+}
+
 bool source_open(Source *source, const char *path, RecordTest *is_wanted, bool text_allowed,
                  Error *err) {
     *source = (Source){.kind = SOURCE_CSV};
@@ -31,7 +41,9 @@ bool source_open(Source *source, const char *path, RecordTest *is_wanted, bool t
     bool named_csv = has_extension(path, ".csv") || has_extension(path, ".tsv");
     bool named_json = has_extension(path, ".json") || has_extension(path, ".jsonl");
     bool named_text = text_allowed && has_extension(path, ".txt");
-    if (!named_text && (starts_like_json(&reader->stream) || (text_allowed && named_json))) {
+    if (!named_text &&
+        (starts_like_json(&reader->stream) ||
+         (text_allowed ? named_json : !named_csv && starts_like_events(&reader->stream)))) {
         source->kind = SOURCE_JSON;
     } else if (text_allowed && !named_csv) {
         source->kind = SOURCE_TEXT;
@@ -46,14 +58,11 @@ bool source_open(Source *source, const char *path, RecordTest *is_wanted, bool t
 }
 
 static bool next_text(Reader *reader, json_t **record, Error *err) {
-    while (reader_line(reader, err)) {
+    while (reader_text_line(reader, err)) {
         const char *start = text_string(&reader->text), *end = start + reader->text.length;
         if (utf8_skip_space(start, end) == end) continue;
-        *record = memchr(start, '\0', end - start) ? NULL : json_stringn(start, end - start);
-        if (*record) return true;
-        reader->failed = true;
-        error_set(err, ERROR_INPUT, "not valid UTF-8 text; save the file as UTF-8");
-        return reader_blame(reader, err);
+        *record = json_stringn(start, end - start);
+        return true;
     }
     return false;
 }

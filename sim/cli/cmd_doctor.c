@@ -5,6 +5,7 @@
 #include "sim/cli/output.h"
 #include "sim/experiment/build.h"
 #include "sim/experiment/shard.h"
+#include "traces/chat/jinja.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -70,6 +71,16 @@ static void check_gnuplot(Sheet *sheet) {
     free(folders);
 }
 
+static void check_jinja(Sheet *sheet) {
+    Jinja jinja = {0};
+    if (jinja_start(&jinja)) {
+        FOUND("chat templates", "%s", jinja.version.data);
+    } else {
+        MISSING("chat templates", "only they need Jinja2; " JINJA_ADVICE);
+    }
+    jinja_stop(&jinja);
+}
+
 static void check_bundle(Sheet *sheet) {
     Error err = {0};
     char *folder = bundle_folder(&err);
@@ -97,6 +108,7 @@ static Status doctor(const Arguments *arguments, Error *err) {
     FOUND("compiler", "%s", build_compiler());
     bool ok = check_devices(sheet);
     check_gnuplot(sheet);
+    check_jinja(sheet);
     check_bundle(sheet);
     ok &= check_shard(sheet);
     print_sheet(sheet);

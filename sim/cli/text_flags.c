@@ -28,6 +28,7 @@ bool codec_from_flags(Codec *codec, const char *model, const Arguments *argument
 void show_chat_format(const Codec *codec) {
     const Chat *chat = &codec->chat;
     if (!chat->format) return;
+    if (chat->warning) print_message("warning: %s", chat->warning);
     bool guessed = !codec->chat_format && !*chat->notes->chat_template;
     print_message("chat format: %s%s%s", chat_name(chat), chat->thinking ? ", thinking" : "",
                   guessed ? ", as the model has no chat template (see --chat-format)" : "");

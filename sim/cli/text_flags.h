@@ -13,10 +13,11 @@
         {.name = "category", .value = "NAME", .help = "the category of records that name none"},   \
         {.name = "chat-format",                                                                    \
          .value = "NAME|FILE",                                                                     \
-         .help = "a built-in format, or a JSON file of role prefixes (default: the model's)"},     \
+         .help =                                                                                   \
+             "a named format, a .jinja file or role prefixes (default: the model's template)"},    \
     {                                                                                              \
         .name = "thinking", .value = "on|off",                                                     \
-        .help = "for chat formats that have this switch (default: the template's)"                 \
+        .help = "sets the template's thinking and enable_thinking, or a format's switch"           \
     }
 
 // Reads --chat-format and --thinking, and checks --output and --category. `model` may be NULL.

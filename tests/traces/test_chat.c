@@ -1,12 +1,12 @@
 #include "tests/support/scratch.h"
 #include "traces/chat/chat.h"
 
-static const char *prompt_of(const Chat *chat, const json_t *record) {
+static const char *prompt_of(Chat *chat, const json_t *record) {
     Conversation conversation = {0};
     Text text = {0};
     Error err;
     assert_ok(conversation_read(&conversation, record, &err), err);
-    chat_prompt(chat, &conversation, conversation.count, &text);
+    assert_ok(chat_prompt(chat, &conversation, conversation.count, &text, &err), err);
     conversation_free(&conversation);
     return keep_until_exit(text_take(&text));
 }
@@ -25,11 +25,11 @@ Test(chat, prompts_equal_those_of_apply_chat_template) {
                                 .chat_template = (char *)json_text_or(golden, "marks", "")};
         const json_t *thinking = field(golden, "thinking");
         Chat chat;
-        assert_ok(chat_open(&chat, NULL,
-                            !thinking                ? THINKING_DEFAULT
-                            : json_is_true(thinking) ? THINKING_ON
-                                                     : THINKING_OFF,
-                            &notes, &err),
+        assert_ok(chat_open_built_in(&chat, NULL,
+                                     !thinking                ? THINKING_DEFAULT
+                                     : json_is_true(thinking) ? THINKING_ON
+                                                              : THINKING_OFF,
+                                     &notes, &err),
                   err);
         cr_assert_str_eq(chat_name(&chat), json_text_or(golden, "format", ""), "%s", model);
         json_object_foreach(field(golden, "prompts"), name, expected) {
@@ -67,8 +67,8 @@ Test(chat, a_reply_goes_on_from_its_prompt) {
         Chat chat;
         Error err;
         Text reply = {0};
-        assert_ok(chat_open(&chat, cases[i / 2][0], THINKING_DEFAULT, &bare, &err), err);
-        chat_reply(&chat, &conversation, i % 2, true, &reply);
+        assert_ok(chat_open_built_in(&chat, cases[i / 2][0], THINKING_DEFAULT, &bare, &err), err);
+        assert_ok(chat_reply(&chat, &conversation, i % 2, true, &reply, &err), err);
         cr_assert_str_eq(reply.data, cases[i / 2][1]);
         text_free(&reply);
         chat_close(&chat);
@@ -84,13 +84,13 @@ Test(chat, users_give_their_own_role_prefixes) {
     json_t *record = json_pack("{s[{ssss}]}", "conversations", "from", "human", "value", "Hi");
     Chat chat;
     Error err;
-    assert_ok(chat_open(&chat, path, THINKING_DEFAULT, &bare, &err), err);
+    assert_ok(chat_open_built_in(&chat, path, THINKING_DEFAULT, &bare, &err), err);
     cr_assert_str_eq(prompt_of(&chat, record), "^%sQ:Hi;A:");
     chat_close(&chat);
     json_decref(record);
 
     scratch_write("roles.json", "{\"user\": \"Q:\"}");
-    cr_assert_not(chat_open(&chat, path, THINKING_DEFAULT, &bare, &err));
+    cr_assert_not(chat_open_built_in(&chat, path, THINKING_DEFAULT, &bare, &err));
     assert_contains(err.message, "roles.json: unknown key \"user\"");
     chat_close(&chat);
 }
@@ -99,10 +99,10 @@ Test(chat, does_not_guess_a_format) {
     Chat chat;
     Error err;
     TokenizerNotes other = {.begin_token = "", .end_token = "", .chat_template = "[INST] {{ x }}"};
-    cr_assert_not(chat_open(&chat, NULL, THINKING_DEFAULT, &other, &err));
+    cr_assert_not(chat_open_built_in(&chat, NULL, THINKING_DEFAULT, &other, &err));
     assert_contains(err.message, "template is of no built-in format");
-    cr_assert_not(chat_open(&chat, "llama", THINKING_DEFAULT, &bare, &err));
+    cr_assert_not(chat_open_built_in(&chat, "llama", THINKING_DEFAULT, &bare, &err));
     assert_contains(err.message, "no chat format or file \"llama\"");
-    cr_assert_not(chat_open(&chat, "deepseek-r1", THINKING_OFF, &bare, &err));
+    cr_assert_not(chat_open_built_in(&chat, "deepseek-r1", THINKING_OFF, &bare, &err));
     assert_contains(err.message, "no switch for thinking");
 }

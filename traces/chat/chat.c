@@ -13,6 +13,8 @@ static const ChatFormat *const formats[] = {
     &chatml_format,       &plain_format,
 };
 
+static const ChatFormat template_format = {.name = "template"};
+
 const char *chat_format_name(size_t index) {
     return index < COUNT_OF(formats) ? formats[index]->name : NULL;
 }
@@ -42,9 +44,11 @@ static bool unknown_format(const char *name, Error *err) {
     if (name) {
         text_printf(&message, "there is no chat format or file \"%s\"", name);
     } else {
-        text_append(&message, "the model's chat template is of no built-in format");
+        text_append(&message, "the model's chat template is of no built-in format, and running it "
+                              "needs Jinja2: " JINJA_ADVICE);
     }
-    text_append(&message, "; --chat-format takes a JSON file of role prefixes, or one of ");
+    text_append(&message,
+                "; --chat-format takes a .jinja file, a JSON file of role prefixes, or one of ");
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         text_printf(&message, "%s%s", i ? ", " : "", formats[i]->name);
     }
@@ -53,8 +57,8 @@ static bool unknown_format(const char *name, Error *err) {
     return false;
 }
 
-bool chat_open(Chat *chat, const char *name, Thinking thinking, const TokenizerNotes *notes,
-               Error *err) {
+bool chat_open_built_in(Chat *chat, const char *name, Thinking thinking,
+                        const TokenizerNotes *notes, Error *err) {
     const ChatFormat *own = format_of_template(notes->chat_template);
     const ChatFormat *format = name ? format_named(name) : own;
     if (!format) return unknown_format(name, err);
@@ -66,13 +70,44 @@ bool chat_open(Chat *chat, const char *name, Thinking thinking, const TokenizerN
     if (chat->thinking != format->thinks && !format->can_switch) {
         return error_input(err, "the chat format %s has no switch for thinking", format->name);
     }
-    if (format != &custom_format) return !format->open || format->open(chat, err);
-    chat->affixes = json_read_object(name, MAX_FORMAT_FILE_BYTES, err);
-    return chat->affixes && (format->open(chat, err) || error_prefix(err, "%s", name));
+    if (format == &custom_format)
+        chat->affixes = json_read_object(name, MAX_FORMAT_FILE_BYTES, err);
+    if (format == &custom_format && !chat->affixes) return false;
+    if (format->open && !format->open(chat, err))
+        return error_prefix(err, "%s", name ? name : format->name);
+    chat->space_before_reply = chat->affixes != NULL;
+    return true;
+}
+
+static bool open_template(Chat *chat, const char *path, Error *err) {
+    chat->format = &template_format;
+    chat->templates = path ? json_object() : json_incref(chat->notes->templates);
+    if (path && !template_file_read(chat->templates, "default", path, err)) return false;
+    chat->family = format_of_template(json_text_or(chat->templates, "default", ""));
+    return template_open(chat, chat->templates, err);
+}
+
+bool chat_open(Chat *chat, const char *name, Thinking thinking, const Tokenizer *tokenizer,
+               Error *err) {
+    const TokenizerNotes *notes = tokenizer_notes(tokenizer);
+    bool wants_template = name ? string_ends_with(name, ".jinja") : *notes->chat_template != '\0';
+    *chat = (Chat){.notes = notes, .tokenizer = tokenizer, .asked_thinking = thinking};
+    if (wants_template && jinja_start(&chat->jinja)) return open_template(chat, name, err);
+    if (wants_template && name) return error_input(err, "%s needs Jinja2: " JINJA_ADVICE, name);
+    if (!chat_open_built_in(chat, name, thinking, notes, err)) return false;
+    if (wants_template) {
+        chat->warning = "the model's chat template was not run, and a format that resembles it may "
+                        "give other tokens; " JINJA_ADVICE;
+    }
+    return true;
 }
 
 void chat_close(Chat *chat) {
+    jinja_stop(&chat->jinja);
     json_decref(chat->affixes);
+    json_decref(chat->templates);
+    json_decref(chat->variables);
+    free(chat->end_text);
     *chat = (Chat){0};
 }
 
@@ -80,17 +115,30 @@ const char *chat_name(const Chat *chat) {
     return chat->format->name;
 }
 
-void chat_prompt(const Chat *chat, const Conversation *conversation, size_t count, Text *out) {
+bool chat_prompt(Chat *chat, const Conversation *conversation, size_t count, Text *out,
+                 Error *err) {
+    if (chat->templates) return template_prompt(chat, conversation, count, out, err);
     Conversation shown = *conversation;
     shown.count = count;
     chat->format->prompt(chat, &shown, out);
+    return true;
 }
 
-void chat_reply(const Chat *chat, const Conversation *conversation, size_t index, bool finished,
-                Text *out) {
+bool chat_reply(Chat *chat, const Conversation *conversation, size_t index, bool finished,
+                Text *out, Error *err) {
     Conversation shown = *conversation;
     shown.count = index;
     const Message *reply = &conversation->messages[index];
-    chat->format->reply(chat, &shown, reply, out);
-    if (finished) text_append(out, chat->format->end_token(chat, reply));
+    if (chat->templates && !template_reply(chat, conversation, index, out, err)) return false;
+    if (!chat->templates) chat->format->reply(chat, &shown, reply, out);
+    if (finished) text_append(out, chat_end(chat, reply->call_count > 0));
+    return true;
+}
+
+const char *chat_end(const Chat *chat, bool calls_tools) {
+    const Message reply = {.call_count = calls_tools};
+    if (!chat->templates) return chat->format->end_token(chat, &reply);
+    // No rendering shows it, as the next speaker is not known yet.
+    return calls_tools && chat->family == &glm_format ? glm_format.end_token(chat, &reply)
+                                                      : chat->end_text;
 }

@@ -61,7 +61,8 @@ static bool read_call(ToolCall *call, const json_t *definition, size_t position,
     call->id = string_format("functions.%s:%zu", call->name, position);
     const json_t *arguments = field(function, "arguments");
     Text text = {0};
-    if (!arguments || json_is_string(arguments)) {
+    call->given_as_text = !arguments || json_is_string(arguments);
+    if (call->given_as_text) {
         text_append(&text, json_text_or(function, "arguments", "{}"));
     } else {
         append_json(&text, arguments, false);
@@ -97,8 +98,10 @@ bool message_read(Message *message, const json_t *definition, size_t position, E
     }
     append_string(&message->reasoning, FIRST_FIELD(definition, "reasoning_content", "reasoning"));
     const json_t *calls = FIRST_FIELD(definition, "tool_calls", "function_call");
-    return read_content(message, FIRST_FIELD(definition, "content", "value", "text"), err) &&
-           read_calls(message, calls, position, err) &&
+    const json_t *content = FIRST_FIELD(definition, "content", "value", "text");
+    message->lacks_content = !content;
+    message->from_developer = string_equals(json_text_or(definition, "role", ""), "developer");
+    return read_content(message, content, err) && read_calls(message, calls, position, err) &&
            field_name(definition, "name", &message->name, err) &&
            field_name(definition, "tool_call_id", &message->call_id, err);
 }
@@ -171,6 +174,32 @@ const json_t *record_messages(const json_t *record) {
     return NULL;
 }
 
+bool record_is_instruction(const json_t *record) {
+    return json_is_string(field(record, "instruction")) && !record_messages(record) &&
+           !FIELD_AMONG(record, "prompt", "question", "problem", "turns");
+}
+
+static bool read_instruction(Conversation *conversation, const json_t *record, Error *err) {
+    const json_t *history = field(record, "history"),
+                 *input = FIRST_FIELD(record, "input", "context");
+    for (size_t i = 0; i < 2 * json_array_size(history); i++) {
+        const json_t *said = json_array_get(json_array_get(history, i / 2), i % 2);
+        if (!conversation_say(conversation, i % 2 ? ROLE_ASSISTANT : ROLE_USER, said, err))
+            return false;
+    }
+    if (input && !json_is_string(input))
+        return error_input(err, "an instruction's input is not text");
+    Text *asked = &conversation_add(conversation, ROLE_USER)->content;
+    append_string(asked, field(record, "instruction"));
+    if (asked->length > 0 && json_string_length(input) > 0) text_append(asked, "\n\n");
+    append_string(asked, input);
+    if (asked->length == 0) return error_input(err, "the prompt is empty");
+    const json_t *reply = FIRST_FIELD(record, "output", "response");
+    if (json_is_string(reply))
+        append_string(&conversation_add(conversation, ROLE_ASSISTANT)->content, reply);
+    return true;
+}
+
 static bool check_count(size_t count, Error *err) {
     return count <= MAX_MESSAGES ||
            error_input(err, "more messages than the limit of %d", MAX_MESSAGES);
@@ -182,6 +211,9 @@ bool conversation_read(Conversation *conversation, const json_t *record, Error *
     if (json_string_length(system) > 0) {
         append_string(&conversation_add(conversation, ROLE_SYSTEM)->content, system);
     }
+    json_t *variables = field(record, "chat_template_kwargs");
+    if (json_is_object(variables)) conversation->variables = json_incref(variables);
+    if (record_is_instruction(record)) return read_instruction(conversation, record, err);
     size_t calls = 0;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *definition = json_array_get(list, i);
@@ -211,9 +243,46 @@ bool conversation_say(Conversation *conversation, Role role, const json_t *text,
     return true;
 }
 
+static json_t *text_json(const Text *text) {
+    return json_stringn(text_string(text), text->length);
+}
+
+static json_t *call_json(const ToolCall *call) {
+    json_t *arguments = call->given_as_text
+                            ? json_string(call->arguments)
+                            : json_loads(call->arguments, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    return json_pack("{sssss{ssso}}", "id", call->id, "type", "function", "function", "name",
+                     call->name, "arguments", arguments);
+}
+
+json_t *conversation_json(const Conversation *conversation, size_t count, bool has_developer_role) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        const Message *message = &conversation->messages[i];
+        const char *role =
+            message->from_developer && has_developer_role ? "developer" : role_name(message->role);
+        json_t *object = json_pack("{ss}", "role", role), *calls = json_array();
+        if (!message->lacks_content)
+            json_object_set_new(object, "content", text_json(&message->content));
+        if (message->reasoning.length > 0) {
+            json_object_set_new(object, "reasoning_content", text_json(&message->reasoning));
+            json_object_set_new(object, "thinking", text_json(&message->reasoning));
+        }
+        if (message->name) json_put_text(object, "name", message->name);
+        if (message->call_id) json_put_text(object, "tool_call_id", message->call_id);
+        for (size_t j = 0; j < message->call_count; j++)
+            json_array_append_new(calls, call_json(&message->calls[j]));
+        if (message->call_count > 0) json_object_set(object, "tool_calls", calls);
+        json_decref(calls);
+        json_array_append_new(list, object);
+    }
+    return list;
+}
+
 void conversation_free(Conversation *conversation) {
     for (size_t i = 0; i < conversation->count; i++) message_free(&conversation->messages[i]);
     free(conversation->messages);
     json_decref(conversation->tools);
+    json_decref(conversation->variables);
     *conversation = (Conversation){0};
 }

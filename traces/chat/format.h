@@ -42,3 +42,10 @@ void append_reply_text(Text *out, const Message *reply, ReasoningState state);
 
 // The literal text between `opener` and `closer` in the model's template; data is NULL if none is.
 Bytes template_text_between(const Chat *chat, const char *opener, const char *closer);
+
+// template.c. It opens in a chat whose Jinja has started. `templates` are by name.
+bool template_open(Chat *chat, const json_t *templates, Error *err);
+bool template_prompt(Chat *chat, const Conversation *conversation, size_t count, Text *out,
+                     Error *err);
+bool template_reply(Chat *chat, const Conversation *conversation, size_t index, Text *out,
+                    Error *err);

@@ -1,6 +1,9 @@
 // Finds a model's tokenizer among its files, and what the others say about it.
 #include "base/file.h"
+#include "base/io/reader.h"
 #include "traces/tokenizer/parts.h"
+
+enum { MAX_TEMPLATE_BYTES = 1 << 20 };
 
 #define IDS_ALWAYS_WORK "files with token ids need no tokenizer"
 
@@ -45,7 +48,7 @@ static bool read_definition(Tokenizer *tokenizer, const char *folder, const json
 // tokenizer_config.json names the token, or else config.json gives its id.
 static void note_token(Tokenizer *tokenizer, char **note, const json_t *named, const json_t *id) {
     Text text = {0};
-    const char *name = json_text_or(named, "content", json_string_value(named));
+    const char *name = json_string_value(named);
     if (json_is_array(id)) id = json_array_get(id, 0);
     int32_t number = json_is_integer(id) ? (int32_t)json_integer_value(id) : NO_TOKEN;
     if (name) {
@@ -57,45 +60,88 @@ static void note_token(Tokenizer *tokenizer, char **note, const json_t *named, c
     *note = text_take(&text);
 }
 
-// It has a file of its own, or stands in the config, alone or in a list of named templates.
-static bool note_template(TokenizerNotes *notes, const char *folder, const json_t *config,
-                          Error *err) {
+bool template_file_read(json_t *templates, const char *name, const char *path, Error *err) {
+    Reader reader;
+    if (!reader_open(&reader, path, err)) return false;
     Text text = {0};
-    char *path = path_join(folder, "chat_template.jinja");
-    const json_t *given = field(config, "chat_template");
-    bool ok = true;
-    if (file_exists(path)) {
-        ok = file_read(path, MAX_TOKENIZER_BYTES, &text, err);
-    } else if (json_is_string(given)) {
-        text_append(&text, json_string_value(given));
-    } else {
-        for (size_t i = 0; i < json_array_size(given); i++) {
-            const json_t *named = json_array_get(given, i);
-            if (!string_equals(json_text_or(named, "name", ""), "default")) continue;
-            text_append(&text, json_text_or(named, "template", ""));
-        }
+    while (text.length <= MAX_TEMPLATE_BYTES && reader_text_line(&reader, err)) {
+        text_printf(&text, "%s\n", text_string(&reader.text)); // Jinja drops the last line end
     }
-    free(path);
-    free(notes->chat_template);
-    notes->chat_template = text_take(&text);
+    bool ok = !reader.failed && (text.length <= MAX_TEMPLATE_BYTES ||
+                                 error_input(err, "%s: larger than the limit of %d MiB", path,
+                                             MAX_TEMPLATE_BYTES >> 20));
+    json_put_text(templates, name, text_string(&text));
+    text_free(&text);
+    reader_close(&reader);
     return ok;
 }
 
+// Templates stand in the config, alone or in a list with names. Files of their own replace those.
+static bool note_templates(TokenizerNotes *notes, const char *folder, const json_t *config,
+                           Error *err) {
+    static const char *const files[][2] = {
+        {"default", "chat_template.jinja"},
+        {"tool_use", "additional_chat_templates/tool_use.jinja"}};
+    json_t *processor = NULL, *from_files = json_object();
+    bool ok = read_optional(folder, "chat_template.json", &processor, err);
+    const json_t *given =
+        field(field(config, "chat_template") ? config : processor, "chat_template");
+    for (size_t i = 0; ok && i < COUNT_OF(files); i++) {
+        const char *name = files[i][0],
+                   *text = json_text_or(given, name, i ? NULL : json_string_value(given));
+        for (size_t j = 0; j < json_array_size(given); j++) {
+            const json_t *named = json_array_get(given, j);
+            if (string_equals(json_text_or(named, "name", ""), name))
+                text = json_text_or(named, "template", NULL);
+        }
+        if (text) json_put_text(notes->templates, name, text);
+        char *path = path_join(folder, files[i][1]);
+        ok = !file_exists(path) || template_file_read(from_files, name, path, err);
+        free(path);
+    }
+    if (field(from_files, "default")) json_object_clear(notes->templates);
+    json_object_update(notes->templates, from_files);
+    notes->chat_template = json_text_or(notes->templates, "default", "");
+    json_decref(from_files);
+    json_decref(processor);
+    return ok;
+}
+
+// Every NAME_token of the config is a variable of the chat template.
+static void note_special_tokens(TokenizerNotes *notes, const json_t *config) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)config, key, value) {
+        const char *text = json_text_or(value, "content", json_string_value(value));
+        if (text && string_ends_with(key, "_token"))
+            json_put_text(notes->special_tokens, key, text);
+    }
+}
+
 static bool read_notes(Tokenizer *tokenizer, const char *folder, const json_t *config, Error *err) {
-    json_t *model = NULL;
+    json_t *model = NULL, *older = NULL;
     if (!read_optional(folder, "config.json", &model, err)) return false;
+    if (!field(config, "added_tokens_decoder") &&
+        !read_optional(folder, "special_tokens_map.json", &older, err)) {
+        json_decref(model);
+        return false;
+    }
     TokenizerNotes *notes = &tokenizer->notes;
-    note_token(tokenizer, &notes->begin_token, field(config, "bos_token"),
+    note_special_tokens(notes, config);
+    note_special_tokens(notes, field(config, "extra_special_tokens"));
+    note_special_tokens(notes, older);
+    note_token(tokenizer, &notes->begin_token, field(notes->special_tokens, "bos_token"),
                field(model, "bos_token_id"));
-    note_token(tokenizer, &notes->end_token, field(config, "eos_token"),
+    note_token(tokenizer, &notes->end_token, field(notes->special_tokens, "eos_token"),
                field(model, "eos_token_id"));
+    json_decref(older);
     json_decref(model);
     int32_t begin = tokenizer_find(tokenizer, notes->begin_token);
     bool adds_begin = json_is_true(field(config, "add_bos_token")) && begin != NO_TOKEN;
     if (adds_begin && tokenizer->before_prompt.count == 0) {
         int_list_add(&tokenizer->before_prompt, begin);
     }
-    return note_template(notes, folder, config, err);
+    return note_templates(notes, folder, config, err);
 }
 
 Tokenizer *tokenizer_open(const char *model_path, Error *err) {

@@ -7,7 +7,9 @@ Tokenizer *tokenizer_new(void) {
     Tokenizer *tokenizer = NEW(Tokenizer, 1);
     tokenizer->notes = (TokenizerNotes){.begin_token = string_copy(""),
                                         .end_token = string_copy(""),
-                                        .chat_template = string_copy("")};
+                                        .chat_template = "",
+                                        .templates = json_object(),
+                                        .special_tokens = json_object()};
     return tokenizer;
 }
 
@@ -23,7 +25,8 @@ void tokenizer_close(Tokenizer *tokenizer) {
     vocabulary_free(&tokenizer->added);
     free(tokenizer->notes.begin_token);
     free(tokenizer->notes.end_token);
-    free(tokenizer->notes.chat_template);
+    json_decref(tokenizer->notes.templates);
+    json_decref(tokenizer->notes.special_tokens);
     free(tokenizer);
 }
 
@@ -102,6 +105,13 @@ int32_t tokenizer_find(const Tokenizer *tokenizer, const char *text) {
     Bytes token = {text, strlen(text)};
     int32_t id = vocabulary_find(&tokenizer->added, token);
     return id != NO_TOKEN ? id : vocabulary_find(&tokenizer->bpe.vocabulary, token);
+}
+
+Bytes tokenizer_first_added(const Tokenizer *tokenizer, Bytes text) {
+    Bytes raw, normalized;
+    added_find(&tokenizer->raw_tokens, text, text.data, &raw);
+    added_find(&tokenizer->normalized_tokens, text, text.data, &normalized);
+    return raw.data <= normalized.data ? raw : normalized;
 }
 
 const TokenizerNotes *tokenizer_notes(const Tokenizer *tokenizer) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/io/fields.h"
-#include "base/text.h"
+#include "traces/tokenizer/vocabulary.h"
 
 enum { MAX_TOKENIZER_BYTES = 256 << 20, MAX_VOCABULARY = 1 << 22 };
 
@@ -27,11 +27,15 @@ void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, size_t cou
 
 int tokenizer_size(const Tokenizer *tokenizer);                       // the largest id plus one
 int32_t tokenizer_find(const Tokenizer *tokenizer, const char *text); // one whole token's id, or -1
+Bytes tokenizer_first_added(const Tokenizer *tokenizer, Bytes text);  // empty if it spells none
 
 // What the model's other files say about its tokenizer. Each is "" where they say nothing.
 typedef struct {
     char *begin_token, *end_token;
-    char *chat_template;
+    const char *chat_template;          // the default among `templates`
+    json_t *templates, *special_tokens; // texts by name, such as "tool_use" and "pad_token"
 } TokenizerNotes;
 
 const TokenizerNotes *tokenizer_notes(const Tokenizer *tokenizer);
+// Sets the member `name` to the text of the file.
+bool template_file_read(json_t *templates, const char *name, const char *path, Error *err);
