@@ -16,6 +16,7 @@ void trace_free(Trace *trace) {
     free(trace->tokens);
     free(trace->accepted_per_round);
     free(trace->hash_ids);
+    json_decref(trace->engine_report);
     *trace = trace_empty();
 }
 
@@ -78,12 +79,19 @@ static bool read_tokens(Trace *trace, const json_t *record, Error *err) {
     return ok;
 }
 
-static bool read_rounds(Trace *trace, const json_t *record, Error *err) {
+bool trace_read_rounds(Trace *trace, const json_t *record, const char *key, Error *err) {
     IntList rounds = {0};
-    bool ok = field_ints(record, "accepted_per_round", &rounds, err);
+    bool ok = field_ints(record, key, &rounds, err);
+    free(trace->accepted_per_round);
     trace->accepted_per_round = rounds.items;
     trace->round_count = (int)rounds.count;
     return ok;
+}
+
+void trace_report(Trace *trace, const char *key, json_t *value) {
+    if (!value) return;
+    if (!trace->engine_report) trace->engine_report = json_object();
+    json_object_set_new(trace->engine_report, key, value);
 }
 
 static bool read_blocks(Trace *trace, const json_t *record, Error *err) {
@@ -111,13 +119,19 @@ bool trace_from_json(Trace *trace, const json_t *record, Error *err) {
     *trace = trace_empty();
     if (!json_is_object(record)) return error_input(err, "expected a JSON object");
     trace->category = string_copy("");
+    static const char *const reported[] = {"engine", "engine_dtype", "engine_settings",
+                                           "engine_counts"};
+    for (size_t i = 0; i < COUNT_OF(reported); i++) {
+        trace_report(trace, reported[i], json_incref(field(record, reported[i])));
+    }
     bool lengths_only = json_is_true(field(record, "lengths_only"));
     return (lengths_only ? read_lengths : read_tokens)(trace, record, err) &&
            field_name(record, "id", &trace->id, err) &&
            field_name(record, "category", &trace->category, err) &&
            trace_read_sampling(trace, record, err) &&
            field_real(record, "arrival_s", 0, MAX_ARRIVAL_SECONDS, &trace->arrival_s, err) &&
-           read_rounds(trace, record, err) && read_blocks(trace, record, err);
+           trace_read_rounds(trace, record, "accepted_per_round", err) &&
+           read_blocks(trace, record, err);
 }
 
 static void append_quoted(Text *line, const char *string) {
@@ -180,5 +194,9 @@ void trace_format(const Trace *trace, Text *line) {
     if (trace->round_count > 0) {
         append_ints(line, "accepted_per_round", trace->accepted_per_round, trace->round_count);
     }
+    char *members =
+        json_dumps(trace->engine_report, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(15));
+    if (members) text_printf(line, ",%s", members);
+    free(members);
     text_append(line, "}\n");
 }

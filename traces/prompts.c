@@ -114,6 +114,20 @@ static bool read_prompts(PromptSet *prompts, Source *source, const PromptOptions
     return ok && !source->reader.failed;
 }
 
+static void keep_sample(PromptSet *prompts, const Selection *selection) {
+    bool *drawn = selection_draw(selection);
+    size_t kept = 0;
+    for (size_t i = 0; i < prompts->count; i++) {
+        if (drawn[i]) {
+            prompts->items[kept++] = prompts->items[i];
+        } else {
+            prompt_free(&prompts->items[i]);
+        }
+    }
+    prompts->count = kept;
+    free(drawn);
+}
+
 bool prompts_load(PromptSet *prompts, const char *path, const PromptOptions *options, Error *err) {
     Source source;
     Selection selection = selection_start(options->filter);
@@ -125,6 +139,7 @@ bool prompts_load(PromptSet *prompts, const char *path, const PromptOptions *opt
         ok = error_input(err, "%s has no prompts", prompts->name);
     }
     ok = ok && (selection_check(&selection, err) || error_prefix(err, "%s", prompts->name));
+    if (ok && selection.filter->sample_traces) keep_sample(prompts, &selection);
     selection_free(&selection);
     source_close(&source);
     return ok;

@@ -1,5 +1,6 @@
 #include "traces/request.h"
 
+#include "base/io/cells.h"
 #include "traces/format.h"
 
 #include <limits.h>
@@ -8,6 +9,72 @@
 
 // 2^25 bits and 4 probes: of a million distinct ids, about 30 get a suffix that they did not need.
 enum { FILTER_BITS = 1 << 25, FILTER_PROBES = 4 };
+
+typedef enum { CELL_TEXT, CELL_COUNT, CELL_REAL, CELL_LIST } CellKind;
+
+static const struct {
+    const char *name;
+    CellKind kind;
+} members[] = {
+    {"id", CELL_TEXT},
+    {"custom_id", CELL_TEXT},
+    {"question_id", CELL_TEXT},
+    {"request_id", CELL_TEXT},
+    {"conversation_id", CELL_TEXT},
+    {"task_id", CELL_TEXT},
+    {"category", CELL_TEXT},
+    {"system", CELL_TEXT},
+    {"prompt", CELL_TEXT},
+    {"question", CELL_TEXT},
+    {"problem", CELL_TEXT},
+    {"text", CELL_TEXT},
+    {"instruction", CELL_TEXT},
+    {"input", CELL_TEXT},
+    {"context", CELL_TEXT},
+    {"completion", CELL_TEXT},
+    {"response", CELL_TEXT},
+    {"output", CELL_TEXT},
+    {"temperature", CELL_REAL},
+    {"top_p", CELL_REAL},
+    {"top_k", CELL_REAL},
+    {"min_p", CELL_REAL},
+    {"repetition_penalty", CELL_REAL},
+    {"frequency_penalty", CELL_REAL},
+    {"presence_penalty", CELL_REAL},
+    {"max_tokens", CELL_COUNT},
+    {"max_new_tokens", CELL_COUNT},
+    {"max_completion_tokens", CELL_COUNT},
+    {"stop", CELL_LIST},
+    {"stop_token_ids", CELL_LIST},
+    {"prompt_token_ids", CELL_LIST},
+    {"turns", CELL_LIST},
+    {"messages", CELL_LIST},
+};
+
+static json_t *cell_as_json(CsvCell *cell, CellKind kind, Error *err) {
+    int count;
+    double real;
+    if (kind == CELL_COUNT) return cell_count(cell, &count, err) ? json_integer(count) : NULL;
+    if (kind == CELL_REAL) return cell_real(cell, &real, err) ? json_real(real) : NULL;
+    json_t *list = kind == CELL_LIST ? json_loads(json_string_value(cell->value), 0, NULL) : NULL;
+    return list ? list : json_incref((json_t *)cell->value);
+}
+
+json_t *request_respell(const json_t *record, char delimiter, Error *err) {
+    json_t *copy = json_copy((json_t *)record);
+    for (size_t i = 0; json_is_object(copy) && i < COUNT_OF(members); i++) {
+        CsvCell cell = {.name = members[i].name,
+                        .value = field(record, members[i].name),
+                        .delimiter = delimiter};
+        if (!cell.value) cell.value = column_value(record, cell.name);
+        if (!cell.value) continue;
+        json_t *value = cell_as_json(&cell, delimiter && err ? members[i].kind : CELL_TEXT, err);
+        if (json_object_set_new(copy, cell.name, value) == 0) continue;
+        json_decref(copy);
+        return NULL;
+    }
+    return copy;
+}
 
 bool request_names(const json_t *record, Trace *trace, Error *err) {
     const char *id = FIELD_AMONG(record, "custom_id", "question_id", "id", "request_id", "rid",

@@ -4,6 +4,11 @@
 #include "traces/codec.h"
 #include "traces/trace.h"
 
+// A copy of the record with the members that specsim knows under their usual names, whatever their
+// letter case. Numbers and lists in the cells of a CSV row, whose delimiter is not 0, become
+// JSON's. NULL for a cell that is no number; with no `err`, cells stay text.
+json_t *request_respell(const json_t *record, char delimiter, Error *err);
+
 // Each fills what `trace` still lacks, so the first record to be asked wins.
 bool request_names(const json_t *record, Trace *trace, Error *err); // id and category
 bool request_sampling(const json_t *record, Trace *trace, Error *err);

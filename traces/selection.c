@@ -1,10 +1,17 @@
 #include "traces/selection.h"
 
+#include "base/random.h"
 #include "traces/format.h"
 
 #include <string.h>
 
 enum { MAX_CATEGORIES_SHOWN = 20 };
+
+typedef struct Candidate {
+    size_t index;
+    uint64_t category, lot; // the lot follows from seed and id, not from the order of the file
+    double turn;            // when it is drawn, from 0 to 1
+} Candidate;
 
 // The length of the first name in a list. Of several '+' signs only the last joins, so that a
 // category may be called "c++".
@@ -35,7 +42,8 @@ static bool passes(const Selection *selection, const Trace *trace) {
     return (!has_categories(filter) || is_listed(filter->categories, trace->category)) &&
            trace->length >= filter->min_tokens &&
            (!filter->max_tokens || trace->length <= filter->max_tokens) &&
-           (!filter->max_traces || selection->kept < (size_t)filter->max_traces);
+           (!filter->max_traces || filter->sample_traces ||
+            selection->kept < (size_t)filter->max_traces);
 }
 
 bool selection_note(Selection *selection, const Trace *trace, Error *err) {
@@ -89,12 +97,53 @@ Selection selection_start(const TraceFilter *filter) {
 }
 
 bool selection_keeps(Selection *selection, const Trace *trace) {
-    bool kept = passes(selection, trace);
-    selection->kept += kept;
-    return kept;
+    if (!passes(selection, trace)) return false;
+    size_t index = selection->kept++;
+    if (!selection->filter->sample_traces) return true;
+    selection->candidates =
+        grow(selection->candidates, &selection->capacity, index + 1, sizeof(Candidate));
+    selection->candidates[index] =
+        (Candidate){.index = index,
+                    .category = hash_bytes(trace->category, strlen(trace->category)),
+                    .lot = random_key(selection->filter->sample_seed,
+                                      hash_bytes(trace->id, strlen(trace->id)))};
+    return true;
+}
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+static int by_category(const void *left, const void *right) {
+    const Candidate *a = left, *b = right;
+    return a->category != b->category ? ORDER(a->category, b->category) : ORDER(a->lot, b->lot);
+}
+
+static int by_turn(const void *left, const void *right) {
+    const Candidate *a = left, *b = right;
+    return a->turn != b->turn ? ORDER(a->turn, b->turn) : ORDER(a->lot, b->lot);
+}
+
+// One of each category first, then each in proportion to its size, so that a pooled figure
+// estimates the whole file's. A larger sample contains a smaller one.
+bool *selection_draw(const Selection *selection) {
+    const TraceFilter *filter = selection->filter;
+    size_t count = selection->kept, wanted = filter->sample_traces;
+    if (filter->max_traces) wanted = min_int(filter->sample_traces, filter->max_traces);
+    Candidate *all = duplicate(selection->candidates, count * sizeof *all);
+    qsort(all, count, sizeof *all, by_category);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && all[end].category == all[first].category) end++;
+        for (size_t i = first + 1; i < end; i++)
+            all[i].turn = ((double)(i - first) + 0.5) / (double)(end - first);
+    }
+    qsort(all, count, sizeof *all, by_turn);
+    bool *drawn = NEW(bool, count);
+    for (size_t i = 0; i < count && i < wanted; i++) drawn[all[i].index] = true;
+    free(all);
+    return drawn;
 }
 
 void selection_free(Selection *selection) {
+    free(selection->candidates);
     json_decref(selection->first_lines);
     json_decref(selection->categories);
 }

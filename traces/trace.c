@@ -5,12 +5,26 @@
 #include "traces/format.h"
 #include "traces/selection.h"
 
+// A sample is known only at the end of the file, so its candidates wait.
+static bool visit_sample(const Selection *selection, TraceSet *waiting, TraceVisitor *visit,
+                         void *context, Error *err) {
+    bool *drawn = selection_draw(selection), ok = true;
+    for (size_t i = 0; ok && i < waiting->count; i++) {
+        size_t line = waiting->items[i].line;
+        ok = !drawn[i] || visit(context, &waiting->items[i], err) ||
+             error_prefix(err, "%s:%zu", waiting->path, line);
+    }
+    free(drawn);
+    return ok;
+}
+
 bool traces_visit(const char *path, const TraceFilter *filter, TraceVisitor *visit, void *context,
                   Error *err) {
     Reader reader;
     if (!reader_open(&reader, path, err)) return false;
     Selection selection = selection_start(filter);
-    bool ok = true;
+    TraceSet waiting = {.path = string_copy(reader.stream.name)};
+    bool ok = true, sampled = selection.filter->sample_traces > 0;
     json_t *record;
     while (ok && reader_json(&reader, &record, err)) {
         Trace trace;
@@ -18,12 +32,16 @@ bool traces_visit(const char *path, const TraceFilter *filter, TraceVisitor *vis
         json_decref(record);
         trace.line = reader.line;
         ok = ok && selection_note(&selection, &trace, err);
-        if (ok && selection_keeps(&selection, &trace)) ok = visit(context, &trace, err);
+        bool kept = ok && selection_keeps(&selection, &trace);
+        if (kept && sampled) traces_add(&waiting, &trace);
+        if (kept && !sampled) ok = visit(context, &trace, err);
         if (!ok) error_add_place(err, "%s:%zu", reader.stream.name, reader.line);
         trace_free(&trace);
     }
     ok = ok && !reader.failed &&
-         (selection_check(&selection, err) || error_prefix(err, "%s", reader.stream.name));
+         (selection_check(&selection, err) || error_prefix(err, "%s", reader.stream.name)) &&
+         (!sampled || visit_sample(&selection, &waiting, visit, context, err));
+    traces_free(&waiting);
     selection_free(&selection);
     reader_close(&reader);
     return ok;
@@ -103,7 +121,9 @@ Digest traces_digest(const TraceSet *traces) {
     Text line = {0};
     for (size_t i = 0; i < traces->count; i++) {
         text_clear(&line);
-        trace_format(&traces->items[i], &line);
+        Trace contents = traces->items[i];
+        contents.engine_report = NULL;
+        trace_format(&contents, &line);
         hasher_add(hasher, line.data, line.length);
     }
     text_free(&line);

@@ -21,6 +21,9 @@ typedef struct {
     // own.
     int32_t *hash_ids;
     int hash_count, hash_block_size;
+    // Optional, for `diagnose`: an object of the engine's name, dtype, settings and own counts.
+    // No run reads it, so it is no part of the digest.
+    struct json_t *engine_report;
     size_t line; // in its file, for messages
 } Trace;
 
@@ -35,6 +38,8 @@ typedef struct {
     const char *categories;     // names joined by '+'
     int min_tokens, max_tokens; // of prompt and output together
     int max_traces;             // the first so many that pass
+    int sample_traces;          // or so many drawn from all that pass, across categories
+    uint64_t sample_seed;
 } TraceFilter;
 
 // Keeps the traces that pass. Ids must be distinct, and an empty result is an error.

@@ -13,6 +13,11 @@ static const Flag flags[] = {
     {.name = "model", .value = "DIR", .help = "the model whose tokenizer turns text into tokens"},
     TEXT_FLAGS,
     {.name = "lengths-only", .help = "keep lengths and no tokens"},
+    {.name = "temperature",
+     .value = "T",
+     .help = "how outputs were sampled, where a record does not say"},
+    {.name = "top-p", .value = "P", .help = "likewise"},
+    {.name = "top-k", .value = "K", .help = "likewise"},
     {.name = "time-unit",
      .value = "s|ms|us|ns",
      .help = "of timestamps that are numbers (default: the format's)"},
@@ -69,6 +74,11 @@ static void show_result(const ImportReport *report, const char *output) {
             "they lack its hash_ids: %zu; --time-unit says otherwise",
             report->assumed_unit);
     }
+    if (report->cut_streams) {
+        print_message(
+            "warning: streams that end with no finish_reason, kept as far as they go: %zu",
+            report->cut_streams);
+    }
     if (report->odd_blocks) {
         print_message("warning: records whose hash_ids do not cover their prompt: %zu; check "
                       "--hash-block-size",
@@ -91,12 +101,26 @@ static bool read_time_unit(const Arguments *arguments, double *ns, Error *err) {
            error_input(err, "--time-unit takes s, ms, us or ns, not '%s'", unit);
 }
 
+static bool read_sampling(const Arguments *arguments, json_t *sampling, Error *err) {
+    double temperature = NAN, top_p = NAN;
+    int top_k = 0;
+    bool ok = flag_real(arguments, "temperature", 0, 100, &temperature, err) &&
+              flag_real(arguments, "top-p", 1e-6, 1, &top_p, err) &&
+              flag_int(arguments, "top-k", -1, INT32_MAX, &top_k, err);
+    json_put_real(sampling, "temperature", temperature);
+    json_put_real(sampling, "top_p", top_p);
+    json_put_int(sampling, "top_k", top_k);
+    return ok;
+}
+
 static Status import(const Arguments *arguments, Error *err) {
     const char *name = flag_text(arguments, "model", NULL);
     char *model = name ? model_locate(name, ".", err) : NULL;
     Codec codec = {0};
     ImportReport report = {0};
-    ImportOptions options = {.paths = arguments->operands.items,
+    json_t *sampling = json_object();
+    ImportOptions options = {.sampling = sampling,
+                             .paths = arguments->operands.items,
                              .path_count = arguments->operands.count,
                              .output = flag_text(arguments, "output", ""),
                              .codec = &codec,
@@ -108,12 +132,13 @@ static Status import(const Arguments *arguments, Error *err) {
               flag_int(arguments, "hash-block-size", 1, MAX_TRACE_TOKENS, &options.hash_block_size,
                        err) &&
               read_time_unit(arguments, &options.time_unit_ns, err) &&
-              import_files(&options, &report, err);
+              read_sampling(arguments, sampling, err) && import_files(&options, &report, err);
     if (ok) show_chat_format(&codec);
     if (ok || report.skipped) show_counts(&report);
     if (ok) show_result(&report, options.output);
     import_report_free(&report);
     codec_close(&codec);
+    json_decref(sampling);
     free(model);
     return status_of(ok, err);
 }
@@ -132,7 +157,7 @@ const Command import_command = {
     .min_operands = 1,
     .max_operands = ANY_NUMBER,
     WITH_FLAGS(flags),
-    .details = "Each FILE is JSON, JSON Lines or CSV, plain or gzip; - is standard input. Give\n"
-               "requests and their results together, in either order.\n",
+    .details = "Each FILE is JSON, JSON Lines, server-sent events or CSV, plain or gzip; - is\n"
+               "standard input. Give requests and their results together, in either order.\n",
     .more_help = list_formats,
     .run = import};

@@ -167,5 +167,5 @@ const Command traces_command = {
     WITH_FLAGS(flags),
     .details =
         "With --model it shows the start of three traces as text. The settings categories,\n"
-        "min_tokens, max_tokens and max_traces select traces, as they do for 'specsim run'.\n",
+        "min_tokens, max_tokens, max_traces and sample_traces select, as for 'specsim run'.\n",
     .run = list_traces};

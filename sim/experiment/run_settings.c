@@ -47,6 +47,7 @@ CONDITION(live, "mode = live", s->engine.mode == MODE_LIVE);
 CONDITION(steady, "steady_steps > 0", s->engine.steady_steps > 0);
 CONDITION(arriving, "no scan and no steady_steps", ARRIVES);
 CONDITION(on_gpu, "a GPU", s->device != USE_CPU);
+CONDITION(with_sample, "sample_traces > 0", s->filter.sample_traces > 0);
 CONDITION(with_ngram, "drafter = ngram", DRAFTER_IS(DRAFTER_NGRAM));
 CONDITION(with_draft_model, "drafter = draft_model", DRAFTER_IS(DRAFTER_DRAFT_MODEL));
 CONDITION(with_recorded, "drafter = recorded", DRAFTER_IS(DRAFTER_RECORDED));
@@ -145,6 +146,10 @@ static const Setting rows[] = {
      .affects = AFFECTS_BOTH, .help = "only traces with at most so many; 0 is any number"},
     {ROW("max_traces", filter.max_traces, INT, "0"), .max = MAX_COUNT, .costly = true,
      .affects = AFFECTS_BOTH, .help = "only the first so many traces that pass; 0 is all"},
+    {ROW("sample_traces", filter.sample_traces, INT, "0"), .max = MAX_COUNT, .costly = true,
+     .affects = AFFECTS_BOTH, .help = "only so many, drawn from every category in proportion; 0 is all"},
+    {ROW("sample_seed", filter.sample_seed, SEED, "0"), .max = MAX_SEED, .costly = true,
+     .applies = &with_sample, .affects = AFFECTS_BOTH, .help = "decides which traces are drawn"},
 
     {ROW("batch_size", engine.batch_size, INT, "16"), .min = 1, .max = MAX_BATCH_SIZE,
      .affects = AFFECTS_TIME, .applies = &stepping, .help = "requests in a step, at most"},

@@ -108,3 +108,104 @@ Test(import, lengths_only_takes_the_engines_counts) {
                                    NULL),
                      "1 mine 30+4\na mine 1+1\n");
 }
+
+#define CHUNK(id, more) "data: {'id':'" id "','choices':[{'index':0," more "}]}\n\n"
+#define GOES_ON ",'finish_reason':null"
+#define USAGE(id, count)                                                                           \
+    "data: {'id':'" id "','choices':[],'usage':{'completion_tokens':" #count                       \
+    "},'metrics':{'speculative_decoding':{'per_step_accepted':[1]}}}\n\ndata: [DONE]\n"
+
+Test(import, the_chunks_of_one_id_are_one_trace) {
+    assert_imports(
+        CHUNK("a", "'prompt_token_ids':[1],'token_ids':[2]" GOES_ON)
+            CHUNK("cut", "'prompt_token_ids':[7],'token_ids':[8]" GOES_ON)
+                CHUNK("a", "'prompt_token_ids':null,'token_ids':[2,3],'finish_reason':'stop'")
+                    CHUNK("cut", "'token_ids':[9]" GOES_ON) USAGE("a", 3)
+                        CHUNK("a", "'prompt_token_ids':[4],'token_ids':[5]" GOES_ON) USAGE("a", 2),
+        NULL,
+        "a [1] [2 2 3] [1]\ncut [7] [8 9]\nskipped 1 at a:12: a stream has 1 of its 2 tokens\n");
+    assert_import_mentions(
+        CHUNK("a", "'prompt_token_ids':[1],'token_ids':[2]" GOES_ON) "data: {'id':'a','cho\n" CHUNK(
+            "a", "'token_ids':[4],'finish_reason':'stop'"),
+        "a:1: a line within a stream is broken");
+#define SAID(delta)                                                                                \
+    "{'request':{'messages':[{'role':'user','content':'A'}]},'response':{'id':'c','choices':[{'"   \
+    "delta':" delta "}]}}\n"
+    assert_imports(SAID("{'content':'x'}") SAID("{'content':'y'}")
+                       SAID("{},'finish_reason':'stop'"),
+                   NULL, "c [<|begin|>User: A\n\nAssistant:] [ xy<|end|>]\n");
+}
+
+Test(import, native_streams_send_all_so_far_or_what_is_new) {
+#define NATIVE(ids, end)                                                                           \
+    "{'input_ids':[1],'output_ids':" ids ",'meta_info':{'id':'s','finish_reason':" end "}}\n"
+    assert_imports(
+        NATIVE("[2]", "null") NATIVE("[2,3]", "null") NATIVE("[2,3,4]", "{'type':'stop'}")
+            NATIVE("[2]", "null") NATIVE(
+                "[3,4]", "{'type':'stop'}") "{'request_id':'v','prompt_token_ids':[1],'outputs':[{'"
+                                            "token_ids':[5]}],'finished':false}\n"
+                                            "{'request_id':'v','prompt_token_ids':[1],'outputs':[{'"
+                                            "token_ids':[5,6]}],'finished':true}",
+        NULL, "s [1] [2 3 4]\ns#1 [1] [2 3 4]\nv [1] [5 6]\n");
+}
+
+Test(import, thousands_of_streams_keep_their_own_tokens) {
+    enum { STREAMS = 3000 };
+    Text log = {0}, expected = {0};
+    for (int i = 0; i <= STREAMS; i++) {
+        if (i < STREAMS)
+            text_printf(&log, CHUNK("%d", "'prompt_token_ids':[1],'token_ids':[%d]" GOES_ON), i, i);
+        if (i > 0)
+            text_printf(&log, CHUNK("%d", "'token_ids':[%d],'finish_reason':'stop'"), i - 1, i);
+        if (i > 0) text_printf(&expected, "%d [1] [%d %d]\n", i - 1, i - 1, i);
+    }
+    cr_assert(string_equals(imported_with((ImportOptions){0}, log.data, NULL), expected.data));
+    text_free(&log);
+    text_free(&expected);
+}
+
+Test(import, counts_are_kept_from_any_field_and_change_no_digest) {
+    assert_imports("{'id':'a','prompt_token_ids':[1],'outputs':[{'token_ids':[2],'spec_decode_"
+                   "metrics':{'per_step_accepted':[3]}},{'token_ids':[4]}]}\n"
+                   "{'id':'b','choices':[{'prompt_token_ids':[1],'token_ids':[2]}],'sglext':{'spec_"
+                   "tokens_details':{'spec_verify_ct':7}}}",
+                   NULL, "a/1 [1] [2] [3]\na/2 [1] [4]\nb [1] [2]\n");
+    TraceSet traces;
+    Error err;
+    assert_ok(traces_load(&traces, scratch_path("traces.jsonl"), NULL, &err), err);
+    json_t *report = traces.items[2].engine_report;
+    cr_assert_str_eq(json_text_or(report, "engine", ""), "sglang");
+    cr_assert_eq(json_int_or(field(report, "engine_counts"), "spec_verify_ct", 0), 7);
+    Digest with = traces_digest(&traces);
+    json_put_text(report, "engine", "another");
+    cr_assert_str_eq(with.hex, traces_digest(&traces).hex);
+    traces_free(&traces);
+}
+
+Test(import, an_echo_is_split_and_the_responses_api_needs_its_request) {
+    assert_imports("{'choices':[{'text':'x','logprobs':{'token_logprobs':[null,-1,-1],'tokens':['"
+                   "token_id:1','token_id:2','token_id:3']}}],'usage':{'prompt_tokens':2}}",
+                   NULL, "1 [1 2] [3]\n");
+#define RESPONSE                                                                                   \
+    "{'id':'r','object':'response','output':[{'type':'message','content':[{'text':'B'}]}]"
+    assert_import_mentions(RESPONSE "}", "the Responses API gives no prompt");
+    assert_imports(RESPONSE
+                   ",'input_messages':[{'tokens':[1]}],'output_messages':[{'tokens':[2]}]}",
+                   NULL, "r [1] [2]\n");
+    assert_imports("{'request':{'input':'A'},'response':" RESPONSE "}}", NULL,
+                   "r [<|begin|>User: A\n\nAssistant:] [ B<|end|>]\n");
+}
+
+Test(import, given_sampling_fills_what_a_record_lacks) {
+    json_t *sampling = json_pack("{sf}", "temperature", 0.7);
+    cr_assert_str_eq(imported_with((ImportOptions){.sampling = sampling},
+                                   "ID;Prompt;Completion;Temperature\na;A;B;0,5\nb;A;B;", NULL),
+                     "a [<|begin|>A] [B] T=0.5\nb [<|begin|>A] [B] T=0.7\n");
+    json_decref(sampling);
+}
+
+Test(import, bytes_that_are_not_text_stop_it_at_their_line) {
+    assert_import_mentions("prompt,completion\nA,B\ncaf\xE9,B", "/a:3: not valid UTF-8");
+    assert_import_mentions(TRACE("a") TRACE("caf\xE9"), "/a:2: not valid UTF-8");
+    assert_import_mentions(TRACE("a") "{'id':'caf\xC3", "a [1] [2]\nskipped 1 at a:2");
+}

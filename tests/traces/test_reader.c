@@ -51,7 +51,8 @@ Test(reader, finds_records_and_their_lines_in_every_layout) {
         {"[\n {\n  \"a\": [1]\n },\n \"x\", 2\n]\n[]\n[3]", "2:{\"a\":[1]} 5:\"x\" 5:2 8:3 "},
         {"{\n\"a\":\n{}\n}\n{}", "1:{\"a\":{}} 5:{} "},
         {"{\"a\":[NaN,-Infinity,\"NaN\"]}", "1:{\"a\":[null,null,\"NaN\"]} "},
-        {"\"\\ud83d \\ud83d\\ude00\"", "1:\"\xEF\xBF\xBD 😀\" "},
+        {"\"\\ud83d\\ude00\"", "1:\"😀\" "},
+        {": ping\nevent: x\ndata: {}\n\ndata:2\n\ndata: [DONE]\n", "3:{} 5:2 "},
         {"{\"hash\":100000000000000000000}", "1:{\"hash\":1e20} "},
         {" \n", ""},
     };
@@ -70,6 +71,7 @@ Test(reader, errors_name_the_line) {
         {"[", "f:1: not valid JSON"},
         {"{\"a\":1,\"a\":2}", "f:1: not valid JSON: duplicate object key"},
         {"\n{\"a\":\"caf\xE9\"}", "f:2: not valid UTF-8"},
+        {"{}\n\"\\ud83d\"", "f:2: not valid JSON: invalid Unicode"},
         {"PK\3\4", "f: this is a zip archive"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

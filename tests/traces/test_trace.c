@@ -130,3 +130,29 @@ Test(trace, a_name_above_the_limit_is_refused_at_load) {
         traces_free(&traces);
     }
 }
+
+Test(trace, a_sample_has_every_category_in_proportion_and_follows_its_seed) {
+    Text file = {0};
+    for (int i = 0; i < 93; i++) {
+        text_printf(
+            &file,
+            "{\"id\":%d,\"category\":\"%c\",\"prompt_token_ids\":[1],\"output_token_ids\":[]}\n", i,
+            "abc"[(i >= 3) + (i >= 33)]);
+    }
+    const char *path = scratch_write("t", keep_until_exit(text_take(&file)));
+    Digest digests[3];
+    for (int run = 0; run < 3; run++) {
+        TraceSet traces;
+        Error err;
+        TraceFilter filter = {.sample_traces = 10, .max_traces = 20, .sample_seed = run / 2};
+        assert_ok(traces_load(&traces, path, &filter, &err), err);
+        char categories[16] = "";
+        cr_assert_eq(traces.count, 10);
+        for (size_t i = 0; i < traces.count; i++) categories[i] = *traces.items[i].category;
+        cr_assert_str_eq(categories, "abbbcccccc");
+        digests[run] = traces_digest(&traces);
+        traces_free(&traces);
+    }
+    cr_assert_str_eq(digests[0].hex, digests[1].hex);
+    cr_assert_str_neq(digests[0].hex, digests[2].hex);
+}

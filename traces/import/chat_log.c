@@ -38,7 +38,7 @@ bool import_conversation(Import *import, const LoggedExchange *exchange,
 }
 
 static bool recognises(const json_t *record) {
-    return record_messages(record) ||
+    return record_messages(record) || record_is_instruction(record) ||
            json_is_array(FIRST_FIELD(record, "messages", "conversations"));
 }
 
@@ -51,6 +51,6 @@ static bool convert(Import *import, const LoggedExchange *exchange, Error *err) 
 }
 
 const Importer chat_importer = {.name = "chat",
-                                .summary = "ShareGPT conversations or OpenAI messages",
+                                .summary = "ShareGPT conversations, OpenAI messages or Alpaca",
                                 .recognises = recognises,
                                 .convert = convert};

@@ -1,5 +1,7 @@
 #include "traces/import/generation.h"
 
+#include "traces/engine_counts.h"
+
 bool generation_read_usage(Generation *generation, const json_t *usage, Error *err) {
     return field_int(usage, "prompt_tokens", 0, INT32_MAX, &generation->prompt_length, err) &&
            field_int(usage, "completion_tokens", 0, INT32_MAX, &generation->output_length, err);
@@ -8,7 +10,6 @@ bool generation_read_usage(Generation *generation, const json_t *usage, Error *e
 void generation_free(Generation *generation) {
     int_list_free(&generation->prompt);
     int_list_free(&generation->output);
-    int_list_free(&generation->rounds);
 }
 
 static bool complete_prompt(Import *import, const json_t *request, const Conversation *chat,
@@ -60,15 +61,14 @@ static bool set_tokens(Import *import, const json_t *request, Generation *genera
 bool import_generation(Import *import, const LoggedExchange *exchange, int part,
                        Generation *generation, Error *err) {
     Trace trace = trace_empty();
-    trace.accepted_per_round = generation->rounds.items;
-    trace.round_count = (int)generation->rounds.count;
-    generation->rounds = (IntList){0};
     bool counted = generation->prompt_length > 0 && generation->output_length > 0;
     bool ok =
         import->options->lengths_only && counted
             ? trace_set_lengths(&trace, generation->prompt_length, generation->output_length, err)
             : set_tokens(import, exchange->request, generation, &trace, err);
-    ok = ok && import_trace(import, exchange, part, &trace, err);
+    ok = ok && engine_counts_read(&trace, generation->counted_in, err) &&
+         (part || engine_counts_read(&trace, exchange->response, err)) &&
+         import_trace(import, exchange, part, &trace, err);
     trace_free(&trace);
     return ok;
 }

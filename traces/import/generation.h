@@ -8,12 +8,15 @@ typedef struct {
     const json_t *text, *message;     // the output as a string, or as a chat message
     bool finished;                    // it ended by itself, not at a length limit
     int prompt_length, output_length; // as the engine counted; 0 where unknown
-    IntList rounds;                   // accepted drafts in each
+    const json_t *counted_in;         // optional: its own part of a response that has several
 } Generation;
 
 // Tokenizes what has no ids, taking the prompt from the request, and writes the trace.
 bool import_generation(Import *import, const LoggedExchange *exchange, int part,
                        Generation *generation, Error *err);
+// Reads a choice of a completion or chat completion.
+bool generation_read_choice(Generation *generation, const json_t *response, size_t index,
+                            Error *err);
 // Reads prompt_tokens and completion_tokens.
 bool generation_read_usage(Generation *generation, const json_t *usage, Error *err);
 // Reads SGLang's counts, and the ids in its log-probabilities where there are no others.

@@ -38,7 +38,7 @@ static void count_skip(Import *import, const char *reason) {
 }
 
 bool import_skip(Import *import, Error *err) {
-    if (err->kind == ERROR_RUN) return false;
+    if (err->kind == ERROR_RUN || import->stopped) return false;
     if (import->ambiguous || import->options->strict || import->options->codec->broken) {
         return error_prefix(err, "%s:%zu", file_name(import), import->place.line);
     }
@@ -54,6 +54,7 @@ bool import_write(Import *import, Trace *trace, Error *err) {
         free(trace->category);
         trace->category = string_copy(options->category);
     }
+    if (options->sampling && !request_sampling(options->sampling, trace, err)) return false;
     if (!trace_check_names(trace, err)) return false;
     if (options->lengths_only) {
         free(trace->tokens);
@@ -100,11 +101,27 @@ static bool convert(Import *import, const Importer *importer, const json_t *reco
     if (!importer) return refuse_unknown(record, err);
     json_t *formats = import->report->formats;
     json_put_int(formats, importer->name, json_int_or(formats, importer->name, 0) + 1);
-    return importer->convert(import, &(LoggedExchange){record, record, record}, err);
+    json_t *row = NULL;
+    if (import->csv_delimiter && !importer->reads_cells) {
+        record = row = request_respell(record, import->csv_delimiter, err);
+        if (!row) return false;
+    }
+    LoggedExchange exchange = {record, record, record};
+    bool ok = importer->is_response ? import_maybe_streamed(import, importer, &exchange, err)
+                                    : importer->convert(import, &exchange, err);
+    json_decref(row);
+    return ok;
 }
 
-static bool is_known(const json_t *record) {
-    return importer_for(record) != NULL;
+static const Importer *importer_for_header(const json_t *columns) {
+    json_t *respelt = request_respell(columns, 0, NULL);
+    const Importer *importer = importer_for(respelt);
+    json_decref(respelt);
+    return importer;
+}
+
+static bool is_known(const json_t *columns) {
+    return importer_for_header(columns) != NULL;
 }
 
 // A skip keeps its place apart from its reason.
@@ -120,7 +137,7 @@ static void remove_place(Error *err, const Reader *reader) {
 static bool read_records(Import *import, Source *source, Error *err) {
     // A header tells the format even of a row whose cells are empty.
     json_t *columns = source->kind == SOURCE_CSV ? csv_columns(&source->csv) : NULL;
-    const Importer *of_header = columns ? importer_for(columns) : NULL;
+    const Importer *of_header = columns ? importer_for_header(columns) : NULL;
     json_decref(columns);
     for (;;) {
         json_t *record;
@@ -128,6 +145,7 @@ static bool read_records(Import *import, Source *source, Error *err) {
         if (!ok && !source->reader.can_go_on) return !source->reader.failed;
         import->place.line = source->reader.line;
         import->place.number = ++import->report->records;
+        import->unreadable += !ok;
         if (!ok) remove_place(err, &source->reader);
         ok = ok && convert(import, of_header ? of_header : importer_for(record), record, err);
         json_decref(record);
@@ -163,11 +181,13 @@ bool import_files(const ImportOptions *options, ImportReport *report, Error *err
         import.place.file = i;
         ok = read_file(&import, err);
     }
-    ok = ok && join_finish(&import, err) && arrivals_finish(&import, err) &&
-         check_not_empty(&import, err) && writer_finish(&import.writer, err);
+    ok = ok && join_finish(&import, err) && streams_finish(&import, err) &&
+         arrivals_finish(&import, err) && check_not_empty(&import, err) &&
+         writer_finish(&import.writer, err);
     writer_close(&import.writer);
     text_free(&import.line);
     id_filter_free(&import.ids);
+    streams_free(&import.streams);
     spool_close(&import.arrivals);
     spool_close(&import.requests);
     spool_close(&import.results);

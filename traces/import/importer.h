@@ -14,17 +14,26 @@ typedef struct {
 } Place;
 
 typedef struct {
+    struct OpenStream *items;
+    size_t count, capacity, sweep_at;
+    json_t *indices; // of those that are open, by id, in the order of `items`
+} Streams;
+
+typedef struct {
     const ImportOptions *options;
     ImportReport *report;
     Place place;        // of the record in hand
     char csv_delimiter; // of its file; 0 for JSON
     bool ambiguous;     // the latest error must stop the import, not skip a record
+    bool stopped;       // likewise, and it has its place
+    size_t unreadable;  // lines so far
 
     Writer writer;
     Text line;
     IdFilter ids;
     Spool arrivals; // lengths that wait for the earliest timestamp to be known
     int64_t earliest_ns;
+    Streams streams;
     Spool requests, results; // halves that wait to be joined
     json_t *request_offsets; // by key; -1 - offset once joined
 } Import;
@@ -38,6 +47,8 @@ typedef struct {
 typedef struct {
     const char *name, *summary;
     RecordTest *recognises;
+    bool is_response; // of an engine, so it may come in chunks, and apart from its request
+    bool reads_cells; // as a CSV file has them
     // False skips the record, with the error as the reason.
     bool (*convert)(Import *import, const LoggedExchange *exchange, Error *err);
     // For a result that join_add_result kept. The request is NULL where none has its key.
@@ -45,9 +56,9 @@ typedef struct {
 } Importer;
 
 extern const Importer trace_importer, question_importer, answer_importer, batch_request_importer,
-    batch_result_importer, exchange_importer, openai_importer, vllm_importer, sglang_importer,
-    azure_importer, burstgpt_importer, bailian_importer, mooncake_importer, completion_importer,
-    chat_importer;
+    batch_result_importer, exchange_importer, openai_importer, responses_api_importer,
+    vllm_importer, sglang_importer, azure_importer, burstgpt_importer, bailian_importer,
+    mooncake_importer, completion_importer, chat_importer;
 
 const Importer *importer_for(const json_t *record); // or NULL
 // Converts a response that came apart from its request, whichever engine wrote it.
@@ -72,3 +83,9 @@ bool join_add_result(Import *import, const Importer *importer, const json_t *rec
                      const char *key, Error *err);
 bool join_finish(Import *import, Error *err);
 bool arrivals_finish(Import *import, Error *err);
+
+// Converts a whole response at once, and a streamed one when its chunks are joined.
+bool import_maybe_streamed(Import *import, const Importer *importer, const LoggedExchange *exchange,
+                           Error *err);
+bool streams_finish(Import *import, Error *err);
+void streams_free(Streams *streams);

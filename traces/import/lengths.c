@@ -169,6 +169,7 @@ bool arrivals_finish(Import *import, Error *err) {
     const Importer columns##_importer = {.name = #columns,                                         \
                                          .summary = (text),                                        \
                                          .recognises = is_##columns,                               \
+                                         .reads_cells = true,                                      \
                                          .convert = keep_##columns}
 
 LENGTHS_IMPORTER(azure, "lengths: TIMESTAMP, ContextTokens, GeneratedTokens");

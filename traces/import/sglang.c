@@ -60,4 +60,5 @@ static bool convert(Import *import, const LoggedExchange *exchange, Error *err) 
 const Importer sglang_importer = {.name = "sglang",
                                   .summary = "SGLang's /generate: output_ids and meta_info",
                                   .recognises = recognises,
+                                  .is_response = true,
                                   .convert = convert};

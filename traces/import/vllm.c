@@ -12,7 +12,7 @@ static bool convert(Import *import, const LoggedExchange *exchange, Error *err) 
     bool ok = true;
     for (size_t i = 0; ok && (i < count || i == 0); i++) {
         const json_t *output = count ? json_array_get(outputs, i) : exchange->response;
-        Generation generation = {.text = field(output, "text")};
+        Generation generation = {.text = field(output, "text"), .counted_in = output};
         ok = field_ints(exchange->response, "prompt_token_ids", &generation.prompt, err) &&
              field_ints(output, "token_ids", &generation.output, err) &&
              import_generation(import, exchange, count > 1 ? (int)i + 1 : 0, &generation, err);
@@ -24,4 +24,5 @@ static bool convert(Import *import, const LoggedExchange *exchange, Error *err) 
 const Importer vllm_importer = {.name = "vllm",
                                 .summary = "vLLM's RequestOutput: prompt_token_ids and outputs",
                                 .recognises = recognises,
+                                .is_response = true,
                                 .convert = convert};
