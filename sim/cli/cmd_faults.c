@@ -4,23 +4,41 @@
 
 static const Flag flags[] = {JSON_FLAG};
 
-static void print_json(const Fault *fault) {
+static bool suits(FaultId id, DrafterKind drafter) {
+    return fault_suits(id, &(SpecOptions){.draft_length = 1, .drafter = drafter});
+}
+
+static void print_json(FaultId id) {
+    const Fault *fault = &fault_catalogue[id];
+    json_t *drafters = json_array();
+    for (DrafterKind kind = 0; kind < DRAFTER_KINDS; kind++) {
+        if (suits(id, kind)) json_array_append_new(drafters, json_string(drafter_name(kind)));
+    }
     json_t *row = json_object();
     json_put_text(row, "name", fault->name);
     json_put_text(row, "mechanism", fault->mechanism);
     json_put_text(row, "symptom", fault->symptom);
-    json_put_bool(row, "needs_mtp", fault->needs_mtp);
+    json_put_bool(row, "needs_mtp",
+                  fault->traits & (TRAIT_TARGET_STATES | TRAIT_FINAL_STATE | TRAIT_FEEDBACK));
+    json_object_set_new(row, "drafters", drafters);
     json_put_bool(row, "shows_in_scan", !fault->needs_rounds);
     print_json_line(row);
     json_decref(row);
 }
 
-static void print_entry(const Fault *fault) {
+static void print_entry(FaultId id) {
+    const Fault *fault = &fault_catalogue[id];
+    Text drafters = {0};
+    for (DrafterKind kind = 0; kind < DRAFTER_KINDS; kind++) {
+        if (suits(id, kind))
+            text_printf(&drafters, "%s%s", drafters.length ? ", " : "", drafter_name(kind));
+    }
     print_line("%s", fault->name);
     print_line("  mechanism  %s", fault->mechanism);
     print_line("  symptom    %s", fault->symptom);
-    print_line("  needs      drafter = %s%s", fault->needs_mtp ? "mtp" : "mtp or draft_model",
+    print_line("  needs      drafter = %s%s", text_string(&drafters),
                fault->needs_rounds ? "; mode = replay or live" : "");
+    text_free(&drafters);
 }
 
 static Status list_faults(const Arguments *arguments, Error *err) {
@@ -28,7 +46,7 @@ static Status list_faults(const Arguments *arguments, Error *err) {
     bool json = flag_given(arguments, "json");
     for (FaultId id = 0; id < FAULT_COUNT; id++) {
         if (id > 0 && !json) print_line("%s", "");
-        (json ? print_json : print_entry)(&fault_catalogue[id]);
+        (json ? print_json : print_entry)(id);
     }
     return STATUS_OK;
 }

@@ -51,7 +51,8 @@ void help_settings(const SettingTable *table, Text *out) {
     }
 }
 
-static bool show_progress(void *label, double done) {
+static bool show_progress(void *label, const char *phase, double done) {
+    (void)phase;
     progress_show(done, label);
     return true;
 }

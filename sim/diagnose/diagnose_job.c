@@ -73,8 +73,7 @@ static bool gather(DiagnoseJob *diagnose_job, const Observed *observed, const Jo
                      .output_tokens = outputs,
                      .count = traces->count,
                      .draft_length = stated ? job->spec.draft_length : 0,
-                     .skips_steps = job->spec.drafter == DRAFTER_NGRAM ||
-                                    job->spec.drafter == DRAFTER_RECORDED ||
+                     .skips_steps = !drafter_has(&job->spec, TRAIT_NETWORK) ||
                                     job->spec.speculate_below_batch > 0 ||
                                     job->spec.draft_confidence > 0};
     bool ok = evidence_gather(&diagnose_job->evidence, observed, &served, err);

@@ -34,35 +34,8 @@ static bool check_traces_against(const Job *job, const Model *model, Error *err)
     return false;
 }
 
-static bool check_second_model(const Job *job, Error *err) {
-    if (!job->draft_model) return error_input(err, "drafter = draft_model needs draft_model = DIR");
-    const ModelConfig *target = &job->target->config, *second = &job->draft_model->config;
-    if (second->vocabulary != target->vocabulary || second->head_rows != target->head_rows) {
-        return error_input(err, "%s: the draft model has a vocabulary of %d, and the target of %d",
-                           job->draft_model->path, second->vocabulary, target->vocabulary);
-    }
-    return check_traces_against(job, job->draft_model, err) || error_prefix(err, "draft_model");
-}
-
-static bool check_drafter(const Job *job, Error *err) {
-    const Drafter *drafter = drafter_for(&job->spec);
-    if (!drafter) return true;
-    if (drafter->place == DRAFTS_IN_SECOND_MODEL) return check_second_model(job, err);
-    if (drafter->place == DRAFTS_IN_MTP_LAYER) {
-        return job->target->config.has_mtp ||
-               error_input(err,
-                           "%s: the model has no MTP layer. Use drafter = ngram, draft_model or "
-                           "recorded, or weights = synthetic to time a made-up one",
-                           job->target->path);
-    }
-    void *state = NULL;
-    DrafterSetup setup = {&job->spec, job->traces, job->target->config.vocabulary};
-    if (!drafter->open(&state, &setup, err)) return false;
-    drafter->close(state);
-    return true;
-}
-
-bool job_check_inputs(const Job *job, Error *err) {
+bool job_open_drafter(const Job *job, Drafter **drafter, Error *err) {
+    *drafter = NULL;
     const char *conflict = job_conflict(&job->target->options, &job->engine, &job->spec);
     if (conflict) return error_input(err, "%s", conflict);
     if (!check_traces_against(job, job->target, err)) return false;
@@ -71,7 +44,10 @@ bool job_check_inputs(const Job *job, Error *err) {
         if (check_trace(job, trace, err)) continue;
         return error_prefix(err, "%s:%zu", traces_name(job->traces), trace->line);
     }
-    return check_drafter(job, err);
+    DrafterSetup setup = {&job->spec, job->target, job->draft_model, job->traces};
+    if (!drafter_open(drafter, &setup, err)) return false;
+    return !drafter_has(&job->spec, TRAIT_FOLDER) ||
+           check_traces_against(job, job->draft_model, err) || error_prefix(err, "draft_model");
 }
 
 static bool check_has_output(const Job *job, Error *err) {
@@ -87,12 +63,19 @@ static bool check_has_output(const Job *job, Error *err) {
                        traces_name(job->traces));
 }
 
-bool job_check(const Job *job, MemoryPlan *memory, Error *err) {
-    if (!job_check_inputs(job, err) || !check_has_output(job, err)) return false;
-    if (job->engine.mode == MODE_SCAN) return teacher_plan(job, memory, err);
+static bool check_run(const Job *job, Drafter *drafter, MemoryPlan *memory, Error *err) {
     Workload workload = {0};
-    SpeculatorSetup setup;
-    bool ok = workload_build(&workload, job, err) && plan_run(job, &workload, &setup, memory, err);
+    ExecutorSetup setup;
+    bool ok = workload_build(&workload, job, err) &&
+              size_run(job, drafter, &workload, &(States){0}, &setup, memory, err);
     workload_free(&workload);
     return ok && (!uses_saved_states(&job->engine) || states_check_saved(job, err));
+}
+
+bool job_check(const Job *job, MemoryPlan *memory, Error *err) {
+    Drafter *drafter;
+    bool ok = job_open_drafter(job, &drafter, err) && check_has_output(job, err) &&
+              (job->engine.mode == MODE_SCAN ? teacher_plan : check_run)(job, drafter, memory, err);
+    drafter_close(drafter);
+    return ok;
 }

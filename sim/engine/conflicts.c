@@ -4,14 +4,11 @@
 #include "sim/spec/rules.h"
 
 static const char *fault_conflict(const EngineOptions *engine, const SpecOptions *spec) {
-    const Drafter *drafter = drafter_for(spec);
-    if (spec->faults && !drafter_is_network(drafter)) {
-        return "faults need a drafter with a cache: mtp or draft_model";
-    }
     for (FaultId id = 0; id < FAULT_COUNT; id++) {
         if (!has_fault(spec->faults, id)) continue;
-        if (fault_catalogue[id].needs_mtp && drafter->place != DRAFTS_IN_MTP_LAYER) {
-            return "this fault needs drafter = mtp";
+        if (!fault_suits(id, spec)) {
+            return "this fault needs a part that the drafter lacks; 'specsim faults' says which "
+                   "drafters have it";
         }
         if (fault_catalogue[id].needs_rounds && engine->mode == MODE_SCAN) {
             return "a scan cannot show a fault in the bookkeeping of rounds: use mode = replay";
@@ -27,7 +24,7 @@ static const char *fault_conflict(const EngineOptions *engine, const SpecOptions
 }
 
 static const char *scan_conflict(const ModelOptions *model, const SpecOptions *spec) {
-    bool network = drafter_is_network(drafter_for(spec));
+    bool network = drafter_has(spec, TRAIT_NETWORK);
     if (spec->acceptance != ACCEPTANCE_EXACT) return "mode = scan needs acceptance = exact";
     if (spec->speculate_below_batch) return "a scan has no batches for speculate_below_batch";
     if (!network) return NULL;
@@ -60,16 +57,6 @@ static const char *acceptance_conflict(const ModelOptions *model, const EngineOp
     return NULL;
 }
 
-static const char *drafter_conflict(const EngineOptions *engine, const SpecOptions *spec) {
-    if (spec->drafter == DRAFTER_NGRAM && spec->ngram_min > spec->ngram_max) {
-        return "ngram_min is above ngram_max";
-    }
-    if (spec->drafter != DRAFTER_RECORDED) return NULL;
-    if (!spec->drafts || !*spec->drafts) return "drafter = recorded needs drafts = FILE";
-    return engine->steady_steps ? "recorded drafts do not fit the recycled text of steady_steps"
-                                : NULL;
-}
-
 static const char *engine_conflict(const ModelOptions *model, const EngineOptions *engine,
                                    const SpecOptions *spec) {
     if (engine->mode != MODE_REPLAY && model_is_made_up(model)) {
@@ -96,7 +83,10 @@ const char *job_conflict(const ModelOptions *model, const EngineOptions *engine,
     const char *conflict = engine_conflict(model, engine, spec);
     if (spec->draft_length == 0) return conflict;
     if (!conflict) conflict = acceptance_conflict(model, engine, spec);
-    if (!conflict) conflict = drafter_conflict(engine, spec);
+    if (!conflict) conflict = drafter_conflict(spec);
+    if (!conflict && engine->steady_steps && drafter_has(spec, TRAIT_FILE)) {
+        conflict = "recorded drafts do not fit the recycled text of steady_steps";
+    }
     if (!conflict) conflict = fault_conflict(engine, spec);
     if (!conflict && engine->mode == MODE_SCAN) conflict = scan_conflict(model, spec);
     return conflict;

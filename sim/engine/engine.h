@@ -32,14 +32,15 @@ typedef struct {
 } EngineOptions;
 
 typedef struct {
-    // Told the share that is done, often. Returning false stops the run with an error.
-    bool (*report)(void *context, double done);
+    // Told often which phase a run is in (a literal), and the share of that phase that is done.
+    // Returning false stops the run with an error.
+    bool (*report)(void *context, const char *phase, double done);
     void *context;
 } Progress;
 
 typedef struct {
     Model *target;
-    Model *draft_model; // for DRAFTER_DRAFT_MODEL, on the same device
+    Model *draft_model; // as the drafter's open_folder made it, or NULL
     const TraceSet *traces;
     EngineOptions engine;
     SpecOptions spec;

@@ -38,15 +38,11 @@ bool job_has_length_only_traces(const Job *job) {
     return false;
 }
 
-static DrafterPlace drafter_place(const Job *job) {
-    const Drafter *drafter = drafter_for(&job->spec);
-    return drafter ? drafter->place : DRAFTS_ON_HOST;
-}
-
 int job_context(const Job *job) {
     int context = job->target->config.context;
-    if (drafter_place(job) != DRAFTS_IN_SECOND_MODEL) return context;
-    return min_int(context, job->draft_model->config.context);
+    return drafter_has(&job->spec, TRAIT_FOLDER)
+               ? min_int(context, job->draft_model->config.context)
+               : context;
 }
 
 // The parts of each model that the job needs. One model may stand in both places.
@@ -56,11 +52,10 @@ typedef struct {
 
 static Parts parts_needed(const Job *job, unsigned target_parts) {
     Parts parts = {target_parts, 0};
-    if (drafter_place(job) == DRAFTS_IN_MTP_LAYER) parts.target |= MODEL_MTP;
-    if (drafter_place(job) == DRAFTS_IN_SECOND_MODEL) {
-        *(job->draft_model == job->target ? &parts.target : &parts.second) |=
-            MODEL_ENDS | MODEL_LAYERS;
-    }
+    const DrafterType *type = drafter_type(&job->spec);
+    if (!type) return parts;
+    parts.target |= type->target_parts;
+    *(job->draft_model == job->target ? &parts.target : &parts.second) |= type->folder_parts;
     return parts;
 }
 
@@ -107,10 +102,10 @@ bool job_fit_memory(const Job *job, unsigned target_parts, int64_t least_tokens,
         device_info(device)->name, byte_size((double)memory->available).text, advice);
 }
 
-bool job_report_progress(const Job *job, double done, Error *err) {
+bool job_report_progress(const Job *job, const char *phase, double done, Error *err) {
     if (!device_check(job->target->device, err)) return false;
     const Progress *progress = &job->progress;
-    return !progress->report || progress->report(progress->context, done) ||
+    return !progress->report || progress->report(progress->context, phase, done) ||
            error_run(err, "interrupted");
 }
 

@@ -3,6 +3,7 @@
 
 #include "sim/engine/engine.h"
 #include "sim/engine/tables.h"
+#include "sim/spec/drafters/drafter.h"
 #include "sim/spec/sequence.h"
 
 // Its logits are not the checkpoint's.
@@ -13,8 +14,8 @@ Sampling job_sampling(const Job *job, const Trace *trace);
 bool job_has_length_only_traces(const Job *job);
 // The most tokens that a request may have: the target's context, or a draft model's if shorter.
 int job_context(const Job *job);
-// Refuses traces and drafters that do not suit the model.
-bool job_check_inputs(const Job *job, Error *err);
+// Refuses settings, traces and drafters that do not suit the model. The caller closes the drafter.
+bool job_open_drafter(const Job *job, Drafter **drafter, Error *err);
 
 // Device bytes of the drafter's weights and of these parts of the target, and loading them.
 size_t job_weight_bytes(const Job *job, unsigned target_parts);
@@ -24,7 +25,7 @@ bool job_load(const Job *job, unsigned target_parts, Error *err);
 bool job_fit_memory(const Job *job, unsigned target_parts, int64_t least_tokens, MemoryPlan *memory,
                     Error *err);
 
-bool job_report_progress(const Job *job, double done, Error *err);
+bool job_report_progress(const Job *job, const char *phase, double done, Error *err);
 // A trace's row, with nothing counted or timed yet.
 TraceRow job_trace_row(const Job *job, const Trace *trace);
 void trace_row_add_round(TraceRow *row, const RoundRow *round);

@@ -40,11 +40,10 @@ static int count_lenient(const RoundRequest *request) {
     return count;
 }
 
-void run_results_add_rounds(RunResults *results, const Speculator *speculator, const int *requests,
-                            int count) {
-    for (int i = 0; i < count; i++) {
-        const RoundRequest *request = &speculator->exchange->requests[i];
-        RoundRow row = {.trace = requests[i],
+static void add_rounds(RunResults *results, const StepPlan *plan, const StepResult *result) {
+    for (int i = 0; i < plan->decode_count; i++) {
+        const RoundRequest *request = &result->rounds[i];
+        RoundRow row = {.trace = plan->decodes[i]->request,
                         .step = (int32_t)results->steps->rows,
                         .position = request->position,
                         .drafted = request->drafted,
@@ -52,15 +51,18 @@ void run_results_add_rounds(RunResults *results, const Speculator *speculator, c
                         .lenient = count_lenient(request)};
         if (results->drafts) {
             add_drafts(results, request,
-                       speculator->sites ? speculator->sites + i * MAX_DRAFT_LENGTH : NULL);
+                       result->sites ? result->sites + i * MAX_DRAFT_LENGTH : NULL);
         }
         table_append(results->rounds, &round_schema, &row);
         trace_row_add_round(&results->traces[row.trace], &row);
     }
 }
 
-void run_results_add_step(RunResults *results, const StepRow *step) {
-    StepRow row = *step;
+void run_results_add_step(RunResults *results, const StepPlan *plan, const StepResult *result) {
+    add_rounds(results, plan, result);
+    results->steps_short_of_pages += plan->shortage == SHORT_OF_PAGES;
+    results->steps_short_of_traces += plan->shortage == SHORT_OF_TRACES;
+    StepRow row = result->row;
     if (uses_saved_states(&results->job->engine)) {
         row.draft_us = row.verify_us = row.accept_us = row.catch_up_us = NAN;
         row.host_wait_us = row.total_us = row.start_s = NAN;
@@ -69,8 +71,12 @@ void run_results_add_step(RunResults *results, const StepRow *step) {
     table_append(results->steps, &step_schema, &row);
 }
 
-void run_results_add_result(RunResults *results, int request, const Sequence *sequence) {
+void run_results_add_request(RunResults *results, const Sequence *sequence) {
+    int request = sequence->request;
     TraceRow *row = &results->traces[request];
+    row->arrival_s = sequence->arrival_s;
+    row->first_token_s = sequence->first_token_s;
+    row->finish_s = sequence->finish_s;
     row->output_tokens = sequence->position + 1 - sequence->prompt_length;
     trace_row_set_fit(row, &sequence->fit);
     if (results->job->engine.mode != MODE_LIVE) {

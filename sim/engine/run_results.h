@@ -1,9 +1,9 @@
 // Writes what a run does into its record's tables.
 #pragma once
 
+#include "sim/engine/step_plan.h"
 #include "sim/engine/tables.h"
 #include "sim/engine/workload.h"
-#include "sim/spec/speculator.h"
 
 typedef struct {
     const Job *job;
@@ -17,10 +17,8 @@ typedef struct {
 
 void run_results_open(RunResults *results, const Job *job, const Workload *workload,
                       Record *record);
-// After round_run and before that step's run_results_add_step. `requests` are the rows' owners.
-void run_results_add_rounds(RunResults *results, const Speculator *speculator, const int *requests,
-                            int count);
-void run_results_add_step(RunResults *results, const StepRow *step);
-void run_results_add_result(RunResults *results, int request, const Sequence *sequence);
+void run_results_add_step(RunResults *results, const StepPlan *plan, const StepResult *result);
+// One that has finished, or that never will.
+void run_results_add_request(RunResults *results, const Sequence *sequence);
 // Adds the tables by trace and the facts, and frees the rest. Safe on a zeroed results.
 void run_results_close(RunResults *results);

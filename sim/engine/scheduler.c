@@ -3,71 +3,11 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "sim/engine/job.h"
-#include "sim/engine/sizing.h"
 
 #include <math.h>
 
-void scheduler_open(Scheduler *scheduler, const Job *job, Speculator *speculator,
-                    const Workload *workload, const States *states) {
-    PageGeometry pages = speculator->setup.pages;
-    *scheduler = (Scheduler){.job = job,
-                             .speculator = speculator,
-                             .workload = workload,
-                             .states = states,
-                             .request_slots = NEW(Sequence, pages.request_slots),
-                             .batch = NEW(Sequence *, pages.request_slots),
-                             .batch_requests = NEW(int, pages.request_slots),
-                             .page_counts = NEW(int, pages.request_slots),
-                             .chunks = NEW(Chunk, pages.request_slots),
-                             .free_pages = NEW(int32_t, pages.pages),
-                             .free_page_count = pages.pages};
-    for (int i = 0; i < pages.pages; i++) scheduler->free_pages[i] = pages.pages - 1 - i;
-}
-
-void scheduler_close(Scheduler *scheduler) {
-    for (int i = 0; i < scheduler->batch_count; i++) free(scheduler->batch[i]->text);
-    free(scheduler->request_slots);
-    free(scheduler->batch);
-    free(scheduler->batch_requests);
-    free(scheduler->page_counts);
-    free(scheduler->chunks);
-    free(scheduler->free_pages);
-}
-
-static TraceRow *row_of(const Scheduler *scheduler, int request) {
-    return scheduler->results ? &scheduler->results->traces[request] : NULL;
-}
-
-static void admit_request(Scheduler *scheduler, const Request *request) {
-    const Job *job = scheduler->job;
-    int request_slot = 0, pages = request_pages(request, job);
-    while (scheduler->request_slots[request_slot].text) request_slot++;
-    int32_t *table_row = block_table_row(&scheduler->speculator->table, request_slot);
-    for (int i = 0; i < pages; i++)
-        table_row[i] = scheduler->free_pages[--scheduler->free_page_count];
-    scheduler->page_counts[request_slot] = pages;
-    speculator_admit(scheduler->speculator, request_slot, pages);
-
-    const Trace *trace = &job->traces->items[request->trace];
-    Sequence *sequence = &scheduler->request_slots[request_slot];
-    *sequence = (Sequence){
-        .trace = trace,
-        .index = request->trace,
-        .request_slot = request_slot,
-        .key = request->key,
-        .sampling = job_sampling(job, trace),
-        .text = NEW(int32_t, sequence_reach(request->end, job->spec.draft_length)),
-        .prompt_length = request->prompt_length,
-        .end = request->end,
-        .saved_states =
-            scheduler->states->data ? states_of(scheduler->states, request->trace) : NULL,
-    };
-    bool live = job->engine.mode == MODE_LIVE;
-    request_text(request, job, 0, live ? request->prompt_length : request->end, sequence->text);
-    scheduler->batch_requests[scheduler->batch_count] = request->index;
-    scheduler->batch[scheduler->batch_count++] = sequence;
-    TraceRow *row = row_of(scheduler, request->index);
-    if (row) row->arrival_s = isnan(request->arrival_s) ? scheduler->now : request->arrival_s;
+int request_pages(const Request *request, const Job *job) {
+    return divide_up(sequence_reach(request->end, job->spec.draft_length), job->engine.page_size);
 }
 
 static const Request *next_request(const Scheduler *scheduler) {
@@ -75,124 +15,175 @@ static const Request *next_request(const Scheduler *scheduler) {
     return scheduler->admitted < workload->count ? &workload->items[scheduler->admitted] : NULL;
 }
 
-static void admit(Scheduler *scheduler) {
-    int before = scheduler->batch_count;
+static void skip_requests_without_output(Scheduler *scheduler) {
     for (const Request *request; (request = next_request(scheduler)); scheduler->admitted++) {
-        if (request->end == request->prompt_length) continue; // it has nothing to emit
-        if (scheduler->batch_count == 0) scheduler->now = fmax(scheduler->now, request->arrival_s);
+        if (request->end > request->prompt_length) return;
+    }
+}
+
+void scheduler_open(Scheduler *scheduler, const Job *job, const Workload *workload,
+                    PageGeometry pages) {
+    int slots = pages.request_slots;
+    *scheduler = (Scheduler){.job = job,
+                             .workload = workload,
+                             .request_slots = slots,
+                             .slots = NEW(Sequence, slots),
+                             .running = NEW(Sequence *, slots),
+                             .finished = NEW(Sequence, slots),
+                             .free_pages = NEW(int32_t, pages.pages),
+                             .free_page_count = pages.pages,
+                             .plan = {.decodes = NEW(Sequence *, slots),
+                                      .chunks = NEW(Chunk, slots),
+                                      .grants = NEW(PageGrant, slots)}};
+    for (int i = 0; i < pages.pages; i++) scheduler->free_pages[i] = pages.pages - 1 - i;
+    skip_requests_without_output(scheduler);
+}
+
+static void sequence_free(Sequence *sequence) {
+    free(sequence->text);
+    free(sequence->pages);
+}
+
+static void forget_finished(Scheduler *scheduler) {
+    while (scheduler->finished_count)
+        sequence_free(&scheduler->finished[--scheduler->finished_count]);
+}
+
+void scheduler_close(Scheduler *scheduler) {
+    forget_finished(scheduler);
+    for (int i = 0; i < scheduler->running_count; i++) sequence_free(scheduler->running[i]);
+    free(scheduler->slots);
+    free(scheduler->running);
+    free(scheduler->finished);
+    free(scheduler->free_pages);
+    free(scheduler->plan.decodes);
+    free(scheduler->plan.chunks);
+    free(scheduler->plan.grants);
+}
+
+bool scheduler_has_work(const Scheduler *scheduler) {
+    return scheduler->running_count || next_request(scheduler);
+}
+
+// Prompts are prefilled in order, so the newest is the last to be done.
+static bool is_prefilling(const Scheduler *scheduler) {
+    int count = scheduler->running_count;
+    return count && !sequence_is_prefilled(scheduler->running[count - 1]);
+}
+
+bool scheduler_has_prompts(const Scheduler *scheduler) {
+    return next_request(scheduler) || is_prefilling(scheduler);
+}
+
+static void admit_request(Scheduler *scheduler, const Request *request) {
+    const Job *job = scheduler->job;
+    int slot = 0, pages = request_pages(request, job);
+    while (scheduler->slots[slot].text) slot++;
+    const Trace *trace = &job->traces->items[request->trace];
+    Sequence *sequence = &scheduler->slots[slot];
+    *sequence = (Sequence){
+        .trace = trace,
+        .index = request->trace,
+        .request = request->index,
+        .request_slot = slot,
+        .key = request->key,
+        .sampling = job_sampling(job, trace),
+        .text = NEW(int32_t, sequence_reach(request->end, job->spec.draft_length)),
+        .prompt_length = request->prompt_length,
+        .end = request->end,
+        .pages = NEW(int32_t, pages),
+        .page_count = pages,
+        .arrival_s = isnan(request->arrival_s) ? scheduler->now : request->arrival_s,
+        .first_token_s = NAN,
+        .finish_s = NAN,
+    };
+    for (int i = 0; i < pages; i++)
+        sequence->pages[i] = scheduler->free_pages[--scheduler->free_page_count];
+    bool live = job->engine.mode == MODE_LIVE;
+    request_text(request, job, 0, live ? request->prompt_length : request->end, sequence->text);
+    scheduler->running[scheduler->running_count++] = sequence;
+    scheduler->plan.grants[scheduler->plan.grant_count++] = (PageGrant){sequence, 0};
+}
+
+static void admit(Scheduler *scheduler) {
+    for (const Request *request; (request = next_request(scheduler));) {
+        if (scheduler->running_count == 0)
+            scheduler->now = fmax(scheduler->now, request->arrival_s);
         if (request->arrival_s > scheduler->now ||
-            scheduler->batch_count == scheduler->speculator->setup.pages.request_slots ||
+            scheduler->running_count == scheduler->request_slots ||
             request_pages(request, scheduler->job) > scheduler->free_page_count) {
-            break;
+            return;
         }
         admit_request(scheduler, request);
+        scheduler->admitted++;
+        skip_requests_without_output(scheduler);
     }
-    // Clearing pages serves the faults, so it stays out of the next step's time.
-    if (scheduler->batch_count > before) device_wait(scheduler->speculator->device);
 }
 
-StepKind scheduler_next(Scheduler *scheduler) {
-    admit(scheduler);
-    if (scheduler->batch_count == 0) return STEP_NONE;
-    // Prompts are prefilled in order, so the newest is the last to be done.
-    return sequence_is_prefilled(scheduler->batch[scheduler->batch_count - 1]) ? STEP_ROUND
-                                                                               : STEP_PREFILL;
-}
-
-static void run_prefill(Scheduler *scheduler, StepRow *step) {
-    int count = 0, room = scheduler->speculator->setup.prefill_chunk;
-    for (int i = 0; i < scheduler->batch_count && room > 0; i++) {
-        Sequence *sequence = scheduler->batch[i];
+static void plan_prefill(const Scheduler *scheduler, StepPlan *plan) {
+    int room = scheduler->job->engine.prefill_chunk;
+    for (int i = 0; i < scheduler->running_count && room > 0; i++) {
+        Sequence *sequence = scheduler->running[i];
         int tokens = min_int(room, sequence->prompt_length - sequence->prefilled);
-        if (tokens) scheduler->chunks[count++] = (Chunk){sequence, tokens};
+        if (tokens) plan->chunks[plan->chunk_count++] = (Chunk){sequence, tokens};
         room -= tokens;
     }
-    prefill_run(scheduler->speculator, scheduler->chunks, count, step);
 }
 
-static void run_round(Scheduler *scheduler, StepRow *step) {
-    round_run(scheduler->speculator, scheduler->batch, scheduler->batch_count, step);
-    RunResults *results = scheduler->results;
-    if (!results) return;
-    run_results_add_rounds(results, scheduler->speculator, scheduler->batch_requests,
-                           scheduler->batch_count);
-    if (scheduler->batch_count == scheduler->job->engine.batch_size) return;
+static void plan_round(const Scheduler *scheduler, StepPlan *plan) {
+    const Job *job = scheduler->job;
+    int count = plan->decode_count = scheduler->running_count;
+    for (int i = 0; i < count; i++) plan->decodes[i] = scheduler->running[i];
+    int limit = job->spec.speculate_below_batch;
+    plan->draft_length = limit > 0 && count >= limit ? 0 : job->spec.draft_length;
+    if (count == job->engine.batch_size) return;
     const Request *waiting = next_request(scheduler);
-    results->steps_short_of_traces += !waiting;
-    results->steps_short_of_pages += waiting && !(waiting->arrival_s > scheduler->now);
+    if (!waiting) plan->shortage = SHORT_OF_TRACES;
+    if (waiting && !(waiting->arrival_s > scheduler->now)) plan->shortage = SHORT_OF_PAGES;
 }
 
-static void release_request(Scheduler *scheduler, Sequence *sequence) {
-    const int32_t *table_row =
-        block_table_row(&scheduler->speculator->table, sequence->request_slot);
-    for (int i = 0; i < scheduler->page_counts[sequence->request_slot]; i++) {
-        scheduler->free_pages[scheduler->free_page_count++] = table_row[i];
-    }
-    free(sequence->text);
-    sequence->text = NULL;
+const StepPlan *scheduler_schedule(Scheduler *scheduler) {
+    StepPlan *plan = &scheduler->plan;
+    *plan = (StepPlan){.decodes = plan->decodes, .chunks = plan->chunks, .grants = plan->grants};
+    admit(scheduler);
+    plan->start_s = scheduler->now;
+    (is_prefilling(scheduler) ? plan_prefill : plan_round)(scheduler, plan);
+    return plan;
 }
 
 static void retire_finished(Scheduler *scheduler) {
+    forget_finished(scheduler);
     int kept = 0;
-    for (int i = 0; i < scheduler->batch_count; i++) {
-        Sequence *sequence = scheduler->batch[i];
-        int request = scheduler->batch_requests[i];
-        TraceRow *row = row_of(scheduler, request);
-        bool started = sequence_is_prefilled(sequence);
-        if (row && started && isnan(row->first_token_s)) row->first_token_s = scheduler->now;
-        if (!started || sequence_remaining(sequence) > 0) {
-            scheduler->batch_requests[kept] = request;
-            scheduler->batch[kept++] = sequence;
+    for (int i = 0; i < scheduler->running_count; i++) {
+        Sequence *sequence = scheduler->running[i];
+        if (!sequence_is_prefilled(sequence) || sequence_remaining(sequence) > 0) {
+            scheduler->running[kept++] = sequence;
             continue;
         }
-        if (row) {
-            row->finish_s = scheduler->now;
-            run_results_add_result(scheduler->results, request, sequence);
+        for (int page = 0; page < sequence->page_count; page++) {
+            scheduler->free_pages[scheduler->free_page_count++] = sequence->pages[page];
         }
-        release_request(scheduler, sequence);
+        sequence->finish_s = scheduler->now;
+        scheduler->finished[scheduler->finished_count++] = *sequence;
+        *sequence = (Sequence){0};
     }
-    scheduler->batch_count = kept;
+    scheduler->running_count = kept;
 }
 
-// The text moves on under the request, so that each round routes other tokens.
-static void slide_text(const Scheduler *scheduler, const Request *request, Sequence *sequence) {
-    int start = sequence->prompt_length;
-    sequence_go_back(sequence);
-    request_text(request, scheduler->job, start + sequence->tokens_taken_back,
-                 sequence->end - start, sequence->text + start);
-}
-
-// Keeps a steady batch at its context, whatever the draft length and the number of steps.
-static void hold_context(Scheduler *scheduler) {
-    for (int i = 0; i < scheduler->batch_count; i++) {
-        Sequence *sequence = scheduler->batch[i];
-        if (!sequence_is_prefilled(sequence)) continue;
-        int emitted = sequence->position - sequence->prompt_length;
-        if (context_is_pinned(scheduler->job)) {
-            const Request *request = &scheduler->workload->items[scheduler->batch_requests[i]];
-            if (emitted) slide_text(scheduler, request, sequence);
-        } else if (!sequence->marked) {
-            speculator_mark(scheduler->speculator, sequence);
-        } else if (emitted >= STEADY_WINDOW) {
-            speculator_rewind(scheduler->speculator, sequence);
-        }
+void scheduler_update(Scheduler *scheduler, const StepResult *result) {
+    const StepPlan *plan = &scheduler->plan;
+    scheduler->now += result->row.total_us / MICROSECONDS_PER_SECOND;
+    for (int i = 0; i < plan->decode_count; i++) {
+        Sequence *sequence = plan->decodes[i];
+        const RoundRequest *round = &result->rounds[i];
+        sequence->position += round_emitted(round);
+        sequence->last_rejected = round->drafted - round->accepted;
+        sequence->draft_count += round->drafted > 0;
     }
-}
-
-void scheduler_step(Scheduler *scheduler, StepKind kind) {
-    StepRow step;
-    (kind == STEP_PREFILL ? run_prefill : run_round)(scheduler, &step);
-    step.start_s = scheduler->now;
-    scheduler->tokens_done += step.tokens;
-    if (scheduler->results) run_results_add_step(scheduler->results, &step);
-    scheduler->now += step.total_us / MICROSECONDS_PER_SECOND;
+    for (const Chunk *chunk = plan->chunks; chunk < plan->chunks + plan->chunk_count; chunk++) {
+        Sequence *sequence = chunk->sequence;
+        sequence->position = sequence->prefilled += chunk->count;
+        if (sequence_is_prefilled(sequence)) sequence->first_token_s = scheduler->now;
+    }
     retire_finished(scheduler);
-    if (scheduler->job->engine.steady_steps) hold_context(scheduler);
-}
-
-void scheduler_record_unfinished(const Scheduler *scheduler) {
-    for (int i = 0; i < scheduler->batch_count; i++) {
-        run_results_add_result(scheduler->results, scheduler->batch_requests[i],
-                               scheduler->batch[i]);
-    }
 }

@@ -1,36 +1,36 @@
-// Continuous batching. Requests are admitted in order, each with all the pages that it can need,
-// and prompts are prefilled before the next round.
+// Continuous batching, on the host alone. Requests are admitted in order, each with all the pages
+// that it can need, and prompts are prefilled before the next round.
 #pragma once
 
-#include "sim/engine/run_results.h"
-#include "sim/scan/states.h"
-#include "sim/spec/steps.h"
-
-typedef enum { STEP_NONE, STEP_PREFILL, STEP_ROUND } StepKind;
+#include "sim/engine/step_plan.h"
+#include "sim/engine/workload.h"
+#include "sim/model/cache.h"
 
 typedef struct {
     const Job *job;
-    Speculator *speculator;
     const Workload *workload;
-    const States *states; // for a drafter that runs alone
-    RunResults *results;  // NULL while steps are not recorded
+    int request_slots;
     size_t admitted;
-    Sequence *request_slots; // a free one has no text
-    Sequence **batch;        // in order of admission
-    int *batch_requests, *page_counts;
-    int batch_count;
-    Chunk *chunks;
+    Sequence *slots;    // a free one has no text
+    Sequence **running; // in order of admission
+    int running_count;
+    Sequence *finished; // in the last step
+    int finished_count;
     int32_t *free_pages;
     int free_page_count;
+    StepPlan plan;
     double now; // the simulated clock
-    int64_t tokens_done;
 } Scheduler;
 
-void scheduler_open(Scheduler *scheduler, const Job *job, Speculator *speculator,
-                    const Workload *workload, const States *states);
-// Admits what it can, and says what scheduler_step would do.
-StepKind scheduler_next(Scheduler *scheduler);
-void scheduler_step(Scheduler *scheduler, StepKind kind);
-// Notes the results so far of the requests that are still running.
-void scheduler_record_unfinished(const Scheduler *scheduler);
+int request_pages(const Request *request, const Job *job);
+
+void scheduler_open(Scheduler *scheduler, const Job *job, const Workload *workload,
+                    PageGeometry pages);
 void scheduler_close(Scheduler *scheduler);
+
+bool scheduler_has_work(const Scheduler *scheduler);
+bool scheduler_has_prompts(const Scheduler *scheduler); // waiting, or not yet prefilled
+// Admits what it can. There must be work.
+const StepPlan *scheduler_schedule(Scheduler *scheduler);
+// Moves the sequences and the clock on, and retires the finished.
+void scheduler_update(Scheduler *scheduler, const StepResult *result);

@@ -2,13 +2,10 @@
 
 #include "base/memory.h"
 #include "sim/engine/job.h"
+#include "sim/engine/scheduler.h"
 
-unsigned plan_target_parts(const Job *job) {
+unsigned run_target_parts(const Job *job) {
     return uses_saved_states(&job->engine) ? MODEL_ENDS : MODEL_ENDS | MODEL_LAYERS;
-}
-
-int request_pages(const Request *request, const Job *job) {
-    return divide_up(sequence_reach(request->end, job->spec.draft_length), job->engine.page_size);
 }
 
 static int descending(const void *a, const void *b) {
@@ -30,7 +27,7 @@ static PageNeeds page_needs(const Job *job, const Workload *workload, int reques
     return needs;
 }
 
-static SpeculatorSetup setup_for(const Job *job, const Workload *workload) {
+static ExecutorSetup setup_for(const Job *job, const Workload *workload) {
     const EngineOptions *engine = &job->engine;
     bool greedy = true;
     int64_t prompt_tokens = 0;
@@ -40,24 +37,13 @@ static SpeculatorSetup setup_for(const Job *job, const Workload *workload) {
         prompt_tokens += request->prompt_length;
     }
     bool few = workload->count < (size_t)engine->batch_size;
-    return (SpeculatorSetup){
-        .target = job->target,
-        .draft_model = job->draft_model,
-        .traces = job->traces,
-        .spec = job->spec,
+    return (ExecutorSetup){
+        .job = job,
         .pages = {.request_slots = few ? (int)workload->count : engine->batch_size,
                   .page_size = engine->page_size},
         .prefill_chunk =
             prompt_tokens < engine->prefill_chunk ? (int)prompt_tokens : engine->prefill_chunk,
-        .query_len = engine->query_len,
-        .planner = engine->planner,
-        .decode_kernel = engine->decode_kernel,
-        .graphs = engine->cuda_graph,
-        .live = engine->mode == MODE_LIVE,
-        .stop_at_end_token = engine->stop_at_end_token && !engine->steady_steps,
         .greedy = greedy,
-        .keep_sites = engine->keep_drafts,
-        .drafter_only = uses_saved_states(engine),
     };
 }
 
@@ -65,10 +51,12 @@ static int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
-bool plan_run(const Job *job, const Workload *workload, SpeculatorSetup *setup, MemoryPlan *memory,
-              Error *err) {
+bool size_run(const Job *job, Drafter *drafter, const Workload *workload, const States *states,
+              ExecutorSetup *setup, MemoryPlan *memory, Error *err) {
     const EngineOptions *engine = &job->engine;
     *setup = setup_for(job, workload);
+    setup->drafter = drafter;
+    setup->saved = uses_saved_states(engine) ? states : NULL;
     PageNeeds needs = page_needs(job, workload, setup->pages.request_slots);
     setup->pages.pages_per_request = needs.longest;
     int64_t least =
@@ -81,8 +69,8 @@ bool plan_run(const Job *job, const Workload *workload, SpeculatorSetup *setup, 
                                                 : "the longest trace with its drafts",
                            (long long)least);
     }
-    unsigned parts = plan_target_parts(job);
-    SpeculatorBytes bytes = speculator_bytes(setup);
+    unsigned parts = run_target_parts(job);
+    ExecutorBytes bytes = executor_bytes(setup);
     *memory = (MemoryPlan){.weights = job_weight_bytes(job, parts),
                            .working = bytes.working,
                            .cache_bytes_per_token = bytes.cache_per_token};

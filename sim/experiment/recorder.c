@@ -77,11 +77,11 @@ static bool add_request(const PromptChunk *chunk, size_t index, int turn, TraceS
     return ok;
 }
 
-static bool report_progress(void *context, double done) {
+static bool report_progress(void *context, const char *phase, double done) {
     const PromptChunk *chunk = context;
     const Progress *progress = &chunk->recording->job.progress;
     return !progress->report ||
-           progress->report(progress->context, chunk->done + chunk->share * done);
+           progress->report(progress->context, phase, chunk->done + chunk->share * done);
 }
 
 static bool generate(PromptChunk *chunk, TraceSet *requests, Error *err) {

@@ -1,5 +1,7 @@
 #include "sim/experiment/resources.h"
 
+#include "sim/spec/drafters/drafter.h"
+
 static int gpu_count(Resources *resources) {
     if (resources->gpus_counted) return resources->gpus;
     resources->gpus_counted = true;
@@ -84,12 +86,20 @@ static char *key_of(const json_t *point, size_t offset, size_t size, const char 
     return text_take(&key);
 }
 
-static bool open_model(Resources *resources, ModelSlot *slot, const char *path,
-                       ModelOptions options, Error *err) {
-    if (holds(&slot->key, KEY_OF(resources->point, loading, path))) return true;
+// Takes over `key`. If the slot held another, it is now empty.
+static bool slot_holds(ModelSlot *slot, char *key) {
+    if (holds(&slot->key, key)) return true;
     model_close(&slot->model);
     *slot = (ModelSlot){.key = slot->key};
-    if (model_open(&slot->model, resources->device, path, &options, err)) return true;
+    return false;
+}
+
+static bool open_target(Resources *resources, const Settings *settings, Error *err) {
+    ModelSlot *slot = &resources->target;
+    if (slot_holds(slot, KEY_OF(resources->point, loading, settings->model)) ||
+        model_open(&slot->model, resources->device, settings->model, &settings->loading, err)) {
+        return true;
+    }
     close_slot(slot);
     return false;
 }
@@ -99,17 +109,21 @@ bool model_slot_digest(ModelSlot *slot, Error *err) {
 }
 
 static bool open_draft_model(Resources *resources, const Settings *settings, Job *job, Error *err) {
-    if (settings->spec.drafter != DRAFTER_DRAFT_MODEL || !settings->spec.draft_length) {
-        close_slot(&resources->draft);
+    ModelSlot *slot = &resources->draft;
+    if (!drafter_has(&job->spec, TRAIT_FOLDER) || !settings->draft_model) {
+        close_slot(slot);
         return true;
     }
-    if (!settings->draft_model) {
-        return error_input(err, "drafter = draft_model needs the setting draft_model = FOLDER");
+    const DrafterType *type = drafter_type(&job->spec);
+    job->draft_model = &slot->model;
+    if (slot_holds(slot, string_format("%s %s\n%s", type->name, settings->draft_model,
+                                       resources->target.key)) ||
+        type->open_folder(&slot->model, settings->draft_model,
+                          &(DrafterSetup){.spec = &job->spec, .target = job->target}, err)) {
+        return true;
     }
-    ModelOptions options = settings->loading;
-    options.layers = 0; // `layers` counts the target's
-    job->draft_model = &resources->draft.model;
-    return open_model(resources, &resources->draft, settings->draft_model, options, err);
+    close_slot(slot);
+    return false;
 }
 
 static void close_traces(Resources *resources) {
@@ -145,8 +159,7 @@ bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
     *job =
         (Job){.target = &resources->target.model, .engine = settings.engine, .spec = settings.spec};
     if (!settings.model) return error_input(err, "the setting model = FOLDER is missing");
-    return resources_open_device(resources, point, err) &&
-           open_model(resources, &resources->target, settings.model, settings.loading, err) &&
+    return resources_open_device(resources, point, err) && open_target(resources, &settings, err) &&
            open_draft_model(resources, &settings, job, err) &&
            open_traces(resources, &settings, job, err);
 }

@@ -1,5 +1,7 @@
 #include "sim/experiment/run_settings.h"
 
+#include "sim/spec/drafters/drafter.h"
+
 enum { MAX_TOKENS = 1 << 24, MAX_COUNT = INT32_MAX, MAX_PREFILL_CHUNK = 1 << 17, MAX_NGRAM = 64 };
 
 // clang-format off
@@ -33,24 +35,24 @@ static CHOICE_NAMES(weights_name, WeightsKind,
 
 #define DRAFTS (s->spec.draft_length > 0)
 #define STEPS (s->engine.mode != MODE_SCAN)
-#define DRAFTER_IS(kind) (DRAFTS && s->spec.drafter == (kind))
+#define DRAFTER_HAS(trait) drafter_has(&s->spec, trait)
 #define RULE_IS(kind) (DRAFTS && s->spec.acceptance == (kind))
-#define NETWORK (DRAFTER_IS(DRAFTER_MTP) || DRAFTER_IS(DRAFTER_DRAFT_MODEL))
+#define NETWORK DRAFTER_HAS(TRAIT_NETWORK)
 #define ARRIVES (STEPS && !s->engine.steady_steps)
 
     CONDITION(drafting, "draft_length > 0", DRAFTS);
 CONDITION(stepping, "mode = replay or live", STEPS);
 CONDITION(in_rounds, "draft_length > 0 and no scan", (DRAFTS && STEPS));
-CONDITION(with_network, "drafter = mtp or draft_model", NETWORK);
-CONDITION(catching_up, "drafter = mtp or draft_model, and no scan", (NETWORK && STEPS));
+CONDITION(with_network, "a drafter with weights", NETWORK);
+CONDITION(catching_up, "a drafter with weights, and no scan", (NETWORK && STEPS));
 CONDITION(live, "mode = live", s->engine.mode == MODE_LIVE);
 CONDITION(steady, "steady_steps > 0", s->engine.steady_steps > 0);
 CONDITION(arriving, "no scan and no steady_steps", ARRIVES);
 CONDITION(on_gpu, "a GPU", s->device != USE_CPU);
 CONDITION(with_sample, "sample_traces > 0", s->filter.sample_traces > 0);
-CONDITION(with_ngram, "drafter = ngram", DRAFTER_IS(DRAFTER_NGRAM));
-CONDITION(with_draft_model, "drafter = draft_model", DRAFTER_IS(DRAFTER_DRAFT_MODEL));
-CONDITION(with_recorded, "drafter = recorded", DRAFTER_IS(DRAFTER_RECORDED));
+CONDITION(with_ngram, "drafter = ngram", DRAFTER_HAS(TRAIT_NGRAMS));
+CONDITION(with_draft_model, "a drafter that has a folder", DRAFTER_HAS(TRAIT_FOLDER));
+CONDITION(with_recorded, "drafter = recorded", DRAFTER_HAS(TRAIT_FILE));
 CONDITION(with_typical, "acceptance = typical", RULE_IS(ACCEPTANCE_TYPICAL));
 CONDITION(with_relaxed, "acceptance = relaxed", RULE_IS(ACCEPTANCE_RELAXED));
 CONDITION(with_script, "acceptance = scripted", RULE_IS(ACCEPTANCE_SCRIPTED));

@@ -2,6 +2,7 @@
 
 #include "sim/model/attention/attention.h"
 #include "sim/scan/states.h"
+#include "sim/spec/drafters/drafter.h"
 
 #include <math.h>
 
@@ -62,7 +63,7 @@ static bool resolve_contents(Resources *resources, const Job *job, Point *point,
         if (!model_slot_digest(&resources->draft, err)) return false;
         note_contents(point, "draft_model", resources->draft.digest);
     }
-    if (job->spec.drafts && job->spec.drafter == DRAFTER_RECORDED && job->spec.draft_length) {
+    if (job->spec.drafts && drafter_has(&job->spec, TRAIT_FILE)) {
         Digest digest;
         if (!digest_of_file(job->spec.drafts, &digest, err)) return false;
         note_contents(point, "drafts", digest);

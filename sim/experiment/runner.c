@@ -62,7 +62,8 @@ static bool store_run(void *context, size_t index, Record *record, Error *err) {
     return stored;
 }
 
-static bool report_progress(void *context, double done) {
+static bool report_progress(void *context, const char *phase, double done) {
+    (void)phase;
     Runner *runner = context;
     double share = ((double)runner->batches_done + done) / (double)runner->batches;
     if (!runner->listener->progress(share, text_string(&runner->label))) {
@@ -100,8 +101,8 @@ static bool run_batch(Runner *runner, size_t count, Error *err) {
     Batch batch = {points, count, {report_progress, runner}, store_run, runner};
     size_t computed_before = runner->tally->computed;
     Error failure = {0};
-    bool ok =
-        !report_progress(runner, 0) || plan->study->compute(plan->study->context, &batch, &failure);
+    bool ok = !report_progress(runner, "loading", 0) ||
+              plan->study->compute(plan->study->context, &batch, &failure);
     free(points);
     runner->batches_done++;
     if (ok || runner->tally->stopped) return true;

@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "sim/engine/job.h"
-#include "sim/spec/faults.h"
+#include "sim/spec/logits.h"
 #include "sim/spec/tasks/draft.h"
 
 typedef struct {
@@ -17,78 +17,79 @@ typedef struct {
 } Chain;
 
 typedef struct {
+    Drafting drafting; // its count is that of the chains
     Teacher *teacher;
     Chain *items;
-    int count;
+    int step; // of the drafts that were picked last
 } Chains;
 
-// Runs the rows that were built, and leaves each chain's next draft in `host_tokens`.
-static void draft_once(Chains *chains, View states, int tail_length) {
-    Teacher *teacher = chains->teacher;
-    const Network *network = &teacher->network;
-    const Forward *forward = &network->forward;
-    for (int i = 0; i < chains->count; i++) rows_keep(&teacher->rows, chains->items[i].row, i);
-    int filled = tail_length ? teacher_bucket(teacher, chains->count, teacher->chunks.capacity) : 0;
-    Pass pass = {.rows = rows_upload_filled(&teacher->rows, teacher->device, filled),
-                 .tail.length = tail_length};
-    network->drafter->forward(network, &pass, states);
-    forward_finish(forward, &pass, network->final_gain);
-    teacher_gather_kept(teacher, forward, pass.rows.count);
-    for (int first = 0; first < chains->count; first += HEAD_BLOCK_ROWS) {
-        int rows = teacher_head_block(teacher, forward, network->head, first, chains->count);
-        op_argmax(teacher->device, &(ArgmaxArgs){.logits = teacher->logits,
-                                                 .token = teacher->tokens + first,
-                                                 .rows = rows,
-                                                 .vocabulary = network->head->rows});
-    }
-    device_download(teacher->device, teacher->host_tokens, teacher->tokens,
-                    chains->count * sizeof(int32_t));
-    device_wait(teacher->device);
-}
-
 // The rows that fill the shared cache are also those that give each first draft.
-static void start_chains(Chains *chains, Match *const *matches) {
+static void observe_chunk(Chains *chains, Match *const *matches) {
     Teacher *teacher = chains->teacher;
-    int depth = teacher->job->spec.draft_length;
-    chains->count = 0;
-    rows_begin(&teacher->rows);
-    for (int request_slot = 0; request_slot < teacher->chunks.piece_count; request_slot++) {
-        const Piece *piece = &teacher->chunks.pieces[request_slot];
+    Drafter *drafter = teacher->drafter;
+    RowBuffer *buffer = &drafter->network.rows;
+    int depth = chains->drafting.length, count = 0;
+    rows_begin(buffer);
+    for (int slot = 0; slot < teacher->chunks.piece_count; slot++) {
+        const Piece *piece = &teacher->chunks.pieces[slot];
         const Trace *trace = piece->trace;
-        network_add_text(&teacher->network, &teacher->rows, request_slot, trace->tokens,
-                         piece->first, piece->count, piece->first_row);
+        drafter_add_text(drafter, slot, trace->tokens, piece->first, piece->count,
+                         piece->first_row);
         int last = piece->first + piece->count; // the round start that the last row serves
         for (int n = max_int(piece->first + 1, trace->prompt_length);
-             n <= last && n < trace->length - 1; n++, chains->count++) {
+             n <= last && n < trace->length - 1; n++, count++) {
             Match *match = &matches[piece->index][n - trace->prompt_length];
             match->offered = depth;
-            chains->items[chains->count] =
+            rows_keep(buffer, buffer->built.count - 1 - (last - n), count);
+            chains->items[count] =
                 (Chain){.trace = trace,
                         .match = match,
-                        .request_slot = request_slot,
+                        .request_slot = slot,
                         .start = n,
-                        .row = teacher->rows.built.count - 1 - (last - n),
-                        .first_slot = teacher->first_tail_slot + chains->count * (depth - 1)};
+                        .row = count,
+                        .first_slot = teacher->first_tail_slot + count * (depth - 1)};
         }
     }
+    chains->drafting.count = count;
+    teacher_load_states(teacher);
+    Pass pass = {.rows = rows_upload(buffer, teacher->device)};
+    TargetStates states = {.residual = teacher->forward.residual,
+                           .normed = teacher->forward.normed};
+    drafter->type->observe(drafter, &pass, &states);
 }
 
-static void keep_matching(Chains *chains, int step) {
-    int kept = 0;
-    for (int i = 0; i < chains->count; i++) {
+static void pick(Drafting *drafting, int step, const DraftLogits *logits) {
+    Chains *chains = (Chains *)drafting;
+    Teacher *teacher = chains->teacher;
+    check_draft_logits(teacher->device, logits, NULL);
+    queue_likeliest_drafts(teacher->device, logits, teacher->tokens + logits->first, NULL);
+    chains->step = step;
+}
+
+static void keep_matching(Chains *chains) {
+    Teacher *teacher = chains->teacher;
+    int step = chains->step, kept = 0;
+    device_download(teacher->device, teacher->host_tokens, teacher->tokens,
+                    chains->drafting.count * sizeof(int32_t));
+    device_wait(teacher->device);
+    for (int i = 0; i < chains->drafting.count; i++) {
         Chain chain = chains->items[i];
-        if (chains->teacher->host_tokens[i] != chain.trace->tokens[chain.start + step]) continue;
+        if (teacher->host_tokens[i] != chain.trace->tokens[chain.start + step]) continue;
         chain.match->matched = step;
         if (chain.start + step + 1 < chain.trace->length) chains->items[kept++] = chain;
     }
-    chains->count = kept;
+    chains->drafting.count = kept;
 }
 
-static void build_step_rows(Chains *chains, int step) {
-    RowBuffer *buffer = &chains->teacher->rows;
-    int shift = chains->teacher->network.drafter->shift, span_rows = 0;
+static Pass next_pass(Drafting *drafting, int step) {
+    Chains *chains = (Chains *)drafting;
+    Teacher *teacher = chains->teacher;
+    keep_matching(chains);
+    if (drafting->count == 0) return (Pass){0};
+    RowBuffer *buffer = &teacher->drafter->network.rows;
+    int shift = teacher->drafter->needs.shift, span_rows = 0;
     rows_begin(buffer);
-    for (int i = 0; i < chains->count; i++, span_rows++) {
+    for (int i = 0; i < drafting->count; i++, span_rows++) {
         Chain *chain = &chains->items[i];
         if (i == 0 || chain->request_slot != chain[-1].request_slot ||
             span_rows == MAX_DRAFT_LENGTH) {
@@ -102,46 +103,44 @@ static void build_step_rows(Chains *chains, int step) {
                                .source = chain->row});
         chain->row = i;
     }
+    int filled = teacher_bucket(teacher, drafting->count, teacher->chunks.capacity);
+    return (Pass){.rows = rows_upload_filled(buffer, teacher->device, filled), .tail.length = step};
 }
 
 bool match_network(Teacher *teacher, Match *const *matches, Error *err) {
-    const SpecOptions *spec = &teacher->job->spec;
-    Chains chains = {teacher, NEW(Chain, teacher->chunks.capacity), 0};
+    const Drafter *drafter = teacher->drafter;
+    Chains chains = {.drafting = {.length = teacher->job->spec.draft_length,
+                                  .logits = teacher->logits,
+                                  .logit_rows = HEAD_BLOCK_ROWS,
+                                  .row_step = teacher_bucket(teacher, 1, HEAD_BLOCK_ROWS),
+                                  .pick = pick,
+                                  .next_pass = next_pass},
+                     .teacher = teacher,
+                     .items = NEW(Chain, teacher->chunks.capacity)};
     bool ok = true;
     for (chunks_rewind(&teacher->chunks); ok && chunks_next(&teacher->chunks);) {
-        teacher_load_states(teacher);
-        start_chains(&chains, matches);
-        draft_once(&chains, faults_target_state(spec->faults, &teacher->forward), 0);
-        for (int step = 1;; step++) {
-            keep_matching(&chains, step);
-            if (chains.count == 0 || step == spec->draft_length) break;
-            build_step_rows(&chains, step);
-            draft_once(&chains, faults_draft_state(spec->faults, &teacher->network.forward), step);
-        }
+        observe_chunk(&chains, matches);
+        if (chains.drafting.count) drafter->type->propose(drafter, &chains.drafting);
+        if (chains.drafting.count) keep_matching(&chains);
         ok = teacher_end_chunk(teacher, err);
     }
     free(chains.items);
     return ok;
 }
 
-bool match_on_host(const Job *job, Match *const *matches, Error *err) {
-    const Drafter *drafter = drafter_for(&job->spec);
-    void *state = NULL;
-    DrafterSetup setup = {&job->spec, job->traces, job->target->config.vocabulary};
-    if (!drafter->open(&state, &setup, err)) return false;
-    bool ok = true;
-    for (size_t i = 0; ok && i < job->traces->count; i++) {
+bool match_on_host(const Job *job, const Drafter *drafter, Match *const *matches, Error *err) {
+    for (size_t i = 0; i < job->traces->count; i++) {
         const Trace *trace = &job->traces->items[i];
         for (int n = trace->prompt_length; n < trace->length - 1; n++) {
             int32_t drafts[MAX_DRAFT_LENGTH];
             History history = {(int)i, trace->tokens, trace->prompt_length, n};
-            int offered = drafter->propose(state, &history, job->spec.draft_length, drafts);
+            int offered = drafter->type->look_up(drafter, &history, job->spec.draft_length, drafts);
             int matched = matching_prefix(drafts, trace->tokens + n + 1,
                                           min_int(offered, trace->length - 1 - n));
             matches[i][n - trace->prompt_length] = (Match){offered, matched};
         }
-        ok = job_report_progress(job, 1, err);
+        if (!job_report_progress(job, "drafts", (double)(i + 1) / (double)job->traces->count, err))
+            return false;
     }
-    drafter->close(state);
-    return ok;
+    return true;
 }

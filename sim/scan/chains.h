@@ -9,4 +9,4 @@ typedef struct {
 
 // Both fill matches[trace][n - P] for every round start n, up to the job's draft length.
 bool match_network(Teacher *teacher, Match *const *matches, Error *err);
-bool match_on_host(const Job *job, Match *const *matches, Error *err);
+bool match_on_host(const Job *job, const Drafter *drafter, Match *const *matches, Error *err);

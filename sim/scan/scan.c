@@ -44,14 +44,16 @@ bool scan_run(const Job *job, Scan **result, Error *err) {
     if (!job_check(job, &memory, err)) return false;
     double start = clock_seconds();
     Scan *scan = scan_new(job);
-    const Drafter *drafter = drafter_for(&job->spec);
+    Drafter *drafter = NULL;
     Teacher teacher = {0};
-    bool ok = teacher_open(&teacher, job, err) && teacher_score(&teacher, add_to_fit, scan, err);
+    bool ok = job_open_drafter(job, &drafter, err) && teacher_open(&teacher, job, drafter, err) &&
+              teacher_score(&teacher, add_to_fit, scan, err);
     if (ok && drafter) {
         ok = drafter_is_network(drafter) ? match_network(&teacher, scan->matches, err)
-                                         : match_on_host(job, scan->matches, err);
+                                         : match_on_host(job, drafter, scan->matches, err);
     }
     teacher_close(&teacher);
+    drafter_close(drafter);
     job_put_facts(job, &memory, scan->facts);
     json_put_real(scan->facts, "scan_seconds", clock_seconds() - start);
     if (!ok) scan_free(scan);

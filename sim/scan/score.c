@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "sim/engine/job.h"
 #include "sim/scan/teacher.h"
+#include "sim/spec/logits.h"
 
 // The first of a piece's positions that predicts an output token.
 static int first_scored(const Piece *piece) {
@@ -30,9 +31,17 @@ static void queue_scores(Teacher *teacher, int count) {
     device_upload(device, teacher->tokens, teacher->host_tokens, count * sizeof(int32_t));
     device_upload(device, teacher->sampling, teacher->host_sampling, count * sizeof(Sampling));
     teacher_load_states(teacher);
-    teacher_gather_kept(teacher, &teacher->forward, teacher->chunks.rows);
+    const Forward *forward = &teacher->forward;
+    op_copy_rows(device, &(CopyRowsArgs){.input = forward->normed,
+                                         .output = forward->update,
+                                         .to = row_buffer_destinations(&teacher->rows),
+                                         .rows = teacher->chunks.rows,
+                                         .width = forward->config->hidden});
     for (int first = 0; first < count; first += HEAD_BLOCK_ROWS) {
-        int rows = teacher_head_block(teacher, &teacher->forward, head, first, count);
+        int rows = min_int(HEAD_BLOCK_ROWS, count - first);
+        forward_logits(forward, head, view_from(forward, forward->update, first, 0),
+                       teacher_bucket(teacher, rows, HEAD_BLOCK_ROWS), teacher->logits);
+        check_target_logits(device, teacher->logits, rows, head->rows, NULL);
         op_token_stats(device, &(TokenStatsArgs){.logits = teacher->logits,
                                                  .token = teacher->tokens + first,
                                                  .sampling = teacher->sampling + first,
@@ -80,7 +89,7 @@ bool engine_score(const Job *job, float **logprobs, Error *err) {
     MemoryPlan memory;
     Teacher teacher = {0};
     float *all = NEW(float, count), *next = all;
-    bool ok = job_check(&plain, &memory, err) && teacher_open(&teacher, &plain, err) &&
+    bool ok = job_check(&plain, &memory, err) && teacher_open(&teacher, &plain, NULL, err) &&
               teacher_score(&teacher, keep_logprob, &next, err);
     teacher_close(&teacher);
     if (!ok) free(all);

@@ -17,10 +17,6 @@ int trace_state_count(const Trace *trace) {
     return trace->length > trace->prompt_length ? trace->length - 1 : 0;
 }
 
-char *states_of(const States *states, size_t trace) {
-    return states->data + states->first_rows[trace] * states->row_bytes;
-}
-
 static DType device_type(const Job *job) {
     return device_info(job->target->device)->dtype;
 }

@@ -21,11 +21,11 @@ static int chunk_capacity(const Job *job) {
 }
 
 // With no device, it only counts.
-static void allocate_all(Teacher *teacher, const Job *job, Device *device) {
-    *teacher = (Teacher){.job = job, .device = device, .pool = {.device = device}};
+static void allocate_all(Teacher *teacher, const Job *job, Drafter *drafter, Device *device) {
+    *teacher =
+        (Teacher){.job = job, .drafter = drafter, .device = device, .pool = {.device = device}};
     Pool *pool = &teacher->pool;
     const Model *target = job->target;
-    const Drafter *drafter = drafter_for(&job->spec);
     int rows = chunk_capacity(job),
         depth = drafter_is_network(drafter) ? job->spec.draft_length : 0;
     PageGeometry pages = chunks_geometry(job->traces, rows, depth);
@@ -51,22 +51,20 @@ static void allocate_all(Teacher *teacher, const Job *job, Device *device) {
     teacher->host_sampling = STAGING_NEW(pool, Sampling, rows);
     teacher->stats = POOL_NEW(pool, TokenStats, rows);
     teacher->host_stats = STAGING_NEW(pool, TokenStats, rows);
-    if (!depth) return;
     shape.decode_rows = rows;
-    network_allocate(&teacher->network, pool, drafter, target, job->draft_model, &teacher->table,
-                     shape);
+    drafter_allocate(drafter, pool, &(DraftRoom){shape, &teacher->table, rows});
 }
 
-bool teacher_plan(const Job *job, MemoryPlan *memory, Error *err) {
+bool teacher_plan(const Job *job, Drafter *drafter, MemoryPlan *memory, Error *err) {
     Teacher sized;
-    allocate_all(&sized, job, NULL);
+    allocate_all(&sized, job, drafter, NULL);
     const Model *target = job->target;
     *memory = (MemoryPlan){.weights = job_weight_bytes(job, MODEL_ENDS),
                            .working = sized.pool.bytes + forward_scratch_bytes(&sized.forward),
                            .cache_bytes_per_token = cache_token_bytes(&sized.cache),
                            .cache_tokens = sized.first_tail_slot};
     if (!target->layers) memory->weights += target->bytes.largest_layer;
-    if (sized.network.drafter) memory->working += forward_scratch_bytes(&sized.network.forward);
+    memory->working += drafter_scratch_bytes(drafter);
     return job_fit_memory(job, MODEL_ENDS, 1, memory, err);
 }
 
@@ -95,7 +93,7 @@ bool teacher_end_chunk(Teacher *teacher, Error *err) {
     size_t all = teacher->states.first_rows[teacher->job->traces->count];
     double passes = teacher->passes_done + (double)done / (double)all;
     teacher->passes_done += done == all;
-    return job_report_progress(teacher->job, passes / teacher->passes, err);
+    return job_report_progress(teacher->job, "scan", passes / teacher->passes, err);
 }
 
 void teacher_build_rows(Teacher *teacher) {
@@ -145,13 +143,13 @@ static bool compute_states(Teacher *teacher, Error *err) {
     return ok;
 }
 
-bool teacher_open(Teacher *teacher, const Job *job, Error *err) {
+bool teacher_open(Teacher *teacher, const Job *job, Drafter *drafter, Error *err) {
     if (!job_load(job, MODEL_ENDS, err)) return false;
-    allocate_all(teacher, job, job->target->device);
+    allocate_all(teacher, job, drafter, job->target->device);
     if (!device_check(teacher->device, err)) return false;
     forward_prepare(&teacher->forward);
-    if (teacher->network.drafter) network_prepare(&teacher->network, job->spec.faults);
-    teacher->passes = teacher->network.drafter ? 2 : 1;
+    if (!drafter_prepare(drafter, &teacher->pool, err)) return false;
+    teacher->passes = drafter_is_network(drafter) ? 2 : 1;
     if (!uses_saved_states(&job->engine)) return compute_states(teacher, err);
     if (!folder_create(job->engine.states, err) || !states_read(&teacher->states, job, err)) {
         return false;
@@ -169,14 +167,6 @@ void teacher_close(Teacher *teacher) {
     *teacher = (Teacher){0};
 }
 
-void teacher_gather_kept(const Teacher *teacher, const Forward *forward, int rows) {
-    op_copy_rows(teacher->device, &(CopyRowsArgs){.input = forward->normed,
-                                                  .output = forward->update,
-                                                  .to = row_buffer_destinations(&teacher->rows),
-                                                  .rows = rows,
-                                                  .width = forward->config->hidden});
-}
-
 // cuBLAS spends longer choosing a kernel for a new shape than a GPU does on the spare rows.
 int teacher_bucket(const Teacher *teacher, int rows, int limit) {
     enum { CPU_STEP = 4, GPU_FACTOR = 4 };
@@ -185,12 +175,4 @@ int teacher_bucket(const Teacher *teacher, int rows, int limit) {
     int bucket = HEAD_BLOCK_ROWS;
     while (bucket < rows) bucket *= GPU_FACTOR;
     return min_int(bucket, limit);
-}
-
-int teacher_head_block(const Teacher *teacher, const Forward *forward, const Weight *head,
-                       int first, int count) {
-    int rows = min_int(HEAD_BLOCK_ROWS, count - first);
-    forward_logits(forward, head, view_from(forward, forward->update, first, 0),
-                   teacher_bucket(teacher, rows, HEAD_BLOCK_ROWS), teacher->logits);
-    return rows;
 }

@@ -14,8 +14,8 @@ typedef struct {
     BlockTable table;
     Chunks chunks;
     Forward forward;
-    Cache cache; // of one layer
-    Network network;
+    Cache cache;         // of one layer
+    Drafter *drafter;    // the caller's; may be NULL
     int first_tail_slot; // the network's cache has K - 1 private slots for each row from here on
     RowBuffer rows;
     States states;
@@ -27,9 +27,9 @@ typedef struct {
     int passes, passes_done; // over the text, for progress
 } Teacher;
 
-bool teacher_plan(const Job *job, MemoryPlan *memory, Error *err);
+bool teacher_plan(const Job *job, Drafter *drafter, MemoryPlan *memory, Error *err);
 // Loads the weights and leaves the target's states in `states`. `teacher` must stay where it is.
-bool teacher_open(Teacher *teacher, const Job *job, Error *err);
+bool teacher_open(Teacher *teacher, const Job *job, Drafter *drafter, Error *err);
 void teacher_close(Teacher *teacher); // safe on a zeroed one
 
 // Tells `visit` of every output token, in order.
@@ -40,11 +40,6 @@ bool teacher_score(Teacher *teacher, TokenVisitor *visit, void *context, Error *
 void teacher_build_rows(Teacher *teacher); // one causal row for each position
 // Puts the chunk's states in the target's `residual`, and their norm in `normed`.
 void teacher_load_states(Teacher *teacher);
-// Moves the normed states of the rows that were marked with rows_keep to the front of `update`.
-void teacher_gather_kept(const Teacher *teacher, const Forward *forward, int rows);
-// The logits of the next block of those `count` rows, from `first` on. Returns how many it has.
-int teacher_head_block(const Teacher *teacher, const Forward *forward, const Weight *head,
-                       int first, int count);
 // How many rows to compute in place of so many, at most `limit`.
 int teacher_bucket(const Teacher *teacher, int rows, int limit);
 // Waits, and reports progress.

@@ -13,10 +13,21 @@ static void count_rows(const RoundRequest *request, const int repeats[PASS_KINDS
     *(verify->path == PATH_DECODE ? &step->decode_rows : &step->prefill_rows) += verify->row_count;
 }
 
-void account_round(const Speculator *speculator, int count, const Rows rows[PASS_KINDS],
-                   StepRow *step) {
-    const Exchange *exchange = speculator->exchange;
-    int heads = rows[PASS_DRAFT].count ? speculator->setup.spec.draft_length : 0;
+// One pass of the target, and one in which the drafter observes it.
+static void count_bytes(const Pipeline *pipeline, StepRow *step) {
+    const Exchange *exchange = pipeline->exchange;
+    const Traffic *target = &pipeline->target.traffic;
+    step->experts_touched = (double)exchange->target_experts / max_int(target->moe_layers, 1);
+    step->floor_bytes = traffic_bytes(target, 1, exchange->target_experts, step->context_tokens);
+    if (!pipeline->drafter) return;
+    step->floor_bytes += traffic_bytes(&pipeline->drafter->network.observing, 1,
+                                       exchange->observing_experts, step->context_tokens);
+}
+
+void account_round(const Pipeline *pipeline, int count, int draft_length,
+                   const Rows rows[PASS_KINDS], StepRow *step) {
+    const Exchange *exchange = pipeline->exchange;
+    int heads = rows[PASS_DRAFT].count ? draft_length : 0;
     int repeats[PASS_KINDS] = {[PASS_DRAFT] = max_int(heads - 1, 0),
                                [PASS_VERIFY] = 1,
                                [PASS_CATCH_UP] = rows[PASS_CATCH_UP].count > 0};
@@ -27,12 +38,26 @@ void account_round(const Speculator *speculator, int count, const Rows rows[PASS
         count_rows(&exchange->requests[i], repeats, step);
         step->context_tokens += exchange->requests[i].position + 1;
     }
-    const Traffic *target = &speculator->target_traffic;
-    int drafter_passes = repeats[PASS_DRAFT] + repeats[PASS_CATCH_UP];
-    step->experts_touched = (double)exchange->target_experts / max_int(target->moe_layers, 1);
-    step->floor_bytes =
-        traffic_bytes(target, 1, exchange->target_experts, step->context_tokens) +
-        traffic_bytes(&speculator->drafter_traffic, drafter_passes, exchange->drafter_experts,
-                      step->context_tokens * drafter_passes);
-    if (heads) step->floor_bytes += heads * weight_bytes(speculator->network.head);
+    count_bytes(pipeline, step);
+    if (!heads) return;
+    const Network *network = &pipeline->drafter->network;
+    int passes = repeats[PASS_DRAFT];
+    step->floor_bytes += heads * network->head_bytes + traffic_bytes(&network->drafting, passes,
+                                                                     exchange->drafting_experts,
+                                                                     step->context_tokens * passes);
+}
+
+void account_prefill(const Pipeline *pipeline, const Chunk *chunks, int count, StepRow *step) {
+    const Drafter *drafter = pipeline->drafter;
+    for (const Chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        int before = chunk->sequence->prefilled;
+        double pairs = chunk->count * (before + (chunk->count + 1) / 2.0); // causal
+        step->context_tokens += before + chunk->count;
+        step->prefill_rows += chunk->count;
+        step->prefill_flops += traffic_flops(&pipeline->target.traffic, chunk->count, pairs);
+        if (drafter)
+            step->prefill_flops += traffic_flops(&drafter->network.observing, chunk->count, pairs);
+    }
+    step->rows = step->prefill_rows + (drafter ? drafter->network.rows.built.count : 0);
+    count_bytes(pipeline, step);
 }

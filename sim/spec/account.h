@@ -1,8 +1,10 @@
-// Counts what a finished round computed, wasted and read.
+// Counts what a finished step computed, wasted and read.
 #pragma once
 
-#include "sim/spec/speculator.h"
+#include "sim/spec/pipeline.h"
 
 // `rows` has the shape of each pass, with a count of 0 for one that did not run.
-void account_round(const Speculator *speculator, int count, const Rows rows[PASS_KINDS],
-                   StepRow *step);
+void account_round(const Pipeline *pipeline, int count, int draft_length,
+                   const Rows rows[PASS_KINDS], StepRow *step);
+// Before the sequences move on.
+void account_prefill(const Pipeline *pipeline, const Chunk *chunks, int count, StepRow *step);

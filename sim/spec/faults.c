@@ -12,16 +12,16 @@ const Fault fault_catalogue[FAULT_COUNT] = {
                       "norm",
          .symptom = "a loss from the first draft on, as large as the norm's "
                     "gains are uneven",
-         .needs_mtp = true},
+         .traits = TRAIT_FINAL_STATE},
     [FAULT_DRAFT_STATE_BEFORE_NORM] = {.name = "draft_state_before_norm",
                                        .mechanism = "the drafter's own state is fed back before "
                                                     "shared_head.norm",
                                        .symptom = "the first draft is right and later ones suffer",
-                                       .needs_mtp = true},
+                                       .traits = TRAIT_FEEDBACK},
     [FAULT_SWAPPED_EH_PROJ] = {.name = "swapped_eh_proj",
                                .mechanism = "embedding and state change places in eh_proj",
                                .symptom = "almost nothing is accepted",
-                               .needs_mtp = true},
+                               .traits = TRAIT_FEEDBACK},
     [FAULT_POSITION_OFF_BY_ONE] = {.name = "position_off_by_one",
                                    .mechanism = "draft steps are rotated for one position too far",
                                    .symptom = "later drafts differ, and the mean hardly moves",
@@ -32,6 +32,7 @@ const Fault fault_catalogue[FAULT_COUNT] = {
          .mechanism = "draft steps keep the position of the row that gave the first draft",
          .symptom = "a small loss that grows with the draft length",
          .needs_rounds = true,
+         .traits = TRAIT_STEPWISE,
          .row_faults = ROWS_POSITION_FROZEN},
     [FAULT_NO_YARN_SCALE] = {.name = "no_yarn_scale",
                              .mechanism = "the drafter's softmax scale lacks YaRN's factor",
@@ -44,7 +45,7 @@ const Fault fault_catalogue[FAULT_COUNT] = {
         {.name = "no_catch_up",
          .mechanism = "accepted positions keep the drafter's entries from drafting",
          .symptom = "drafts differ after accepted ones, and the mean hardly moves; none at K = 1",
-         .needs_mtp = true,
+         .traits = TRAIT_TARGET_STATES,
          .needs_rounds = true,
          .row_faults = ROWS_NO_CATCH_UP},
     [FAULT_FILLER_WRITES] = {.name = "filler_writes",
@@ -58,30 +59,12 @@ const Fault fault_catalogue[FAULT_COUNT] = {
                             "a draft step that crosses a page boundary writes to the old page",
                         .symptom = "a loss that grows as pages shrink; none at K = 1",
                         .needs_rounds = true,
+                        .traits = TRAIT_STEPWISE,
                         .row_faults = ROWS_OLD_PAGE},
 };
 
 const char *fault_name(int index) {
     return index < FAULT_COUNT ? fault_catalogue[index].name : NULL;
-}
-
-void faults_edit_network(FaultSet faults, Network *network) {
-    if (has_fault(faults, FAULT_SWAPPED_EH_PROJ)) {
-        int embedding_column = network->embedding_column;
-        network->embedding_column = network->state_column;
-        network->state_column = embedding_column;
-    }
-    if (has_fault(faults, FAULT_NO_YARN_SCALE)) {
-        network->forward.softmax_scale /= network->model->config.yarn_factor;
-    }
-}
-
-View faults_target_state(FaultSet faults, const Forward *target) {
-    return has_fault(faults, FAULT_TARGET_STATE_BEFORE_NORM) ? target->residual : target->normed;
-}
-
-View faults_draft_state(FaultSet faults, const Forward *drafter) {
-    return has_fault(faults, FAULT_DRAFT_STATE_BEFORE_NORM) ? drafter->residual : drafter->normed;
 }
 
 void faults_spoil_prompt(FaultSet faults, RowBuffer *buffer) {

@@ -1,4 +1,4 @@
-// The catalogue of faults, and the three hooks at which they enter.
+// The catalogue of faults, and the hooks at which rows are spoilt. Drafters inject the others.
 #pragma once
 
 #include "sim/spec/drafters/drafter.h"
@@ -21,7 +21,7 @@ typedef enum {
 
 typedef struct {
     const char *name, *mechanism, *symptom;
-    bool needs_mtp;      // a second model has no such part
+    unsigned traits;     // that the drafter must have, besides TRAIT_NETWORK
     bool needs_rounds;   // it lives in the engine's bookkeeping, which a scan does not have
     uint32_t row_faults; // RowFault bits
 } Fault;
@@ -32,12 +32,9 @@ static inline bool has_fault(FaultSet faults, FaultId fault) {
     return faults >> fault & 1;
 }
 
-// An edit of the drafter at load.
-void faults_edit_network(FaultSet faults, Network *network);
-
-// The choice of state handed on, after forward_finish.
-View faults_target_state(FaultSet faults, const Forward *target);
-View faults_draft_state(FaultSet faults, const Forward *drafter);
+static inline bool fault_suits(FaultId fault, const SpecOptions *spec) {
+    return drafter_has(spec, TRAIT_NETWORK | fault_catalogue[fault].traits);
+}
 
 // A rewrite of rows: the prompt's on the host, and a round's on the device.
 void faults_spoil_prompt(FaultSet faults, RowBuffer *buffer);

@@ -3,7 +3,13 @@
 
 #include "kernels/tensor.h"
 
-typedef enum { DRAFTER_MTP, DRAFTER_NGRAM, DRAFTER_DRAFT_MODEL, DRAFTER_RECORDED } DrafterKind;
+typedef enum {
+#define DRAFTER(NAME, name) DRAFTER_##NAME,
+#include "sim/spec/drafters/drafters.def"
+#undef DRAFTER
+    DRAFTER_KINDS,
+} DrafterKind;
+
 typedef enum { PADDING_PADDED, PADDING_UNPADDED, PADDING_MASKED, PADDING_STALE } PaddingKind;
 typedef enum {
     ACCEPTANCE_EXACT,

@@ -1,170 +1,119 @@
 #include "sim/spec/phases.h"
 
-#include "sim/spec/faults.h"
+#include "sim/spec/logits.h"
 #include "sim/spec/tasks/queue.h"
 
-static void queue_task(const Speculator *speculator, RoundTask task, PassKind pass, int step,
-                       const Rows *rows) {
-    RoundArgs args = speculator->round;
-    args.count = task == TASK_ACCEPT ? rows->span_count : rows->count;
+static void queue_task(const PhaseWork *work, RoundTask task, PassKind pass, int step) {
+    RoundArgs args = *work->tasks;
+    args.count = task < TASK_VERIFY_ROWS ? work->rows.span_count : work->rows.count;
     args.task = task;
     args.pass = pass;
     args.step = step;
-    args.rows = *rows;
-    queue_round_task(speculator->device, &args);
+    args.rows = work->rows;
+    queue_round_task(work->pipeline->device, &args);
 }
 
 // What may follow the builder of a drafter's rows.
-static void queue_row_hooks(const Speculator *speculator, PassKind pass, int step,
-                            const Rows *rows) {
-    if (speculator->round.row_faults) queue_task(speculator, TASK_SPOIL_ROWS, pass, step, rows);
-    if (speculator->round.sites) queue_task(speculator, TASK_NOTE_SITES, pass, step, rows);
+static void queue_row_hooks(const PhaseWork *work, PassKind pass, int step) {
+    if (work->tasks->row_faults) queue_task(work, TASK_SPOIL_ROWS, pass, step);
+    if (work->tasks->sites) queue_task(work, TASK_NOTE_SITES, pass, step);
 }
 
-static void queue_argmax(const Speculator *speculator, int rows, bool with_confidence) {
-    const RoundChoices *choices = &speculator->round.choices;
-    op_argmax(speculator->device,
-              &(ArgmaxArgs){.logits = speculator->logits,
-                            .token = choices->picked,
-                            .confidence = with_confidence ? choices->confidence : NULL,
-                            .rows = rows,
-                            .vocabulary = choices->vocabulary});
-}
+typedef struct {
+    Drafting drafting;
+    const PhaseWork *work;
+} RoundDrafting;
 
-static void queue_distribution(const Speculator *speculator, int rows, float *probabilities) {
-    const RoundChoices *choices = &speculator->round.choices;
-    op_distribution(speculator->device, &(DistributionArgs){.logits = speculator->logits,
-                                                            .sampling = choices->sampling,
-                                                            .probabilities = probabilities,
-                                                            .rows = rows,
-                                                            .vocabulary = choices->vocabulary});
-}
-
-static void queue_draw(const Speculator *speculator, int rows, const float *kept,
-                       const float *removed) {
-    const RoundChoices *choices = &speculator->round.choices;
-    op_draw(speculator->device, &(DrawArgs){.kept = kept,
-                                            .removed = removed,
-                                            .draws = choices->draws,
-                                            .token = choices->picked,
-                                            .mass = choices->mass,
-                                            .count = rows,
-                                            .vocabulary = choices->vocabulary});
-}
-
-void queue_token_stats(const Speculator *speculator, int rows) {
-    const RoundChoices *choices = &speculator->round.choices;
-    op_token_stats(speculator->device, &(TokenStatsArgs){.logits = speculator->logits,
-                                                         .token = choices->judged,
+static void sample_drafts(const PhaseWork *work, int step, const DraftLogits *logits) {
+    const Sampler *sampler = &work->pipeline->sampler;
+    const RoundChoices *choices = &sampler->choices;
+    float *q = choices->draft + (size_t)(step - 1) * choices->draft_stride * choices->vocabulary;
+    op_distribution(sampler->device, &(DistributionArgs){.logits = logits->values,
                                                          .sampling = choices->sampling,
-                                                         .stats = choices->stats,
-                                                         .rows = rows,
-                                                         .vocabulary = choices->vocabulary});
+                                                         .probabilities = q,
+                                                         .rows = logits->rows,
+                                                         .vocabulary = logits->vocabulary});
+    queue_task(work, TASK_DRAFT_DRAW, PASS_DRAFT, step);
+    sampler_queue_draw(sampler, logits->rows, choices->draft, choices->target);
 }
 
-void queue_target_distribution(const Speculator *speculator, int rows) {
-    queue_distribution(speculator, rows, speculator->round.choices.target);
+static void pick_drafts(Drafting *drafting, int step, const DraftLogits *logits) {
+    const PhaseWork *work = ((RoundDrafting *)drafting)->work;
+    Device *device = work->pipeline->device;
+    const RoundRule *rule = &work->tasks->rule;
+    const RoundChoices *choices = &work->tasks->choices;
+    bool gated = rule->draft_confidence > 0;
+    check_draft_logits(device, logits, &work->pipeline->device_exchange->live_requests);
+    if (gated || !rule->sampled_drafts) {
+        queue_likeliest_drafts(device, logits, choices->picked, gated ? choices->confidence : NULL);
+    }
+    if (rule->sampled_drafts) sample_drafts(work, step, logits);
+    queue_task(work, TASK_DRAFT_STEP, PASS_DRAFT, step);
 }
 
-void queue_pick(const Speculator *speculator, int rows, const Rows *verify) {
-    if (speculator->setup.greedy && !speculator->round.rule.sampled_drafts) {
-        queue_argmax(speculator, rows, false);
+// Taking the draft has built the rows.
+static Pass next_draft_pass(Drafting *drafting, int step) {
+    const PhaseWork *work = ((RoundDrafting *)drafting)->work;
+    queue_row_hooks(work, PASS_DRAFT, step);
+    return (Pass){.rows = work->rows,
+                  .experts_touched = &work->pipeline->device_exchange->drafting_experts};
+}
+
+static void queue_draft(const PhaseWork *work) {
+    const Pipeline *pipeline = work->pipeline;
+    int requests = work->rows.span_count;
+    RoundDrafting round = {.drafting = {.length = work->draft_length,
+                                        .count = requests,
+                                        .kept = work->tasks->state_owner,
+                                        .logits = pipeline->sampler.logits,
+                                        .logit_rows = requests * work->draft_length,
+                                        .row_step = 1,
+                                        .pick = pick_drafts,
+                                        .next_pass = next_draft_pass},
+                           .work = work};
+    queue_task(work, TASK_BEGIN_DRAFT, PASS_DRAFT, 0);
+    pipeline->drafter->type->propose(pipeline->drafter, &round.drafting);
+}
+
+static void queue_verify(const PhaseWork *work) {
+    const Pipeline *pipeline = work->pipeline;
+    const Target *target = &pipeline->target;
+    queue_task(work, TASK_VERIFY_ROWS, PASS_VERIFY, 0);
+    target_queue(target, &work->rows, &pipeline->device_exchange->target_experts);
+    target_queue_logits(target, target->forward.normed, work->rows.count, work->rows.live,
+                        pipeline->sampler.logits);
+}
+
+static void sample_target(const PhaseWork *work) {
+    const Sampler *sampler = &work->pipeline->sampler;
+    if (sampler->greedy) {
+        sampler_queue_argmax(sampler, work->rows.count);
         return;
     }
-    queue_target_distribution(speculator, rows);
-    if (verify) queue_task(speculator, TASK_TARGET_DRAWS, PASS_VERIFY, 0, verify);
-    queue_draw(speculator, rows, speculator->round.choices.target, speculator->round.choices.draft);
-}
-
-void queue_target(const Speculator *speculator, const Rows *rows) {
-    const Model *target = speculator->setup.target;
-    Pass pass = {.rows = *rows, .experts_touched = &speculator->device_exchange->target_experts};
-    if (!speculator->setup.drafter_only) {
-        stack_forward(&speculator->forward, target, &speculator->cache, &pass);
-    }
-    forward_finish(&speculator->forward, &pass, target->final_gain);
-}
-
-static Pass drafter_pass(const Speculator *speculator, const Rows *rows) {
-    return (Pass){.rows = *rows, .experts_touched = &speculator->device_exchange->drafter_experts};
-}
-
-void queue_observe(const Speculator *speculator, const Rows *rows) {
-    const Network *network = &speculator->network;
-    Pass pass = drafter_pass(speculator, rows);
-    network->drafter->forward(
-        network, &pass, faults_target_state(speculator->setup.spec.faults, &speculator->forward));
-    forward_finish(&network->forward, &pass, NULL);
-    op_copy_rows(speculator->device, &(CopyRowsArgs){.input = network->forward.residual,
-                                                     .output = speculator->first_states,
-                                                     .to = speculator->round.state_owner,
-                                                     .rows = rows->count,
-                                                     .width = network->forward.config->hidden});
-}
-
-static void queue_draft_pick(const Speculator *speculator, int step, const Rows *rows) {
-    const RoundRule *rule = &speculator->round.rule;
-    const RoundChoices *choices = &speculator->round.choices;
-    bool gated = rule->draft_confidence > 0;
-    if (gated || !rule->sampled_drafts) queue_argmax(speculator, rows->count, gated);
-    if (!rule->sampled_drafts) return;
-    size_t step_size = (size_t)choices->draft_stride * choices->vocabulary;
-    queue_distribution(speculator, rows->count, choices->draft + (step - 1) * step_size);
-    queue_task(speculator, TASK_DRAFT_DRAW, PASS_DRAFT, step, rows);
-    queue_draw(speculator, rows->count, choices->draft, choices->target);
-}
-
-// K heads, and K - 1 passes: d1 comes from the state that the last catch-up saved.
-static void queue_draft(const Speculator *speculator, const Rows *rows) {
-    const Network *network = &speculator->network;
-    const Forward *forward = &network->forward;
-    const SpecOptions *spec = &speculator->setup.spec;
-    queue_task(speculator, TASK_BEGIN_DRAFT, PASS_DRAFT, 0, rows);
-    op_copy_rows(speculator->device, &(CopyRowsArgs){.input = speculator->first_states,
-                                                     .output = forward->residual,
-                                                     .from = speculator->round.state_owner,
-                                                     .rows = rows->count,
-                                                     .width = forward->config->hidden});
-    Pass pass = drafter_pass(speculator, rows);
-    for (int step = 1;; step++) {
-        forward_finish(forward, &pass, network->final_gain);
-        forward_logits(forward, network->head, forward->normed, rows->count, speculator->logits);
-        queue_draft_pick(speculator, step, rows);
-        queue_task(speculator, TASK_DRAFT_STEP, PASS_DRAFT, step, rows);
-        if (step == spec->draft_length) break;
-        queue_row_hooks(speculator, PASS_DRAFT, step, rows);
-        pass = drafter_pass(speculator, rows);
-        network->drafter->forward(network, &pass, faults_draft_state(spec->faults, forward));
-    }
-}
-
-static void queue_verify(const Speculator *speculator, const Rows *rows) {
-    const Forward *forward = &speculator->forward;
-    queue_task(speculator, TASK_VERIFY_ROWS, PASS_VERIFY, 0, rows);
-    queue_target(speculator, rows);
-    if (speculator->setup.drafter_only) return;
-    forward_logits(forward, &speculator->setup.target->head, forward->normed, rows->count,
-                   speculator->logits);
+    sampler_queue_distribution(sampler, work->rows.count);
+    queue_task(work, TASK_TARGET_DRAWS, PASS_VERIFY, 0);
+    sampler_queue_draw(sampler, work->rows.count, sampler->choices.target, sampler->choices.draft);
 }
 
 // A replay samples as a live run does, to cost the same, and then takes the trace's word.
-static void queue_accept(const Speculator *speculator, const Rows *rows) {
-    Judge judge = speculator->round.rule.judge;
-    if (!speculator->setup.drafter_only) queue_pick(speculator, rows->count, rows);
-    if (judge == JUDGE_TYPICAL || judge == JUDGE_RELAXED)
-        queue_token_stats(speculator, rows->count);
-    queue_task(speculator, TASK_ACCEPT, PASS_VERIFY, 0, rows);
+static void queue_accept(const PhaseWork *work) {
+    Judge judge = work->tasks->rule.judge;
+    if (!work->pipeline->target.saved) sample_target(work);
+    if (judge == JUDGE_TYPICAL || judge == JUDGE_RELAXED) {
+        sampler_queue_stats(&work->pipeline->sampler, work->rows.count);
+    }
+    queue_task(work, TASK_ACCEPT, PASS_VERIFY, 0);
 }
 
-static void queue_catch_up(const Speculator *speculator, const Rows *rows) {
-    queue_task(speculator, TASK_CATCH_UP_ROWS, PASS_CATCH_UP, 0, rows);
-    queue_row_hooks(speculator, PASS_CATCH_UP, 0, rows);
-    queue_observe(speculator, rows);
+static void queue_catch_up(const PhaseWork *work) {
+    queue_task(work, TASK_CATCH_UP_ROWS, PASS_CATCH_UP, 0);
+    queue_row_hooks(work, PASS_CATCH_UP, 0);
+    queue_observe(work->pipeline, &work->rows);
 }
 
 static const struct {
     const char *name;
-    void (*queue)(const Speculator *speculator, const Rows *rows);
+    void (*queue)(const PhaseWork *work);
 } phases[PHASE_COUNT] = {
     [PHASE_DRAFT] = {"draft", queue_draft},
     [PHASE_VERIFY] = {"verify", queue_verify},
@@ -176,6 +125,6 @@ const char *phase_name(Phase phase) {
     return phases[phase].name;
 }
 
-void phase_queue(const Speculator *speculator, Phase phase, const Rows *rows) {
-    phases[phase].queue(speculator, rows);
+void phase_queue(Phase phase, const PhaseWork *work) {
+    phases[phase].queue(work);
 }

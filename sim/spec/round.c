@@ -1,32 +1,59 @@
-// One round, from the host's side: draft, verify, accept, catch up. See docs/replay.md.
+#include "sim/spec/round.h"
+
 #include "base/clock.h"
 #include "sim/spec/account.h"
-#include "sim/spec/outputs.h"
-#include "sim/spec/phases.h"
+#include "sim/spec/faults.h"
+#include "sim/spec/padding.h"
 #include "sim/spec/rules.h"
-#include "sim/spec/steps.h"
 
 #include <string.h>
 
 typedef struct {
-    Speculator *speculator;
+    Rounds *rounds;
+    Pipeline *pipeline;
     Sequence *const *batch;
     RoundRequest *requests; // the host's
     int count;
     int draft_length; // 0 in a step that does not speculate
     Rows rows[PASS_KINDS];
-    int first_mark[PHASE_COUNT]; // each phase ends at the next mark; -1 if it did not run
-    int marks;
-    bool just_marked;       // nothing was queued since the last mark
-    double untimed_seconds; // work that a serving engine does not do in its steps
+    double untimed_seconds; // work that a serving engine does not do
     StepRow *step;
 } Round;
 
+void rounds_allocate(Rounds *rounds, Pool *pool, Pipeline *pipeline, const SpecOptions *spec,
+                     RoundLayout layout, bool keep_sites) {
+    *rounds = (Rounds){.pipeline = pipeline,
+                       .spec = spec,
+                       .layout = layout,
+                       .launcher = {.device = pool->device, .graphs = layout.bucketed}};
+    const Drafter *drafter = pipeline->drafter;
+    RoundArgs *tasks = &rounds->tasks;
+    if (keep_sites && drafter_is_network(drafter)) {
+        int sites = pipeline->target.forward.setup.spans * MAX_DRAFT_LENGTH;
+        tasks->sites = POOL_NEW(pool, DraftSite, sites);
+        rounds->sites = STAGING_NEW(pool, DraftSite, sites);
+    }
+    if (!pipeline->device_exchange) return; // the pool only counts, or has failed
+    tasks->requests = pipeline->device_exchange->requests;
+    tasks->pages = block_table_view(pipeline->target.cache.table);
+    tasks->padding = padding_of(spec->padding);
+    tasks->rule = rule_for(spec, pipeline->live);
+    tasks->choices = pipeline->sampler.choices;
+    faults_spoil_round(spec->faults, tasks);
+    if (!drafter_is_network(drafter)) return;
+    tasks->shift = drafter->needs.shift;
+    tasks->state_owner = row_buffer_destinations(&drafter->network.rows);
+}
+
+static size_t round_bytes(const Round *round) {
+    return exchange_bytes(layout_requests(&round->rounds->layout, round->count));
+}
+
 static void describe_requests(Round *round) {
-    const Speculator *speculator = round->speculator;
-    int with_fillers = layout_requests(&speculator->layout, round->count);
-    memset(speculator->exchange, 0, exchange_bytes(with_fillers));
-    for (int i = round->count; i < with_fillers; i++) {
+    const Rounds *rounds = round->rounds;
+    memset(round->pipeline->exchange, 0, round_bytes(round));
+    round->pipeline->exchange->live_requests = round->count;
+    for (int i = round->count; i < layout_requests(&rounds->layout, round->count); i++) {
         round->requests[i].request_slot = NO_ROW;
         round->requests[i].sampling.top_p = 1;
     }
@@ -42,104 +69,81 @@ static void describe_requests(Round *round) {
         request->drafted = round->draft_length;
         memcpy(request->text, sequence->text + sequence->position,
                (round->draft_length + 2) * sizeof(int32_t));
-        if (speculator->round.rule.judge == JUDGE_SCRIPTED) {
-            request->scripted = scripted_outcome(&speculator->setup.spec.accept_rates, sequence);
+        if (rounds->tasks.rule.judge == JUDGE_SCRIPTED) {
+            request->scripted = scripted_outcome(&rounds->spec->accept_rates, sequence);
         }
     }
 }
 
-static void propose_on_host(Round *round) {
-    const Speculator *speculator = round->speculator;
+static void draft_on_host(Round *round) {
+    const Drafter *drafter = round->pipeline->drafter;
     double start = clock_seconds();
     for (int i = 0; i < round->count; i++) {
         const Sequence *sequence = round->batch[i];
+        RoundRequest *request = &round->requests[i];
         History history = {sequence->index, sequence->text, sequence->prompt_length,
                            sequence->position};
-        round->requests[i].drafted = speculator->drafter->propose(
-            speculator->drafter_state, &history, round->draft_length, round->requests[i].drafts);
+        request->drafted =
+            drafter->type->look_up(drafter, &history, round->draft_length, request->drafts);
     }
     round->step->draft_us = (clock_seconds() - start) * MICROSECONDS_PER_SECOND;
 }
 
 // Lays a pass out from what the host knows now.
 static void shape_pass(Round *round, PassKind pass) {
-    const Speculator *speculator = round->speculator;
-    bool compact = pass == PASS_CATCH_UP && speculator->round.padding.waits;
+    const Pipeline *pipeline = round->pipeline;
+    const RoundArgs *tasks = &round->rounds->tasks;
+    bool compact = pass == PASS_CATCH_UP && tasks->padding.waits;
     for (int i = 0; i < round->count; i++) {
         RoundRequest *request = &round->requests[i];
         int extra_rows = compact ? request->accepted : request->drafted;
         request->spans[pass].row_count = pass == PASS_DRAFT ? 1 : 1 + extra_rows;
     }
-    int ahead = pass == PASS_VERIFY ? 0 : speculator->round.shift;
-    if (pass == PASS_DRAFT) ahead += 2 * round->draft_length; // the steps, and stale lengths
-    round->rows[pass] =
-        row_buffer_view(pass == PASS_VERIFY ? &speculator->target_rows : &speculator->drafter_rows);
-    lay_out(&speculator->layout, round->requests, round->count, pass, ahead, &round->rows[pass]);
-}
-
-static Rows rows_of(const Round *round, Phase phase) {
-    if (phase == PHASE_DRAFT) return round->rows[PASS_DRAFT];
-    if (phase == PHASE_CATCH_UP) return round->rows[PASS_CATCH_UP];
-    Rows rows = round->rows[PASS_VERIFY];
-    if (phase == PHASE_VERIFY) return rows;
-    return (Rows){.count = rows.count, .span_count = rows.span_count};
-}
-
-// NULL where the phase runs without one.
-static Graph *graph_of(Round *round, Phase phase) {
-    Speculator *speculator = round->speculator;
-    Rows rows = rows_of(round, phase);
-    if (!speculator->setup.graphs || speculator->eager || rows.count == 0) return NULL;
-    Graph **graph = graph_cache_entry(&speculator->graphs, phase, &rows);
-    if (!*graph) {
-        double start = clock_seconds();
-        graph_begin(speculator->device);
-        phase_queue(speculator, phase, &rows);
-        *graph = graph_end(speculator->device);
-        round->untimed_seconds += clock_seconds() - start;
+    int ahead = pass == PASS_VERIFY ? 0 : tasks->shift;
+    if (pass == PASS_DRAFT)
+        ahead += 2 * round->rounds->spec->draft_length; // the steps, and stale lengths
+    round->rows[pass] = row_buffer_view(pass == PASS_VERIFY ? &pipeline->target.rows
+                                                            : &pipeline->drafter->network.rows);
+    lay_out(&round->rounds->layout, round->requests, round->count, pass, ahead, &round->rows[pass]);
+    for (int i = 0; pass == PASS_VERIFY && i < round->count; i++) {
+        const Span *span = &round->requests[i].spans[pass];
+        target_expect(&pipeline->target, round->batch[i], round->requests[i].position,
+                      span->row_count, span->first_row);
     }
-    return *graph;
 }
 
-static void queue_phase(Round *round, Phase phase) {
-    Graph *graph = graph_of(round, phase);
-    Rows rows = rows_of(round, phase);
-    if (graph) {
-        graph_launch(round->speculator->device, graph);
-    } else {
-        phase_queue(round->speculator, phase, &rows);
-    }
+static PhaseWork work_of(const Round *round, Phase phase) {
+    const Rows *verify = &round->rows[PASS_VERIFY];
+    const Rows rows[PHASE_COUNT] = {
+        [PHASE_DRAFT] = round->rows[PASS_DRAFT],
+        [PHASE_VERIFY] = *verify,
+        [PHASE_ACCEPT] = {.count = verify->count, .span_count = verify->span_count},
+        [PHASE_CATCH_UP] = round->rows[PASS_CATCH_UP]};
+    return (PhaseWork){round->pipeline, &round->rounds->tasks, rows[phase],
+                       phase == PHASE_DRAFT ? round->draft_length : 0};
 }
 
 static void run_phase(Round *round, Phase phase) {
-    Device *device = round->speculator->device;
-    if (!round->just_marked) device_mark(device, round->marks++);
-    round->first_mark[phase] = round->marks - 1;
-    profile_phase(device, phase_name(phase));
-    queue_phase(round, phase);
-    profile_phase(device, NULL);
-    device_mark(device, round->marks++);
-    round->just_marked = true;
-}
-
-static size_t round_bytes(const Round *round) {
-    return exchange_bytes(layout_requests(&round->speculator->layout, round->count));
+    PhaseWork work = work_of(round, phase);
+    launcher_queue_timed(&round->rounds->launcher, phase, &work);
 }
 
 // Captures come first, while the device is idle, so that their time can be left out.
 static void send(Round *round, Phase first_phase) {
-    Speculator *speculator = round->speculator;
-    for (Phase phase = first_phase; phase < PHASE_COUNT; phase++) graph_of(round, phase);
-    device_upload(speculator->device, speculator->device_exchange, speculator->exchange,
+    const Pipeline *pipeline = round->pipeline;
+    for (Phase phase = first_phase; phase < PHASE_COUNT; phase++) {
+        PhaseWork work = work_of(round, phase);
+        launcher_capture(&round->rounds->launcher, phase, &work);
+    }
+    device_upload(pipeline->device, pipeline->device_exchange, pipeline->exchange,
                   round_bytes(round));
-    round->just_marked = false;
 }
 
 static void receive(Round *round) {
-    Speculator *speculator = round->speculator;
-    device_download(speculator->device, speculator->exchange, speculator->device_exchange,
+    const Pipeline *pipeline = round->pipeline;
+    device_download(pipeline->device, pipeline->exchange, pipeline->device_exchange,
                     round_bytes(round));
-    device_wait(speculator->device);
+    device_wait(pipeline->device);
 }
 
 // The wait that padding avoids: the host needs the device's counts to shape the next pass.
@@ -153,46 +157,36 @@ static void reshape_after_wait(Round *round, PassKind pass, Phase phase) {
 
 // Replayed rejection sampling couples drafts to the recorded text, for which it needs p first.
 static void score_recorded_text(Round *round) {
-    double start = clock_seconds(), untimed = round->untimed_seconds;
     for (int i = 0; i < round->count; i++) {
         RoundRequest *request = &round->requests[i];
         memcpy(request->drafts, request->text + 1, request->drafted * sizeof(int32_t));
     }
     send(round, PHASE_VERIFY);
-    queue_phase(round, PHASE_VERIFY);
-    queue_target_distribution(round->speculator, round->rows[PASS_VERIFY].count);
-    device_wait(round->speculator->device);
-    round->untimed_seconds = untimed + clock_seconds() - start;
-}
-
-static void supply_saved_states(Round *round) {
-    for (int i = 0; i < round->count; i++) {
-        const RoundRequest *request = &round->requests[i];
-        const Span *span = &request->spans[PASS_VERIFY];
-        stage_saved_states(round->speculator, round->batch[i], request->position, span->row_count,
-                           span->first_row);
-    }
-    upload_saved_states(round->speculator, round->rows[PASS_VERIFY].count);
+    double start = clock_seconds();
+    PhaseWork work = work_of(round, PHASE_VERIFY);
+    launcher_queue(&round->rounds->launcher, PHASE_VERIFY, &work);
+    sampler_queue_distribution(&round->pipeline->sampler, work.rows.count);
+    device_wait(round->pipeline->device);
+    round->untimed_seconds += clock_seconds() - start;
 }
 
 static void run_phases(Round *round) {
-    Speculator *speculator = round->speculator;
-    const RoundRule *rule = &speculator->round.rule;
-    bool network = drafter_is_network(speculator->drafter), waits = speculator->round.padding.waits;
-    bool drafts_on_device = network && round->draft_length > 0;
-    if (!network && round->draft_length > 0) propose_on_host(round);
-    if (drafts_on_device) shape_pass(round, PASS_DRAFT);
+    const RoundRule *rule = &round->rounds->tasks.rule;
+    bool waits = round->rounds->tasks.padding.waits;
+    bool network = drafter_is_network(round->pipeline->drafter);
+    bool network_drafts = network && round->draft_length > 0;
+
+    if (!network && round->draft_length > 0) draft_on_host(round);
+    if (network_drafts) shape_pass(round, PASS_DRAFT);
     shape_pass(round, PASS_VERIFY);
     if (network && !waits) shape_pass(round, PASS_CATCH_UP);
-    if (drafts_on_device && rule->sampled_drafts && rule->judge == JUDGE_RECORDED) {
+    if (network_drafts && rule->sampled_drafts && rule->judge == JUDGE_RECORDED)
         score_recorded_text(round);
-    }
     send(round, PHASE_DRAFT);
-    if (drafts_on_device) run_phase(round, PHASE_DRAFT);
-    if (drafts_on_device && waits && rule->draft_confidence > 0) {
+
+    if (network_drafts) run_phase(round, PHASE_DRAFT);
+    if (network_drafts && waits && rule->draft_confidence > 0)
         reshape_after_wait(round, PASS_VERIFY, PHASE_VERIFY);
-    }
-    if (speculator->setup.drafter_only) supply_saved_states(round);
     run_phase(round, PHASE_VERIFY);
     run_phase(round, PHASE_ACCEPT);
     if (network && waits) reshape_after_wait(round, PASS_CATCH_UP, PHASE_CATCH_UP);
@@ -200,85 +194,66 @@ static void run_phases(Round *round) {
     receive(round);
 }
 
-static void read_phase_times(const Round *round) {
-    StepRow *step = round->step;
-    double *times[PHASE_COUNT] = {&step->draft_us, &step->verify_us, &step->accept_us,
-                                  &step->catch_up_us};
-    for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
-        int mark = round->first_mark[phase];
-        if (mark < 0) continue;
-        *times[phase] = device_microseconds_between(round->speculator->device, mark, mark + 1);
-    }
+static void take_tokens(const Pipeline *pipeline, Sequence *sequence, RoundRequest *request) {
+    sequence_append(sequence, sequence->position + 1, request->text + 1, request->accepted + 1,
+                    pipeline->ends);
+    // Drafts after an end-of-text token are past the end, as they would be in a replay.
+    request->remaining = sequence_remaining(sequence);
+    request->accepted = min_int(request->accepted, request->remaining);
 }
 
 // The device noted the row behind the next d1, so it changes places with the one behind this d1.
-static void read_sites(Round *round) {
-    Speculator *speculator = round->speculator;
-    device_download(speculator->device, speculator->sites, speculator->round.sites,
+static void read_sites(const Round *round) {
+    DraftSite *sites = round->rounds->sites;
+    device_download(round->pipeline->device, sites, round->rounds->tasks.sites,
                     round->count * MAX_DRAFT_LENGTH * sizeof(DraftSite));
-    device_wait(speculator->device);
+    device_wait(round->pipeline->device);
     for (int i = 0; i < round->count; i++) {
-        DraftSite next = speculator->sites[i * MAX_DRAFT_LENGTH];
-        speculator->sites[i * MAX_DRAFT_LENGTH] = round->batch[i]->first_site;
+        DraftSite next = sites[i * MAX_DRAFT_LENGTH];
+        sites[i * MAX_DRAFT_LENGTH] = round->batch[i]->first_site;
         round->batch[i]->first_site = next;
     }
 }
 
-static int emitted_by(const RoundRequest *request) {
-    return min_int(request->accepted + 1, request->remaining);
-}
-
-static void measure_fit(Round *round) {
-    Speculator *speculator = round->speculator;
-    int rows = 0;
-    for (int i = 0; i < round->count; i++) {
-        const RoundRequest *request = &round->requests[i];
-        for (int row = 0; row < request->spans[PASS_VERIFY].row_count; row++) {
-            speculator->probes.tokens[rows++] = request->text[row + 1];
-        }
-    }
-    probe_tokens(speculator, rows);
-    for (int i = 0; i < round->count; i++) {
-        const RoundRequest *request = &round->requests[i];
-        const TokenStats *stats = speculator->probes.stats + request->spans[PASS_VERIFY].first_row;
-        for (int row = 0; row < emitted_by(request); row++)
-            fit_add(&round->batch[i]->fit, stats + row);
-    }
-}
-
-static void advance(const Round *round, Sequence *sequence, RoundRequest *request) {
-    if (round->speculator->setup.live) {
-        append_tokens(round->speculator, sequence, sequence->position + 1, request->text + 1,
-                      request->accepted + 1);
-        // Drafts after an end-of-text token are past the end, as they would be in a replay.
-        request->remaining = sequence_remaining(sequence);
-        request->accepted = min_int(request->accepted, request->remaining);
-    }
-    round->step->tokens += emitted_by(request);
-    sequence->position += emitted_by(request);
-    sequence->last_rejected = request->drafted - request->accepted;
-    sequence->draft_count += request->drafted > 0;
-}
-
-void round_run(Speculator *speculator, Sequence *const *batch, int count, StepRow *step) {
-    const SpecOptions *spec = &speculator->setup.spec;
-    bool too_large = spec->speculate_below_batch > 0 && count >= spec->speculate_below_batch;
+void round_run(Rounds *rounds, Sequence *const *batch, int count, int draft_length, StepRow *step) {
+    Pipeline *pipeline = rounds->pipeline;
     *step = (StepRow){.kind = "decode", .requests = count};
-    Round round = {.speculator = speculator,
+    Round round = {.rounds = rounds,
+                   .pipeline = pipeline,
                    .batch = batch,
-                   .requests = speculator->exchange->requests,
+                   .requests = pipeline->exchange->requests,
                    .count = count,
-                   .draft_length = too_large ? 0 : spec->draft_length,
-                   .first_mark = {-1, -1, -1, -1},
+                   .draft_length = draft_length,
                    .step = step};
     double start = clock_seconds();
+    launcher_begin_round(&rounds->launcher);
     describe_requests(&round);
     run_phases(&round);
-    for (int i = 0; i < count; i++) advance(&round, batch[i], &round.requests[i]);
-    step->total_us = (clock_seconds() - start - round.untimed_seconds) * MICROSECONDS_PER_SECOND;
+    for (int i = 0; i < count; i++) {
+        if (pipeline->live) take_tokens(pipeline, batch[i], &round.requests[i]);
+        step->tokens += round_emitted(&round.requests[i]);
+    }
+    double untimed = round.untimed_seconds + rounds->launcher.capture_seconds;
+    step->total_us = (clock_seconds() - start - untimed) * MICROSECONDS_PER_SECOND;
 
-    read_phase_times(&round);
-    account_round(speculator, count, round.rows, step);
-    if (speculator->sites) read_sites(&round);
-    if (speculator->measures_fit) measure_fit(&round);
+    launcher_read_times(&rounds->launcher, step);
+    account_round(pipeline, count, draft_length, round.rows, step);
+    if (rounds->sites) read_sites(&round);
+}
+
+void round_measure_fit(const Rounds *rounds, Sequence *const *batch, int count) {
+    const Sampler *sampler = &rounds->pipeline->sampler;
+    const RoundRequest *requests = rounds->pipeline->exchange->requests;
+    int rows = 0;
+    for (int i = 0; i < count; i++) {
+        for (int row = 0; row < requests[i].spans[PASS_VERIFY].row_count; row++) {
+            sampler->tokens[rows++] = requests[i].text[row + 1];
+        }
+    }
+    sampler_probe(sampler, rows);
+    for (int i = 0; i < count; i++) {
+        const TokenStats *stats = sampler->stats + requests[i].spans[PASS_VERIFY].first_row;
+        for (int row = 0; row < round_emitted(&requests[i]); row++)
+            fit_add(&batch[i]->fit, stats + row);
+    }
 }

@@ -1,5 +1,6 @@
 #include "sim/spec/rules.h"
 
+#include "sim/spec/drafters/drafter.h"
 #include "sim/spec/tasks/chance.h"
 
 static const struct {
@@ -28,10 +29,10 @@ bool rule_needs_live(AcceptanceKind kind) {
     return rules[kind].needs_live;
 }
 
-RoundRule rule_for(const SpecOptions *spec, bool live, bool has_distribution) {
+RoundRule rule_for(const SpecOptions *spec, bool live) {
     AcceptanceKind kind = spec->acceptance;
     // For a draft that was certain, both lossless rules come down to the exact one.
-    if (rules[kind].samples_drafts && !has_distribution) kind = ACCEPTANCE_EXACT;
+    if (rules[kind].samples_drafts && !drafter_has(spec, TRAIT_NETWORK)) kind = ACCEPTANCE_EXACT;
     Judge judge = rules[kind].judge;
     return (RoundRule){.judge = live || judge == JUDGE_SCRIPTED ? judge : JUDGE_RECORDED,
                        .sampled_drafts = rules[kind].samples_drafts,

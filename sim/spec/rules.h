@@ -5,7 +5,6 @@
 #include "sim/spec/sequence.h"
 
 bool rule_needs_live(AcceptanceKind kind);
-// `has_distribution`: the drafter gives probabilities, not just tokens.
-RoundRule rule_for(const SpecOptions *spec, bool live, bool has_distribution);
+RoundRule rule_for(const SpecOptions *spec, bool live);
 // How many drafts the script accepts in the sequence's next round.
 int scripted_outcome(const Rates *rates, const Sequence *sequence);

@@ -1,7 +1,5 @@
 #include "sim/spec/sequence.h"
 
-#include "base/random.h"
-
 void fit_add(Fit *fit, const TokenStats *stats) {
     fit->tokens++;
     fit->argmax_tokens += stats->rank == 0;
@@ -9,9 +7,17 @@ void fit_add(Fit *fit, const TokenStats *stats) {
     fit->excess_surprise += -stats->tempered_logprob - stats->tempered_entropy;
 }
 
-void sequence_go_back(Sequence *sequence) {
-    sequence->tokens_taken_back += sequence->position - sequence->prompt_length;
-    sequence->position = sequence->prompt_length;
-    sequence->last_rejected = 0;
-    sequence->key = random_bits(sequence->key);
+static bool ends_text(const ModelConfig *config, int32_t token) {
+    for (int i = 0; i < config->end_token_count; i++) {
+        if (config->end_tokens[i] == token) return true;
+    }
+    return false;
+}
+
+void sequence_append(Sequence *sequence, int first, const int32_t *tokens, int count,
+                     const ModelConfig *ends) {
+    for (int i = 0; i < count && first + i < sequence->end; i++) {
+        sequence->text[first + i] = tokens[i];
+        if (ends && ends_text(ends, tokens[i])) sequence->end = first + i + 1;
+    }
 }

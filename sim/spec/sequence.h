@@ -1,6 +1,7 @@
 // A request while it is being served, as the host knows it.
 #pragma once
 
+#include "sim/model/families/config.h"
 #include "sim/spec/tasks/round_args.h"
 #include "traces/trace.h"
 
@@ -14,27 +15,31 @@ void fit_add(Fit *fit, const TokenStats *stats);
 
 typedef struct {
     const Trace *trace;
-    int index; // of the trace
+    int index;   // of the trace
+    int request; // its row of the `traces` table
     int request_slot;
     uint64_t key;
     Sampling sampling;
     int32_t *text;     // zeros follow it, as far as a round can read
     int prompt_length; // P
     int end;           // E
+    // The scheduler moves these on.
     int prefilled;     // prompt tokens that the target has run
     int position;      // n, once all have
     int last_rejected; // R
     int draft_count;
-    int tokens_taken_back;    // by sequence_go_back
-    DraftSite first_site;     // of the next d1
-    DraftSite prompt_site;    // first_site as the prompt left it
-    bool marked;              // by speculator_mark
-    const char *saved_states; // the target's, before its final norm, where it does not run
+    int32_t *pages;
+    int page_count;
+    double arrival_s, first_token_s, finish_s; // NAN until they happen
+    int tokens_taken_back;                     // by a steady run
+    // The executor notes these, and generated text.
+    DraftSite first_site; // of the next d1
     Fit fit;
 } Sequence;
 
-// To the end of the prompt, with fresh random numbers.
-void sequence_go_back(Sequence *sequence);
+// Appends generated tokens from position `first` on. With a config, its end tokens end the text.
+void sequence_append(Sequence *sequence, int first, const int32_t *tokens, int count,
+                     const ModelConfig *ends);
 
 static inline bool sequence_is_prefilled(const Sequence *sequence) {
     return sequence->prefilled == sequence->prompt_length;

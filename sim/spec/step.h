@@ -1,6 +1,20 @@
 #pragma once
 
-#include <stdint.h>
+#include "sim/spec/sequence.h"
+
+// The next `count` tokens of a prompt.
+typedef struct {
+    Sequence *sequence;
+    int count;
+} Chunk;
+
+static inline bool chunk_ends_prompt(const Chunk *chunk) {
+    return chunk->sequence->prefilled + chunk->count == chunk->sequence->prompt_length;
+}
+
+static inline int round_emitted(const RoundRequest *request) {
+    return min_int(request->accepted + 1, request->remaining);
+}
 
 // One pass of the engine. Times are NAN where the run has none. Warm-up steps are not stored.
 typedef struct {

@@ -1,6 +1,7 @@
 // What steps do, count and wait for. No test here depends on how long anything takes.
 #include "base/memory.h"
-#include "sim/engine/scheduler.h"
+#include "sim/engine/job.h"
+#include "sim/engine/server.h"
 #include "sim/engine/sizing.h"
 #include "tests/support/jobs.h"
 #include "tests/support/models.h"
@@ -10,25 +11,27 @@
 // What one round costs the host, once its graphs exist.
 static DeviceCounters counters_of_a_round(const Job *job) {
     Workload workload;
-    SpeculatorSetup setup;
+    ExecutorSetup setup;
     MemoryPlan memory;
-    Speculator speculator;
-    Scheduler scheduler;
+    Drafter *drafter;
+    Server server = {0};
+    Device *device = job->target->device;
     Error err = {0};
     assert_ok(model_load(job->target, MODEL_ENDS | MODEL_LAYERS | MODEL_MTP, &err) &&
-                  workload_build(&workload, job, &err) &&
-                  plan_run(job, &workload, &setup, &memory, &err) &&
-                  speculator_open(&speculator, &setup, &err),
+                  job_open_drafter(job, &drafter, &err) && workload_build(&workload, job, &err) &&
+                  size_run(job, drafter, &workload, NULL, &setup, &memory, &err) &&
+                  executor_open(&server.executor, &setup, &err),
               err);
-    scheduler_open(&scheduler, job, &speculator, &workload, &(States){0});
-    for (int i = 0; i < 2; i++) scheduler_step(&scheduler, scheduler_next(&scheduler));
-    cr_assert_eq(scheduler_next(&scheduler), STEP_ROUND);
-    DeviceCounters before = device_counters(speculator.device);
-    scheduler_step(&scheduler, STEP_ROUND);
-    DeviceCounters after = device_counters(speculator.device);
-    assert_ok(device_check(speculator.device, &err), err);
-    scheduler_close(&scheduler);
-    speculator_close(&speculator);
+    scheduler_open(&server.scheduler, job, &workload, setup.pages);
+    for (int i = 0; i < 2; i++) server_step(&server);
+    DeviceCounters before = device_counters(device);
+    server_step(&server);
+    DeviceCounters after = device_counters(device);
+    cr_assert_eq(server.rounds, 2);
+    assert_ok(device_check(device, &err), err);
+    scheduler_close(&server.scheduler);
+    executor_close(server.executor);
+    drafter_close(drafter);
     workload_free(&workload);
     return (DeviceCounters){after.allocations - before.allocations, after.waits - before.waits,
                             after.operations - before.operations,
@@ -247,9 +250,9 @@ Test(arrivals, a_request_rate_gives_exponential_gaps) {
     workload_free(&workload);
 }
 
-static bool stop_at_half(void *context, double done) {
+static bool stop_at_half(void *context, const char *phase, double done) {
     (void)context;
-    return done < 0.5;
+    return strcmp(phase, "rounds") != 0 || done < 0.5;
 }
 
 Test(progress, can_stop_a_run) {

@@ -11,12 +11,16 @@ static const char *lookup(const char *text, int shortest, int longest, int limit
     int32_t tokens[64], drafts[MAX_DRAFT_LENGTH];
     int length = (int)strlen(text);
     for (int i = 0; i < length; i++) tokens[i] = (unsigned char)text[i];
-    void *state = NULL;
+    Drafter *drafter = NULL;
     Error err = {0};
-    SpecOptions spec = {.ngram_min = shortest, .ngram_max = longest};
-    assert_ok(ngram_drafter.open(&state, &(DrafterSetup){.spec = &spec}, &err), err);
-    int count = ngram_drafter.propose(state, &(History){0, tokens, 1, length - 1}, limit, drafts);
-    ngram_drafter.close(state);
+    SpecOptions spec = {.draft_length = limit,
+                        .drafter = DRAFTER_NGRAM,
+                        .ngram_min = shortest,
+                        .ngram_max = longest};
+    assert_ok(drafter_open(&drafter, &(DrafterSetup){.spec = &spec}, &err), err);
+    int count =
+        drafter->type->look_up(drafter, &(History){0, tokens, 1, length - 1}, limit, drafts);
+    drafter_close(drafter);
     for (int i = 0; i < count; i++) letters[i] = (char)drafts[i];
     letters[count] = 0;
     return letters;

@@ -1,53 +1,95 @@
 #include "sim/spec/drafters/drafter.h"
 
-#include "sim/spec/faults.h"
+#include "base/memory.h"
 
-static const Drafter *const drafters[] = {
-    [DRAFTER_MTP] = &mtp_drafter,
-    [DRAFTER_NGRAM] = &ngram_drafter,
-    [DRAFTER_DRAFT_MODEL] = &draft_model_drafter,
-    [DRAFTER_RECORDED] = &recorded_drafter,
+static const DrafterType *const types[] = {
+#define DRAFTER(NAME, name) &name##_drafter,
+#include "sim/spec/drafters/drafters.def"
+#undef DRAFTER
 };
 
 const char *drafter_name(int index) {
-    return index < (int)COUNT_OF(drafters) ? drafters[index]->name : NULL;
+    return index < DRAFTER_KINDS ? types[index]->name : NULL;
 }
 
-const Drafter *drafter_for(const SpecOptions *spec) {
-    return spec->draft_length > 0 ? drafters[spec->drafter] : NULL;
+const DrafterType *drafter_type(const SpecOptions *spec) {
+    return spec->draft_length > 0 ? types[spec->drafter] : NULL;
+}
+
+bool drafter_has(const SpecOptions *spec, unsigned traits) {
+    return spec->draft_length > 0 && (types[spec->drafter]->traits & traits) == traits;
+}
+
+const char *drafter_conflict(const SpecOptions *spec) {
+    const DrafterType *type = drafter_type(spec);
+    return type && type->conflict ? type->conflict(spec) : NULL;
+}
+
+bool drafter_open(Drafter **result, const DrafterSetup *setup, Error *err) {
+    *result = NULL;
+    const DrafterType *type = drafter_type(setup->spec);
+    if (!type) return true;
+    if (type->traits & TRAIT_FOLDER && !setup->folder) {
+        return error_input(err, "drafter = %s needs draft_model = FOLDER", type->name);
+    }
+    Drafter *drafter = allocate(1, type->size);
+    *drafter = (Drafter){.type = type, .setup = *setup};
+    if (type->open && !type->open(drafter, err)) {
+        drafter_close(drafter);
+        return false;
+    }
+    *result = drafter;
+    return true;
+}
+
+void drafter_close(Drafter *drafter) {
+    if (drafter && drafter->type->close) drafter->type->close(drafter);
+    free(drafter);
 }
 
 bool drafter_is_network(const Drafter *drafter) {
-    return drafter && drafter->place != DRAFTS_ON_HOST;
+    return drafter && drafter->type->traits & TRAIT_NETWORK;
 }
 
-void network_allocate(Network *network, Pool *pool, const Drafter *drafter, const Model *target,
-                      const Model *draft_model, const BlockTable *table, ForwardSetup setup) {
-    bool mtp = drafter->place == DRAFTS_IN_MTP_LAYER;
-    const Model *model = mtp ? target : draft_model;
-    *network = (Network){.drafter = drafter, .model = model};
-    Forward *forward = &network->forward;
-    forward_allocate(forward, pool, model, setup);
-    forward_allocate_cache(forward, &network->cache, pool, table,
-                           mtp ? model->config.full_layers : 0, mtp ? 1 : model->config.layers);
-    if (mtp)
-        network->joined = forward_new_view(forward, pool, setup.rows, 2 * model->config.hidden);
+void drafter_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room) {
+    if (drafter_is_network(drafter)) drafter->type->allocate(drafter, pool, room);
 }
 
-void network_prepare(Network *network, FaultSet faults) {
-    forward_prepare(&network->forward);
-    network->drafter->bind(network);
-    faults_edit_network(faults, network);
+bool drafter_prepare(Drafter *drafter, Pool *pool, Error *err) {
+    return !drafter_is_network(drafter) || drafter->type->prepare(drafter, pool, err);
 }
 
-void network_add_text(const Network *network, RowBuffer *buffer, int request_slot,
-                      const int32_t *text, int first, int count, int source) {
-    int shift = network->drafter->shift;
-    rows_add_span(buffer, request_slot, PATH_PREFILL);
+size_t drafter_scratch_bytes(const Drafter *drafter) {
+    return drafter_is_network(drafter) ? forward_scratch_bytes(&drafter->network.forward) : 0;
+}
+
+static void copy_kept(const Network *network, int from, int to) {
+    if (!network->kept.data) return;
+    const Forward *forward = &network->forward;
+    op_copy_rows(forward->device,
+                 &(CopyRowsArgs){.input = view_from(forward, network->kept, from, 0),
+                                 .output = view_from(forward, network->kept, to, 0),
+                                 .rows = 1,
+                                 .width = forward->config->hidden});
+}
+
+void drafter_save_state(const Drafter *drafter, int proposal) {
+    if (drafter) copy_kept(&drafter->network, proposal, drafter->network.proposals + proposal);
+}
+
+void drafter_restore_state(const Drafter *drafter, int proposal) {
+    if (drafter) copy_kept(&drafter->network, drafter->network.proposals + proposal, proposal);
+}
+
+void drafter_add_text(Drafter *drafter, int request_slot, const int32_t *text, int first, int count,
+                      int source) {
+    Network *network = &drafter->network;
+    int shift = drafter->needs.shift;
+    rows_add_span(&network->rows, request_slot, PATH_PREFILL);
     for (int i = first == 0 ? -shift : 0; i < count; i++) {
         Row row =
             causal_row(network->cache.table, request_slot, text[first + i + 1], first + i + shift);
         if (i >= 0) row.source = source + i;
-        rows_add(buffer, row);
+        rows_add(&network->rows, row);
     }
 }

@@ -1,18 +1,45 @@
-// A drafter either runs on the device as a network, or proposes on the host.
+// What proposes drafts. A drafter owns its state, and its callers see only traits and needs.
 #pragma once
 
-#include "sim/model/forward.h"
 #include "sim/model/rows.h"
+#include "sim/model/traffic.h"
+#include "sim/spec/drafters/drafting.h"
 #include "sim/spec/options.h"
 #include "traces/trace.h"
 
-typedef struct Network Network;
+// They decide which settings and faults apply.
+typedef enum {
+    TRAIT_NETWORK = 1 << 0,       // it runs on the device, has a cache, and gives probabilities
+    TRAIT_FOLDER = 1 << 1,        // it is read from `draft_model`
+    TRAIT_FILE = 1 << 2,          // it is read from `drafts`
+    TRAIT_NGRAMS = 1 << 3,        // it looks its drafts up in the text
+    TRAIT_STEPWISE = 1 << 4,      // each draft takes a pass of its own
+    TRAIT_TARGET_STATES = 1 << 5, // its cache entries come from the target's states
+    TRAIT_FINAL_STATE = 1 << 6,   // those are the ones after the final norm
+    TRAIT_FEEDBACK = 1 << 7,      // its own state, joined to an embedding, feeds its next step
+} DrafterTrait;
 
 typedef struct {
     const SpecOptions *spec;
+    const Model *target, *folder; // `folder` is what drafter_open_folder made of `draft_model`
     const TraceSet *traces;
-    int vocabulary;
 } DrafterSetup;
+
+typedef struct {
+    int shift; // its row for token p + 1 stands at position p + shift
+} DrafterNeeds;
+
+// What a run gives a network to work in.
+typedef struct {
+    ForwardSetup shape;
+    const BlockTable *table;
+    int proposals; // that may be under way, each with a state kept for it
+} DraftRoom;
+
+// By row of the target's last pass.
+typedef struct {
+    View residual, normed; // before and after the final norm
+} TargetStates;
 
 // The text so far: `tokens[position]` is the newest.
 typedef struct {
@@ -21,46 +48,76 @@ typedef struct {
     int prompt_length, position;
 } History;
 
-typedef enum { DRAFTS_ON_HOST, DRAFTS_IN_MTP_LAYER, DRAFTS_IN_SECOND_MODEL } DrafterPlace;
+typedef struct Drafter Drafter;
 
 typedef struct {
     const char *name;
-    DrafterPlace place;
-    // On the device. `bind` points the network at its loaded weights. `forward` only queues work,
-    // and leaves the pass for forward_finish; rows take their states from `states` by `source`.
-    int shift; // see RoundArgs
-    void (*bind)(Network *network);
-    void (*forward)(const Network *network, Pass *pass, View states);
-    // On the host. `propose` returns how many drafts it wrote, at most `limit`.
-    bool (*open)(void **state, const DrafterSetup *setup, Error *err);
-    int (*propose)(const void *state, const History *history, int limit, int32_t *drafts);
-    void (*close)(void *state);
-} Drafter;
+    unsigned traits;                     // DrafterTrait bits
+    unsigned target_parts, folder_parts; // ModelPart bits that must be loaded for it
+    size_t size;                         // of its struct, which starts with a Drafter
+    // Optional: why it cannot run with these settings.
+    const char *(*conflict)(const SpecOptions *spec);
+    // With TRAIT_FOLDER. It loads nothing.
+    bool (*open_folder)(Model *folder, const char *path, const DrafterSetup *setup, Error *err);
+    // Optional: checks and reads its inputs, and states its needs.
+    bool (*open)(Drafter *drafter, Error *err);
+    void (*close)(Drafter *drafter); // optional; also called after a failed open
 
-extern const Drafter mtp_drafter, ngram_drafter, draft_model_drafter, recorded_drafter;
+    // A drafter on the host has only this. It returns how many drafts it wrote, at most `limit`.
+    int (*look_up)(const Drafter *drafter, const History *history, int limit, int32_t *drafts);
 
-// NULL where the draft length is 0.
-const Drafter *drafter_for(const SpecOptions *spec);
-bool drafter_is_network(const Drafter *drafter); // takes NULL
+    // A network has these. A pool with no device only counts; `prepare` follows the loading.
+    void (*allocate)(Drafter *drafter, Pool *pool, const DraftRoom *room);
+    bool (*prepare)(Drafter *drafter, Pool *pool, Error *err);
+    // Both only queue work. `observe` is prefill and catch-up: each row takes the target's state
+    // by its `source`, and a row's own state is kept for the proposal that its destination names.
+    void (*observe)(const Drafter *drafter, Pass *pass, const TargetStates *target);
+    void (*propose)(const Drafter *drafter, Drafting *drafting);
+} DrafterType;
 
-struct Network {
-    const Drafter *drafter;
-    const Model *model;
+// What every network has, and what its callers may read.
+typedef struct {
     Forward forward;
     Cache cache;
-    View joined; // MTP: the input of eh_proj
-    // From `bind`.
-    const LayerWeights *layers;
-    const Weight *embedding, *head;
-    const float *final_gain;
-    int embedding_column, state_column; // within `joined`
+    RowBuffer rows;
+    View kept; // by proposal; then as many again, for drafter_save_state
+    int proposals;
+    Traffic observing, drafting; // of one pass
+    double head_bytes;           // read for each draft
+} Network;
+
+struct Drafter {
+    const DrafterType *type;
+    DrafterSetup setup;
+    DrafterNeeds needs;
+    Network network; // zeroed on the host
 };
 
-void network_allocate(Network *network, Pool *pool, const Drafter *drafter, const Model *target,
-                      const Model *draft_model, const BlockTable *table, ForwardSetup setup);
-// After its weights are loaded.
-void network_prepare(Network *network, FaultSet faults);
-// Adds a span with the rows that take tokens first + 1 .. first + count of `text`, and the states
-// from row `source` on. At the start of the text, a shifted network gets a row for token 0 too.
-void network_add_text(const Network *network, RowBuffer *buffer, int request_slot,
-                      const int32_t *text, int first, int count, int source);
+#define DRAFTER(NAME, name) extern const DrafterType name##_drafter;
+#include "sim/spec/drafters/drafters.def"
+#undef DRAFTER
+
+// NULL where the draft length is 0.
+const DrafterType *drafter_type(const SpecOptions *spec);
+// Whether the run drafts, with a drafter that has all those traits.
+bool drafter_has(const SpecOptions *spec, unsigned traits);
+// Why the settings do not suit their drafter, or NULL.
+const char *drafter_conflict(const SpecOptions *spec);
+
+// Gives NULL where the draft length is 0.
+bool drafter_open(Drafter **drafter, const DrafterSetup *setup, Error *err);
+void drafter_close(Drafter *drafter);            // takes NULL
+bool drafter_is_network(const Drafter *drafter); // takes NULL
+
+// These do nothing for a drafter that is no network, or NULL.
+void drafter_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room);
+bool drafter_prepare(Drafter *drafter, Pool *pool, Error *err);
+size_t drafter_scratch_bytes(const Drafter *drafter);
+// A proposal's kept state, to a spare place and back.
+void drafter_save_state(const Drafter *drafter, int proposal);
+void drafter_restore_state(const Drafter *drafter, int proposal);
+
+// Adds to the network's rows a span that takes tokens first + 1 .. first + count of `text`, and the
+// states from row `source` on. At the start of the text, a shifted network gets token 0 too.
+void drafter_add_text(Drafter *drafter, int request_slot, const int32_t *text, int first, int count,
+                      int source);

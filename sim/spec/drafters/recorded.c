@@ -12,6 +12,7 @@ typedef struct {
 } Proposals;
 
 typedef struct {
+    Drafter drafter;
     Proposals *by_trace;
     size_t count;
 } RecordedDrafts;
@@ -62,7 +63,8 @@ static bool read_record(RecordedDrafts *recording, const DrafterSetup *setup, co
     Proposals *proposals = &recording->by_trace[index];
     if (proposals->line) return error_input(err, "line %zu has the same id", proposals->line);
     proposals->line = line;
-    return read_proposals(proposals, record, &setup->traces->items[index], setup->vocabulary, err);
+    return read_proposals(proposals, record, &setup->traces->items[index],
+                          setup->target->config.vocabulary, err);
 }
 
 static bool read_file(RecordedDrafts *recording, const DrafterSetup *setup, Error *err) {
@@ -83,33 +85,36 @@ static bool read_file(RecordedDrafts *recording, const DrafterSetup *setup, Erro
     return ok;
 }
 
-static void close_recording(void *state) {
-    RecordedDrafts *recording = state;
+static void close_recording(Drafter *drafter) {
+    RecordedDrafts *recording = (RecordedDrafts *)drafter;
     for (size_t i = 0; i < recording->count; i++) {
         int_list_free(&recording->by_trace[i].tokens);
         int_list_free(&recording->by_trace[i].ends);
     }
     free(recording->by_trace);
-    free(recording);
 }
 
-static bool open_recording(void **state, const DrafterSetup *setup, Error *err) {
+static const char *conflict(const SpecOptions *spec) {
+    return !spec->drafts || !*spec->drafts ? "drafter = recorded needs drafts = FILE" : NULL;
+}
+
+static bool open_recording(Drafter *drafter, Error *err) {
+    const DrafterSetup *setup = &drafter->setup;
     const TraceSet *traces = setup->traces;
-    RecordedDrafts *recording = NEW(RecordedDrafts, 1);
-    *recording = (RecordedDrafts){NEW(Proposals, traces->count), traces->count};
+    RecordedDrafts *recording = (RecordedDrafts *)drafter;
+    recording->by_trace = NEW(Proposals, traces->count);
+    recording->count = traces->count;
     bool ok = read_file(recording, setup, err);
     for (size_t i = 0; ok && i < traces->count; i++) {
         if (recording->by_trace[i].line) continue;
         ok = error_input(err, "%s: no drafts for the trace on line %zu of %s", setup->spec->drafts,
                          traces->items[i].line, traces_name(traces));
     }
-    if (!ok) close_recording(recording);
-    *state = ok ? recording : NULL;
     return ok;
 }
 
-static int propose(const void *state, const History *history, int limit, int32_t *drafts) {
-    const Proposals *proposals = &((const RecordedDrafts *)state)->by_trace[history->trace];
+static int look_up(const Drafter *drafter, const History *history, int limit, int32_t *drafts) {
+    const Proposals *proposals = &((const RecordedDrafts *)drafter)->by_trace[history->trace];
     size_t index = history->position - history->prompt_length;
     if (index >= proposals->ends.count) return 0;
     int start = index ? proposals->ends.items[index - 1] : 0;
@@ -118,5 +123,10 @@ static int propose(const void *state, const History *history, int limit, int32_t
     return count;
 }
 
-const Drafter recorded_drafter = {
-    .name = "recorded", .open = open_recording, .propose = propose, .close = close_recording};
+const DrafterType recorded_drafter = {.name = "recorded",
+                                      .traits = TRAIT_FILE,
+                                      .size = sizeof(RecordedDrafts),
+                                      .conflict = conflict,
+                                      .open = open_recording,
+                                      .close = close_recording,
+                                      .look_up = look_up};

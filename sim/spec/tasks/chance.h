@@ -33,7 +33,7 @@ HOST_AND_DEVICE int target_row(const RoundRequest *request, int index) {
 }
 
 HOST_AND_DEVICE int draft_row(const RoundArgs *args, const RoundRequest *request, int index) {
-    return index * args->choices.draft_stride + request->spans[PASS_DRAFT].first_row;
+    return index * args->choices.draft_stride + (int)(request - args->requests);
 }
 
 // p and q of one token.

@@ -1,0 +1,98 @@
+#include "sim/spec/drafters/network.h"
+
+#include "sim/spec/faults.h"
+
+void network_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room, const Model *model,
+                      int first_layer, int layers) {
+    Network *network = &drafter->network;
+    Forward *forward = &network->forward;
+    ForwardSetup shape = room->shape;
+    shape.rows += drafter->needs.shift * room->table->geometry.request_slots;
+    *network = (Network){.proposals = room->proposals};
+    forward_allocate(forward, pool, model, shape);
+    forward_allocate_cache(forward, &network->cache, pool, room->table, first_layer, layers);
+    row_buffer_allocate(&network->rows, pool, shape.rows, shape.spans);
+}
+
+void network_prepare(Drafter *drafter, const Model *model, const LayerWeights *layers) {
+    Network *network = &drafter->network;
+    forward_prepare(&network->forward);
+    if (has_fault(drafter->setup.spec->faults, FAULT_NO_YARN_SCALE)) {
+        network->forward.softmax_scale /= model->config.yarn_factor;
+    }
+    network->observing = network->drafting =
+        layers_traffic(model, layers, network->cache.layout.layers);
+}
+
+void network_normalize(const Forward *forward, View view, const float *gain, int rows, int width) {
+    op_norm(forward->device, &(NormArgs){.input = view,
+                                         .output = view,
+                                         .gain = gain,
+                                         .epsilon = forward->config->norm_epsilon,
+                                         .rows = rows,
+                                         .width = width});
+}
+
+void stepwise_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room, const Model *model,
+                       int first_layer, int layers) {
+    network_allocate(drafter, pool, room, model, first_layer, layers);
+    Network *network = &drafter->network;
+    network->kept =
+        forward_new_view(&network->forward, pool, 2 * room->proposals, model->config.hidden);
+}
+
+void stepwise_prepare(Stepwise *stepwise, const Model *model, const LayerWeights *layers) {
+    Drafter *drafter = &stepwise->drafter;
+    network_prepare(drafter, model, layers);
+    drafter->network.head_bytes = weight_bytes(&stepwise->head);
+    if (has_fault(drafter->setup.spec->faults, FAULT_DRAFT_STATE_BEFORE_NORM)) {
+        stepwise->feeds_normed = false;
+    }
+}
+
+void stepwise_observe(const Stepwise *stepwise, Pass *pass, View states) {
+    const Network *network = &stepwise->drafter.network;
+    const Forward *forward = &network->forward;
+    stepwise->forward(stepwise, pass, states);
+    forward_finish(forward, pass, NULL);
+    op_copy_rows(forward->device, &(CopyRowsArgs){.input = forward->residual,
+                                                  .output = network->kept,
+                                                  .to = row_buffer_destinations(&network->rows),
+                                                  .rows = pass->rows.count,
+                                                  .width = forward->config->hidden});
+}
+
+static void pick_drafts(const Stepwise *stepwise, Drafting *drafting, int step) {
+    const Forward *forward = &stepwise->drafter.network.forward;
+    for (int first = 0; first < drafting->count; first += drafting->logit_rows) {
+        int rows = min_int(drafting->logit_rows, drafting->count - first);
+        forward_logits(forward, &stepwise->head, view_from(forward, forward->normed, first, 0),
+                       round_up(rows, drafting->row_step), drafting->logits);
+        drafting->pick(drafting, step,
+                       &(DraftLogits){.values = drafting->logits,
+                                      .first = first,
+                                      .rows = rows,
+                                      .vocabulary = stepwise->head.rows});
+    }
+}
+
+// K heads, and K - 1 passes: d1 comes from the state that `observe` kept.
+void stepwise_propose(const Drafter *drafter, Drafting *drafting) {
+    const Stepwise *stepwise = (const Stepwise *)drafter;
+    const Forward *forward = &drafter->network.forward;
+    op_copy_rows(forward->device, &(CopyRowsArgs){.input = drafter->network.kept,
+                                                  .output = forward->residual,
+                                                  .from = drafting->kept,
+                                                  .rows = drafting->count,
+                                                  .width = forward->config->hidden});
+    Pass pass = {.rows.count = drafting->count};
+    for (int step = 1;; step++) {
+        forward_finish(forward, &pass, stepwise->final_gain);
+        pick_drafts(stepwise, drafting, step);
+        if (step == drafting->length) return;
+        pass = drafting->next_pass(drafting, step);
+        if (pass.rows.count == 0) return;
+        stepwise->forward(stepwise, &pass,
+                          stepwise->feeds_normed ? forward->normed : forward->residual);
+    }
+}

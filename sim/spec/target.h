@@ -1,0 +1,31 @@
+// The target, as a step sees it: the model itself, or states that a scan saved of it.
+#pragma once
+
+#include "sim/spec/drafters/drafter.h"
+#include "sim/spec/saved_states.h"
+#include "sim/spec/sequence.h"
+
+typedef struct {
+    const Model *model;
+    const States *saved; // they stand in for the layers, and there are no logits; or NULL
+    Forward forward;
+    Cache cache;
+    RowBuffer rows;
+    View last_states; // of prompts' last rows
+    char *staged;     // saved states on their way to the device
+    Traffic traffic;
+} Target;
+
+void target_allocate(Target *target, Pool *pool, const Model *model, const States *saved,
+                     const BlockTable *table, ForwardSetup shape);
+void target_prepare(Target *target); // once the weights are loaded
+
+// Tells it that the next pass has `count` of the sequence's positions from `row` on.
+void target_expect(const Target *target, const Sequence *sequence, int position, int count,
+                   int row);
+// Up to the final norm.
+void target_queue(const Target *target, const Rows *rows, int32_t *experts_touched);
+TargetStates target_states(const Target *target);
+// False where it has none. Rows from `live` on, if that is given, are fillers.
+bool target_queue_logits(const Target *target, View states, int rows, const int32_t *live,
+                         float *logits);
