@@ -1,8 +1,12 @@
 #include "analysis/compare/compare.h"
 
+#include "analysis/report/caveats.h"
 #include "analysis/stats/counts.h"
 
 #include <math.h>
+
+#define NOTABLE_DROP 0.01
+enum { DIFFERING_FOR_A_TEST = 3 };
 
 static const Change unknown_change = {
     .baseline = NAN, .candidate = NAN, .estimate = {NAN, NAN, NAN}, .standard_error = NAN};
@@ -42,14 +46,20 @@ static Change length_change(const Counts *before, const Counts *after) {
     return paired_change(length_ratio(before), length_ratio(after), CHANGE_RELATIVE);
 }
 
+static Change tokens_change(const Counts *before, const Counts *after) {
+    return paired_change(tokens_per_round_ratio(before), tokens_per_round_ratio(after),
+                         CHANGE_RELATIVE);
+}
+
 static void compare_parts(const Record *record, const Counts *before, const Counts *after,
                           Comparison *comparison) {
     json_t *groups = traces_by_category(record), *indices;
     if (json_object_size(groups) < 2) json_object_clear(groups);
     comparison->positions = (size_t)min_int(before->positions, after->positions);
     comparison->categories = json_object_size(groups);
-    Finding *part = comparison->parts =
-        NEW(Finding, comparison->positions + comparison->categories);
+    comparison->part_count =
+        comparison->positions + comparison->categories * (comparison->tests_tokens ? 2 : 1);
+    Finding *part = comparison->parts = NEW(Finding, comparison->part_count);
     for (int i = 0; i < (int)comparison->positions; i++, part++) {
         part->change =
             paired_change(position_ratio(before, i), position_ratio(after, i), CHANGE_ABSOLUTE);
@@ -57,6 +67,10 @@ static void compare_parts(const Record *record, const Counts *before, const Coun
     const char *name;
     json_object_foreach(groups, name, indices) {
         Counts a = counts_select(before, indices), b = counts_select(after, indices);
+        if (comparison->tests_tokens) {
+            part[comparison->categories] =
+                (Finding){.category = string_copy(name), .change = tokens_change(&a, &b)};
+        }
         *part++ = (Finding){.category = string_copy(name), .change = length_change(&a, &b)};
         counts_free(&a);
         counts_free(&b);
@@ -64,7 +78,7 @@ static void compare_parts(const Record *record, const Counts *before, const Coun
     json_decref(groups);
 }
 
-static void compare_counts(const Record *baseline, const Record *candidate,
+static void compare_counts(const Record *baseline, const Record *candidate, bool with_parts,
                            Comparison *comparison) {
     Counts before = counts_of_record(baseline), after = counts_of_record(candidate);
     comparison->traces = before.traces;
@@ -72,7 +86,10 @@ static void compare_counts(const Record *baseline, const Record *candidate,
         comparison->differing_traces += before.round_hash[i] != after.round_hash[i];
     }
     comparison->length.change = length_change(&before, &after);
-    compare_parts(candidate, &before, &after, comparison);
+    comparison->tokens.change = tokens_change(&before, &after);
+    comparison->tests_tokens =
+        row_skips_drafts(comparison->baseline->row) || row_skips_drafts(comparison->candidate->row);
+    if (with_parts) compare_parts(candidate, &before, &after, comparison);
     counts_free(&before);
     counts_free(&after);
 }
@@ -86,18 +103,22 @@ static void compare_latency(Comparison *comparison) {
     comparison->throughput = result_timed_change(baseline, candidate, "decode_tokens_per_s");
 }
 
-static bool refuse_traces(const Comparison *comparison, Error *err) {
-    const json_t *a = comparison->baseline->row, *b = comparison->candidate->row;
+static bool refuse_traces(const json_t *a, const json_t *b, Error *err) {
     return error_input(
         err, "runs %.12s (%s) and %.12s (%s) are on different traces, so they cannot be paired",
         json_text_or(a, "id", ""), json_text_or(a, "traces", "no traces"),
         json_text_or(b, "id", ""), json_text_or(b, "traces", "no traces"));
 }
 
-static bool compare_pair(Comparison *comparison, Error *err) {
-    if (!results_share(comparison->baseline, comparison->candidate, "traces_hash")) {
-        return refuse_traces(comparison, err);
+bool pairs_check_traces(const Pairs *pairs, Error *err) {
+    for (size_t i = 0; i < pairs->candidates.count; i++) {
+        const Result *a = &pairs->baselines.items[i], *b = &pairs->candidates.items[i];
+        if (!results_share(a, b, "traces_hash")) return refuse_traces(a->row, b->row, err);
     }
+    return true;
+}
+
+static bool compare_pair(Comparison *comparison, bool with_parts, Error *err) {
     compare_latency(comparison);
     Record baseline = {0}, candidate = {0};
     bool ok = run_read(&comparison->baseline->run, &baseline, err) &&
@@ -106,8 +127,10 @@ static bool compare_pair(Comparison *comparison, Error *err) {
     bool has_counts = ok && record_table(&candidate, "traces") &&
                       json_int_or(baseline.settings, "steady_steps", 0) == 0 &&
                       json_int_or(candidate.settings, "steady_steps", 0) == 0;
-    if (has_counts) ok = traces_line_up(&baseline, &candidate) || refuse_traces(comparison, err);
-    if (has_counts && ok) compare_counts(&baseline, &candidate, comparison);
+    if (has_counts)
+        ok = traces_line_up(&baseline, &candidate) ||
+             refuse_traces(comparison->baseline->row, comparison->candidate->row, err);
+    if (has_counts && ok) compare_counts(&baseline, &candidate, with_parts, comparison);
     record_free(&baseline);
     record_free(&candidate);
     return ok;
@@ -117,63 +140,91 @@ static bool compare_pair(Comparison *comparison, Error *err) {
 static void test_parts(Comparisons *all) {
     Sample p_values = {0};
     for (Comparison *item = all->items; item < all->items + all->count; item++) {
-        for (size_t i = 0; i < item->positions + item->categories; i++) {
+        for (size_t i = 0; i < item->part_count; i++) {
             sample_add(&p_values, change_p_value(&item->parts[i].change, 0));
         }
     }
     holm_adjust(p_values.values, p_values.count);
     size_t next = 0;
     for (Comparison *item = all->items; item < all->items + all->count; item++) {
-        for (size_t i = 0; i < item->positions + item->categories && next < p_values.count; i++) {
+        for (size_t i = 0; i < item->part_count && next < p_values.count; i++) {
             item->parts[i].p_value = p_values.values[next++];
         }
     }
     sample_free(&p_values);
 }
 
-static Verdict verdict_of(const Comparison *comparison, double p_beyond, double alpha) {
+static Verdict verdict_of(const Comparison *comparison, const Finding *finding, double p_beyond,
+                          double alpha) {
     if (comparison->traces == 0) return VERDICT_NO_COUNTS;
     if (comparison->differing_traces == 0) return VERDICT_IDENTICAL;
-    if (comparison->length.p_value > alpha) return VERDICT_NO_CHANGE;
-    if (comparison->length.change.estimate.value > 0) return VERDICT_HIGHER;
+    if (finding->p_value > alpha) return VERDICT_NO_CHANGE;
+    if (finding->change.estimate.value > 0) return VERDICT_HIGHER;
     return p_beyond <= alpha ? VERDICT_REGRESSION : VERDICT_LOWER;
 }
 
+// NULL after the last.
+static Finding *tested_finding(Comparison *comparison, int index) {
+    if (index == 0) return &comparison->length;
+    return index == 1 && comparison->tests_tokens ? &comparison->tokens : NULL;
+}
+
 static void test_runs(Comparisons *all) {
-    double *any = NEW(double, all->count), *beyond = NEW(double, all->count);
+    double *any = NEW(double, 2 * all->count), *beyond = NEW(double, 2 * all->count);
     double limit = -all->options.max_drop;
-    for (size_t i = 0; i < all->count; i++) {
-        const Change *change = &all->items[i].length.change;
-        any[i] = change_p_value(change, 0);
-        beyond[i] =
-            change->estimate.value < limit || limit == 0 ? change_p_value(change, limit) : 1;
+    size_t tests = 0, next = 0;
+    Finding *finding;
+    for (Comparison *item = all->items; item < all->items + all->count; item++) {
+        for (int i = 0; (finding = tested_finding(item, i)); i++, tests++) {
+            const Change *change = &finding->change;
+            any[tests] = change_p_value(change, 0);
+            beyond[tests] =
+                change->estimate.value < limit || limit == 0 ? change_p_value(change, limit) : 1;
+        }
     }
-    holm_adjust(any, all->count);
-    holm_adjust(beyond, all->count);
-    for (size_t i = 0; i < all->count; i++) {
-        Comparison *item = &all->items[i];
-        item->length.p_value = any[i];
+    holm_adjust(any, tests);
+    holm_adjust(beyond, tests);
+    for (Comparison *item = all->items; item < all->items + all->count; item++) {
+        for (int i = 0; (finding = tested_finding(item, i)); i++, next++) {
+            finding->p_value = any[next];
+            finding->verdict = verdict_of(item, finding, beyond[next], all->options.alpha);
+            if (finding->verdict > item->verdict) item->verdict = finding->verdict;
+        }
         item->detectable_drop =
             all->options.max_drop +
-            change_detectable(&item->length.change, all->options.alpha / (double)all->count);
-        item->verdict = verdict_of(item, beyond[i], all->options.alpha);
+            change_detectable(&item->length.change, all->options.alpha / (double)tests);
         all->regressions += item->verdict == VERDICT_REGRESSION;
     }
     free(any);
     free(beyond);
 }
 
+const char *comparison_doubt(const Comparison *comparison) {
+    if (comparison->differing_traces == 0) return NULL;
+    if (comparison->traces < TRACES_FOR_AN_INTERVAL) {
+        return "too few traces to judge a change: even a large drop can be called not significant, "
+               "and intervals are too narrow";
+    }
+    double worst =
+        fmin(comparison->length.change.estimate.value, comparison->tokens.change.estimate.value);
+    if (comparison->differing_traces < DIFFERING_FOR_A_TEST && worst < -NOTABLE_DROP)
+        return "too few traces differ to test the drop that they show";
+    return NULL;
+}
+
 bool compare_pairs(const Pairs *pairs, CompareOptions options, Comparisons *all, Error *err) {
     size_t count = pairs->candidates.count;
     *all = (Comparisons){
         .pairs = pairs, .options = options, .items = NEW(Comparison, count), .count = count};
+    if (!pairs_check_traces(pairs, err)) return false;
     for (size_t i = 0; i < count; i++) {
         all->items[i] = (Comparison){.baseline = &pairs->baselines.items[i],
                                      .candidate = &pairs->candidates.items[i],
                                      .length.change = unknown_change,
+                                     .tokens = {.change = unknown_change, .p_value = NAN},
                                      .time = unknown_change,
                                      .throughput = unknown_change};
-        if (!compare_pair(&all->items[i], err)) return false;
+        if (!compare_pair(&all->items[i], !options.without_parts, err)) return false;
     }
     test_runs(all);
     test_parts(all);
@@ -183,8 +234,7 @@ bool compare_pairs(const Pairs *pairs, CompareOptions options, Comparisons *all,
 void comparisons_free(Comparisons *all) {
     for (size_t i = 0; i < all->count; i++) {
         Comparison *item = &all->items[i];
-        for (size_t j = 0; j < item->positions + item->categories; j++)
-            free(item->parts[j].category);
+        for (size_t j = 0; j < item->part_count; j++) free(item->parts[j].category);
         free(item->parts);
     }
     free(all->items);

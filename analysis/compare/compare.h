@@ -7,16 +7,12 @@
 #define DEFAULT_ALPHA 0.05
 
 typedef struct {
-    double alpha;    // the chance of any false alarm, over all pairs
-    double max_drop; // a share of the baseline's acceptance length
+    double alpha;       // the chance of any false alarm, over all pairs
+    double max_drop;    // a share of the baseline's figure
+    bool without_parts; // saves the work for positions and categories
 } CompareOptions;
 
-typedef struct {
-    char *category; // NULL for the whole run and for a position
-    Change change;
-    double p_value; // against no change, after Holm's correction
-} Finding;
-
+// From the least to the most pressing.
 typedef enum {
     VERDICT_NO_COUNTS, // as in a bench run
     VERDICT_IDENTICAL,
@@ -27,13 +23,25 @@ typedef enum {
 } Verdict;
 
 typedef struct {
+    char *category; // NULL for the whole run and for a position
+    Change change;
+    double p_value;  // against no change, after Holm's correction
+    Verdict verdict; // of a whole run
+} Finding;
+
+typedef struct {
     const Result *baseline, *candidate;
-    Verdict verdict;
+    Verdict verdict; // the worse of the two findings'
     size_t traces, differing_traces;
-    Finding length;         // relative
+    // Relative. Tokens per round is tested where some rounds have no draft; elsewhere it only
+    // repeats acceptance length, and a second test would cost power.
+    Finding length, tokens;
+    bool tests_tokens;
     double detectable_drop; // a share; NAN where too few traces differ to tell
-    Finding *parts;         // the positions (absolute), then the categories (relative)
-    size_t positions, categories;
+    // The positions (absolute), the categories' acceptance lengths and, if tests_tokens, their
+    // tokens per round.
+    Finding *parts;
+    size_t part_count, positions, categories;
     bool same_device;
     Change time, throughput; // of a round or a bench cell, and of decoding; NAN on two devices
 } Comparison;
@@ -46,10 +54,15 @@ typedef struct {
     size_t count, regressions;
 } Comparisons;
 
-// Refuses a pair whose traces differ.
+// Refuses a pair whose traces differ. The first needs no finished runs.
+bool pairs_check_traces(const Pairs *pairs, Error *err);
 bool compare_pairs(const Pairs *pairs, CompareOptions options, Comparisons *all, Error *err);
 void comparisons_free(Comparisons *all);
+// Why the pair's verdict cannot be relied on, or NULL.
+const char *comparison_doubt(const Comparison *comparison);
 
+// Those of the pairs and of their runs, one per line, for standard error beside JSON.
+void comparisons_warn(const Comparisons *all, Text *out);
 // Appends to `out`. With `details`, tables for people show every position and category, and not
 // only those that changed significantly.
 void comparisons_write(const Comparisons *all, Format format, bool details, Text *out);

@@ -2,6 +2,7 @@
 #include "analysis/compare/compare.h"
 
 #include "analysis/compare/pairing.h"
+#include "analysis/report/caveats.h"
 #include "analysis/report/report.h"
 #include "analysis/stats/summary.h"
 
@@ -43,6 +44,24 @@ static void put_finding(json_t *object, const Finding *finding, const char *name
     put_figure(object, "p_value", finding->p_value);
 }
 
+static void put_tokens(json_t *object, const Finding *finding) {
+    put_figure(object, "baseline_tokens_per_round", finding->change.baseline);
+    put_figure(object, "tokens_per_round", finding->change.candidate);
+    put_estimate(object, "tokens_per_round_change", finding->change.estimate);
+    put_figure(object, "tokens_per_round_p_value", finding->p_value);
+}
+
+// The candidate's bare row with the caveats of the pair.
+static json_t *pair_row(const Comparison *comparison) {
+    json_t *row = report_bare_row(comparison->candidate);
+    static const char *const lists[] = {"warnings", "time_flags"};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        json_object_set_new(row, lists[i], json_copy(json_object_get(row, lists[i])));
+    if (comparison->same_device) caveats_pass_on(comparison->baseline->row, row);
+    if (comparison_doubt(comparison)) row_warn(row, "%s", comparison_doubt(comparison));
+    return row;
+}
+
 static void put_parts(json_t *object, const Comparison *comparison) {
     json_t *positions = json_array(), *categories = json_array();
     for (size_t i = 0; i < comparison->positions + comparison->categories; i++) {
@@ -51,6 +70,7 @@ static void put_parts(json_t *object, const Comparison *comparison) {
         if (finding->category) {
             json_put_text(part, "category", finding->category);
             put_finding(part, finding, "acceptance_length", "baseline_acceptance_length");
+            if (comparison->tests_tokens) put_tokens(part, finding + comparison->categories);
         } else {
             json_put_int(part, "position", (int64_t)i);
             put_finding(part, finding, "accepted_share", "baseline_accepted_share");
@@ -62,7 +82,7 @@ static void put_parts(json_t *object, const Comparison *comparison) {
 }
 
 static json_t *comparison_object(const Comparison *comparison) {
-    json_t *object = report_bare_row(comparison->candidate);
+    json_t *object = pair_row(comparison);
     json_put_text(object, "baseline_id", json_text_or(comparison->baseline->row, "id", NULL));
     json_object_set_new(object, "baseline", baseline_differences(comparison));
     json_put_bool(object, "regression", comparison->verdict == VERDICT_REGRESSION);
@@ -71,6 +91,7 @@ static json_t *comparison_object(const Comparison *comparison) {
         json_put_int(object, "num_traces", (int64_t)comparison->traces);
         json_put_int(object, "differing_traces", (int64_t)comparison->differing_traces);
         put_finding(object, &comparison->length, "acceptance_length", "baseline_acceptance_length");
+        put_tokens(object, &comparison->tokens);
         put_figure(object, "detectable_drop", comparison->detectable_drop);
         put_parts(object, comparison);
     }
@@ -89,10 +110,13 @@ static void write_objects(const Comparisons *all, Format format, Text *out) {
     json_decref(objects);
 }
 
-static void start_line(Sheet *sheet, const Comparison *comparison, const json_t *fields) {
+static void start_line(Sheet *sheet, const Comparison *comparison, const json_t *fields,
+                       bool timed) {
     json_t *differences = baseline_differences(comparison), *shown = json_copy((json_t *)fields);
     json_object_update_missing(shown, differences);
-    report_start_line(sheet, comparison->candidate->row, shown);
+    json_t *row = timed ? pair_row(comparison) : json_incref(comparison->candidate->row);
+    (timed ? report_start_line : report_start_counts)(sheet, row, shown);
+    json_decref(row);
     Text against = {0};
     if (json_object_size(differences)) result_describe(comparison->baseline, differences, &against);
     sheet_put(sheet, "against", ALIGN_LEFT, "%s", text_string(&against));
@@ -111,23 +135,37 @@ static void put_change(Sheet *sheet, const Finding *finding) {
 
 static void add_run_line(Sheet *sheet, const Comparison *comparison, const json_t *fields) {
     if (comparison->verdict == VERDICT_NO_COUNTS) return;
-    start_line(sheet, comparison, fields);
+    start_line(sheet, comparison, fields, false);
     put_change(sheet, &comparison->length);
     report_estimate(sheet, "detectable", (Estimate){100 * comparison->detectable_drop, NAN, NAN}, 2,
                     "%");
+    const Change *tokens = &comparison->tokens.change;
+    report_estimate(sheet, "tokens per round",
+                    comparison->tests_tokens ? estimate_scaled(tokens->estimate, 100)
+                                             : (Estimate){NAN, NAN, NAN},
+                    2, "%");
     sheet_put(sheet, "traces differ", ALIGN_RIGHT, "%zu of %zu", comparison->differing_traces,
               comparison->traces);
-    sheet_put(sheet, "verdict", ALIGN_LEFT, "%s", verdict_names[comparison->verdict]);
+    sheet_put(sheet, "verdict", ALIGN_LEFT, "%s%s", verdict_names[comparison->verdict],
+              comparison_doubt(comparison) ? " (too few traces)" : "");
+}
+
+static void add_tokens_line(Sheet *sheet, const Comparison *comparison, const json_t *fields) {
+    if (!comparison->tests_tokens) return;
+    start_line(sheet, comparison, fields, false);
+    put_change(sheet, &comparison->tokens);
 }
 
 static void add_part_lines(Sheet *sheet, const Comparison *comparison, const json_t *fields,
                            double largest_p) {
-    for (size_t i = 0; i < comparison->positions + comparison->categories; i++) {
+    for (size_t i = 0; i < comparison->part_count; i++) {
         const Finding *finding = &comparison->parts[i];
         if (finding->p_value > largest_p) continue;
-        start_line(sheet, comparison, fields);
+        start_line(sheet, comparison, fields, false);
         if (finding->category) {
-            sheet_put(sheet, "part", ALIGN_LEFT, "category %s", finding->category);
+            sheet_put(sheet, "part", ALIGN_LEFT, "category %s%s", finding->category,
+                      i < comparison->positions + comparison->categories ? ""
+                                                                         : ", tokens per round");
         } else {
             sheet_put(sheet, "part", ALIGN_LEFT, "position %zu", i);
         }
@@ -138,7 +176,7 @@ static void add_part_lines(Sheet *sheet, const Comparison *comparison, const jso
 static void add_latency_line(Sheet *sheet, const Comparison *comparison, const json_t *fields) {
     const Change *time = &comparison->time;
     if (!isfinite(time->estimate.value)) return;
-    start_line(sheet, comparison, fields);
+    start_line(sheet, comparison, fields, true);
     sheet_put(sheet, "baseline us", ALIGN_RIGHT, "%.1f", time->baseline);
     sheet_put(sheet, "candidate us", ALIGN_RIGHT, "%.1f", time->candidate);
     report_estimate(sheet, "time change", estimate_scaled(time->estimate, 100), 1, "%");
@@ -152,17 +190,46 @@ static void write_table(Sheet *sheet, const char *title, Format format, Text *ou
     sheet_free(sheet);
 }
 
-static void write_notes(const Comparisons *all, Format format, Text *out) {
+static Results runs_involved(const Comparisons *all) {
     Results involved = {0};
-    size_t across_devices = 0, with_counts = 0;
     for (size_t i = 0; i < all->count; i++) {
         view_add(&involved, all->items[i].baseline);
         view_add(&involved, all->items[i].candidate);
+    }
+    view_drop_duplicates(&involved);
+    return involved;
+}
+
+static void write_doubts(const Comparisons *all, Format format, Text *out) {
+    json_t *counts = json_object(), *count;
+    const char *doubt;
+    for (size_t i = 0; i < all->count; i++) {
+        doubt = comparison_doubt(&all->items[i]);
+        if (doubt) json_put_int(counts, doubt, json_int_or(counts, doubt, 0) + 1);
+    }
+    json_object_foreach(counts, doubt, count) {
+        note_write(out, format, "warning (%d of %zu pairs): %s", (int)json_integer_value(count),
+                   all->count, doubt);
+    }
+    json_decref(counts);
+}
+
+void comparisons_warn(const Comparisons *all, Text *out) {
+    Results involved = runs_involved(all);
+    report_warnings(&involved, out);
+    write_doubts(all, FORMAT_TEXT, out);
+    view_free(&involved);
+}
+
+static void write_notes(const Comparisons *all, Format format, Text *out) {
+    Results involved = runs_involved(all);
+    size_t across_devices = 0, with_counts = 0;
+    for (size_t i = 0; i < all->count; i++) {
         across_devices += !all->items[i].same_device;
         with_counts += all->items[i].verdict != VERDICT_NO_COUNTS;
     }
-    view_drop_duplicates(&involved);
     report_notes(&involved, format, out);
+    write_doubts(all, format, out);
     if (across_devices) {
         note_write(out, format,
                    "Latency is not compared for %zu of %zu pairs, which ran on different devices.",
@@ -188,13 +255,16 @@ void comparisons_write(const Comparisons *all, Format format, bool details, Text
         return;
     }
     json_t *fields = varying_fields(&all->pairs->candidates);
-    Sheet runs = {0}, parts = {0}, latency = {0};
+    Sheet runs = {0}, tokens = {0}, parts = {0}, latency = {0};
     for (size_t i = 0; i < all->count; i++) {
         add_run_line(&runs, &all->items[i], fields);
+        add_tokens_line(&tokens, &all->items[i], fields);
         add_part_lines(&parts, &all->items[i], fields, details ? 1 : all->options.alpha);
         add_latency_line(&latency, &all->items[i], fields);
     }
     write_table(&runs, "Acceptance length", format, out);
+    write_table(&tokens, "Tokens per round, which counts the rounds that had no draft", format,
+                out);
     write_table(
         &parts,
         details

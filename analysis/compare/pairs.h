@@ -7,6 +7,7 @@
 typedef struct {
     Results baselines, candidates;
     json_t *unpaired; // a sentence for each candidate that has no baseline
+    Results orphans;  // a view of the baselines that have no candidate
 } Pairs;
 
 // Of several baselines, those from the candidate's device and build win. It is an error if there is

@@ -2,75 +2,17 @@
 
 #include "analysis/compare/compare.h"
 #include "analysis/compare/pairing.h"
-#include "analysis/stats/metrics.h"
 
 #include <math.h>
-
-static bool names_a_figure(const Filter *filter) {
-    for (size_t i = 0; i < filter->count; i++) {
-        if (metric_find(filter_key(filter, i))) return true;
-    }
-    return false;
-}
-
-void expectations_excuse(Expectations *all, const char *setting) {
-    if (!all->replaced) all->replaced = json_object();
-    json_put_bool(all->replaced, setting, true);
-}
-
-// A replaced setting that the filter selects by, or NULL.
-static const char *excuse_of(const Expectations *all, const Filter *filter) {
-    for (size_t i = 0; i < filter->count; i++) {
-        if (json_object_get(all->replaced, filter_key(filter, i))) return filter_key(filter, i);
-    }
-    return NULL;
-}
-
-static bool check_filter(const Expectations *all, const Filter *filter, const json_t *points,
-                         const char *side, Error *err) {
-    if (!filter_check_keys(filter, points, err)) return false;
-    if (names_a_figure(filter)) return true; // known only after the runs
-    if (excuse_of(all, filter)) return true;
-    for (size_t i = 0; i < json_array_size(points); i++) {
-        if (filter_accepts(filter, json_array_get(points, i))) return true;
-    }
-    return error_input(err, "its %s side matches no point of the sweep", side);
-}
-
-static bool load_baseline(const char *store, Results *baseline, Error *err) {
-    if (!results_load(baseline, store, (BuildChoice){0}, err)) return false;
-    results_finish(baseline);
-    if (baseline->damaged)
-        return error_input(err, "%s", json_string_value(json_array_get(baseline->damaged, 0)));
-    return baseline->count > 0 || error_input(err, "%s: holds no runs", store);
-}
-
-static bool check_one(const Expectations *all, const Expectation *expectation, const json_t *points,
-                      Error *err) {
-    Results baseline = {0};
-    bool ok = (!expectation->figure || field_check_name(expectation->figure, NULL, err)) &&
-              check_filter(all, &expectation->subject, points, "left", err) &&
-              check_filter(all, &expectation->reference, points, "right", err) &&
-              (!expectation->store || load_baseline(expectation->store, &baseline, err));
-    results_free(&baseline);
-    return ok;
-}
-
-bool expectations_check(const Expectations *all, const json_t *points, Error *err) {
-    for (size_t i = 0; i < all->count; i++) {
-        const Expectation *item = &all->items[i];
-        if (!check_one(all, item, points, err))
-            return error_prefix(err, "%s: %s", item->place, item->name);
-    }
-    return true;
-}
 
 // The cases of one expectation: a run each, or a pair of runs.
 typedef struct {
     const Expectation *expectation;
     const json_t *fields; // that tell the results apart
     size_t cases, failures;
-    Text lines; // one for each failure
+    Text lines;          // one for each failure
+    char *only_evidence; // of the rounds of a single pair, or NULL
+    const char *doubt;   // or NULL
 } Trial;
 
 // Takes `evidence`.
@@ -110,79 +52,70 @@ static bool try_bounds(Trial *trial, const Results *subjects, Error *err) {
 static bool figures_agree(const Expectation *expectation, double value, double reference) {
     if (expectation->claim == CLAIM_LOWER) return value < reference;
     if (expectation->claim == CLAIM_HIGHER) return value > reference;
-    return fabs(value - reference) <=
-           expectation->tolerance * (expectation->relative ? fabs(reference) : 1);
+    double allowed = expectation->tolerance * (expectation->relative ? fabs(reference) : 1);
+    if (expectation->claim == CLAIM_NO_LOWER) return value >= reference - allowed;
+    if (expectation->claim == CLAIM_NO_HIGHER) return value <= reference + allowed;
+    return fabs(value - reference) <= allowed;
 }
 
 static bool try_figures(Trial *trial, const Pairs *pairs, Error *err) {
     const Expectation *expectation = trial->expectation;
-    const Metric *metric = metric_find(expectation->figure);
     for (size_t i = 0; i < pairs->candidates.count; i++) {
         const Result *subject = &pairs->candidates.items[i], *other = &pairs->baselines.items[i];
         double value, reference;
         if (!read_figure(trial, subject, &value, err) ||
             !read_figure(trial, other, &reference, err))
             return false;
-        if (expectation->store && metric && metric->timed &&
-            !results_share(subject, other, "device_name")) {
-            return error_input(err, "%s is a time, and the baseline is from another device (%s)",
-                               expectation->figure,
-                               json_text_or(other->row, "device_name", "unknown"));
-        }
         judge(trial, subject, figures_agree(expectation, value, reference),
               string_format("%s is %.6g against %.6g", expectation->figure, value, reference));
     }
     return true;
 }
 
-static bool rounds_agree(Claim claim, Verdict verdict) {
-    if (claim == CLAIM_EQUALS) return verdict == VERDICT_IDENTICAL;
-    if (claim == CLAIM_DIFFERS) return verdict != VERDICT_IDENTICAL;
-    return verdict == (claim == CLAIM_LOWER ? VERDICT_REGRESSION : VERDICT_HIGHER);
+static bool rounds_agree(Claim claim, const Comparison *item) {
+    if (claim == CLAIM_EQUALS) return item->verdict == VERDICT_IDENTICAL;
+    if (claim == CLAIM_DIFFERS) return item->verdict != VERDICT_IDENTICAL;
+    if (claim == CLAIM_NO_LOWER) return item->verdict != VERDICT_REGRESSION;
+    return item->length.verdict == (claim == CLAIM_LOWER ? VERDICT_REGRESSION : VERDICT_HIGHER);
+}
+
+static void append_finding(Text *out, const char *figure, const Finding *finding) {
+    text_printf(out, "; %s %.4f against %.4f (%+.1f%%, p = %.2g)", figure,
+                finding->change.candidate, finding->change.baseline,
+                100 * finding->change.estimate.value, finding->p_value);
+}
+
+static char *evidence_of(const Comparison *item) {
+    Text evidence = {0};
+    text_printf(&evidence, "%zu of %zu traces differ", item->differing_traces, item->traces);
+    if (item->differing_traces) append_finding(&evidence, "acceptance length", &item->length);
+    if (item->differing_traces && item->tests_tokens)
+        append_finding(&evidence, "tokens per round", &item->tokens);
+    return text_take(&evidence);
 }
 
 static bool try_rounds(Trial *trial, const Pairs *pairs, Error *err) {
+    const Expectation *expectation = trial->expectation;
+    CompareOptions options = {
+        .alpha = DEFAULT_ALPHA, .max_drop = expectation->tolerance, .without_parts = true};
     Comparisons all;
-    bool ok = compare_pairs(pairs, (CompareOptions){.alpha = DEFAULT_ALPHA}, &all, err);
+    bool ok = compare_pairs(pairs, options, &all, err);
     for (size_t i = 0; ok && i < all.count; i++) {
         const Comparison *item = &all.items[i];
-        if (item->verdict == VERDICT_NO_COUNTS) {
-            ok = error_input(err,
-                             "bench runs and those with steady_steps have no rounds to compare");
-            break;
-        }
-        judge(trial, item->candidate, rounds_agree(trial->expectation->claim, item->verdict),
-              string_format(
-                  "%zu of %zu traces differ; acceptance length %.4f against %.4f (p = %.2g)",
-                  item->differing_traces, item->traces, item->length.change.candidate,
-                  item->length.change.baseline, item->length.p_value));
+        judge(trial, item->candidate, rounds_agree(expectation->claim, item), evidence_of(item));
+        if (expectation->figure && !trial->doubt) trial->doubt = comparison_doubt(item);
     }
+    if (ok && all.count == 1) trial->only_evidence = evidence_of(all.items);
     comparisons_free(&all);
     return ok;
 }
 
-static bool is_about_rounds(const Expectation *expectation) {
-    return !expectation->figure || (expectation->claim != CLAIM_WITHIN &&
-                                    string_equals(expectation->figure, "acceptance_length"));
-}
-
 static bool try_pairs(Trial *trial, const Results *results, const Results *subjects, Error *err) {
-    const Expectation *expectation = trial->expectation;
-    Results stored = {0};
-    Pairs pairs = {0};
-
-    bool ok = expectation->store
-                  ? load_baseline(expectation->store, &stored, err) &&
-                        pairs_between(&stored, subjects, NULL, &pairs, err)
-                  : pairs_within(results, &expectation->reference, subjects, NULL, &pairs, err);
-    if (ok && json_array_size(pairs.unpaired)) {
-        ok = error_input(err, "%s", json_string_value(json_array_get(pairs.unpaired, 0)));
-    }
-    if (ok)
-        ok = is_about_rounds(expectation) ? try_rounds(trial, &pairs, err)
-                                          : try_figures(trial, &pairs, err);
-    pairs_free(&pairs);
-    results_free(&stored);
+    Sides sides = {0};
+    bool ok =
+        sides_pair(&sides, trial->expectation, results, subjects, err) &&
+        (is_about_rounds(trial->expectation) ? try_rounds : try_figures)(trial, &sides.pairs, err);
+    sides_free(&sides);
     return ok;
 }
 
@@ -236,7 +169,11 @@ bool expectations_evaluate(const Expectations *all, const Results *results, Text
         } else if (ok) {
             note_write(out, FORMAT_TEXT, "ok      %s: in %zu of %zu", item->name, trial.cases,
                        trial.cases);
+            if (trial.only_evidence)
+                note_write(out, FORMAT_TEXT, "        %s", trial.only_evidence);
         }
+        if (ok && trial.doubt) note_write(out, FORMAT_TEXT, "        warning: %s", trial.doubt);
+        free(trial.only_evidence);
         text_free(&trial.lines);
     }
     json_decref(fields);

@@ -5,6 +5,7 @@
 //   costs = acceptance_length of padding=padded_stale is lower than padding=padded
 //   sane  = acceptance_length is between 2 and 3 where draft_length=3
 //   holds = acceptance_length is within 1% of baselines/results.h5
+//   gate  = acceptance_length is no lower than baselines/results.h5 by 1% ignoring model
 #pragma once
 
 #include "analysis/report/results.h"
@@ -25,9 +26,9 @@ bool expectations_add(Expectations *all, const char *name, const char *statement
 // The user replaced this setting's values, so a line that selects by it and is left with no run is
 // skipped, with a note.
 void expectations_excuse(Expectations *all, const char *setting);
-// Before any work: refuses an unknown setting or figure, a baseline that cannot be read, and an
-// expectation that matches no point. `points` is an array with the settings object of each.
-bool expectations_check(const Expectations *all, const json_t *points, Error *err);
+// Before any work: refuses an unknown setting or figure, a baseline that cannot be read, an
+// expectation that matches no point, and a point with no partner. See results_add_planned.
+bool expectations_check(const Expectations *all, const Results *planned, Error *err);
 // Appends a verdict for each expectation to `out`, and counts those that do not hold. One that
 // matches no result is an error.
 bool expectations_evaluate(const Expectations *all, const Results *results, Text *out,

@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 // One space between words, and none at the ends.
 static char *single_spaced(const char *text) {
@@ -18,12 +19,36 @@ static char *single_spaced(const char *text) {
     return text_take(&out);
 }
 
-// Ends `text` before `words` and returns what follows them, or NULL where they are absent.
+// Ends `text` before `words` and returns what follows them, or NULL where they are absent. Words
+// within quotes are not seen.
 static char *split_at(char *text, const char *words) {
-    char *found = strcasestr(text, words);
-    if (!found) return NULL;
-    *found = '\0';
-    return found + strlen(words);
+    for (char *at = text; *at; at++) {
+        bool opens_quote = strchr("\"'", *at) && (at == text || strchr(" =,", at[-1]));
+        char *closing = opens_quote ? strchr(at + 1, *at) : NULL;
+        if (closing) {
+            at = closing;
+        } else if (strncasecmp(at, words, strlen(words)) == 0) {
+            *at = '\0';
+            return at + strlen(words);
+        }
+    }
+    return NULL;
+}
+
+static void make_lower_case(char *text) {
+    for (; *text; text++) *text = (char)tolower((unsigned char)*text);
+}
+
+// `list` may be NULL.
+static char **split_names(char *list) {
+    char **names = NEW(char *, (list ? strlen(list) : 0) + 1), *rest = NULL;
+    if (!list) return names;
+    make_lower_case(list);
+    size_t count = 0;
+    for (char *name = strtok_r(list, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
+        if (!string_equals(name, "and")) names[count++] = string_copy(name);
+    }
+    return names;
 }
 
 static bool parse_bounds(Expectation *expectation, char *text, Error *err) {
@@ -33,15 +58,17 @@ static bool parse_bounds(Expectation *expectation, char *text, Error *err) {
            parse_real(high, expectation->low, INFINITY, &expectation->high, err);
 }
 
-static bool parse_tolerance(Expectation *expectation, char *text, const char *file, Error *err) {
-    char *reference = split_at(text, " of ");
-    if (!reference)
-        return error_input(err, "expected 'within 1%% of STORE' or 'within 0.1 of key=value'");
+static bool parse_tolerance(Expectation *expectation, char *text, Error *err) {
     expectation->relative = string_ends_with(text, "%");
     if (expectation->relative) text[strcspn(text, " %")] = '\0';
     if (!parse_real(text, 0, INFINITY, &expectation->tolerance, err)) return false;
     if (expectation->relative) expectation->tolerance /= 100;
+    return true;
+}
 
+// Conditions, or the path of a store.
+static bool parse_reference(Expectation *expectation, char *reference, const char *file,
+                            Error *err) {
     size_t length = strlen(reference);
     bool quoted =
         length > 2 && strchr("\"'", reference[0]) && reference[length - 1] == reference[0];
@@ -64,31 +91,60 @@ static bool parse_subject(Expectation *expectation, char *text, Error *err) {
         return error_input(
             err, "expected a figure first, as in 'acceptance_length of %.80s is ...'", text);
     }
-    for (char *letter = text; *letter; letter++) *letter = (char)tolower((unsigned char)*letter);
+    make_lower_case(text);
     expectation->figure = string_copy(text);
     return !runs || filter_add(&expectation->subject, runs, err);
 }
 
+static bool parse_object(Expectation *expectation, char *text, const char *file, Error *err) {
+    Claim claim = expectation->claim;
+    if (claim == CLAIM_BETWEEN && expectation->ignored[0])
+        return error_input(err, "'ignoring' is for statements that pair runs");
+    if (claim == CLAIM_BETWEEN) return parse_bounds(expectation, text, err);
+    char *tolerance = NULL;
+    if (claim == CLAIM_WITHIN) {
+        tolerance = text;
+        text = split_at(tolerance, " of ");
+        if (!text)
+            return error_input(err, "expected 'within 1%% of STORE' or 'within 0.1 of key=value'");
+    } else if (claim == CLAIM_NO_LOWER || claim == CLAIM_NO_HIGHER) {
+        tolerance = split_at(text, " by more than ");
+        if (!tolerance) tolerance = split_at(text, " by ");
+    }
+    if (tolerance && !parse_tolerance(expectation, tolerance, err)) return false;
+    if (tolerance && !expectation->relative && expectation->tolerance > 0 && is_gate(expectation))
+        return error_input(err, "give the drop to allow in percent, as in 'by 1%%'");
+    return parse_reference(expectation, text, file, err);
+}
+
 static bool parse_statement(Expectation *expectation, char *text, const char *file, Error *err) {
-    static const char *const verbs[] = {
-        [CLAIM_EQUALS] = " equals ",       [CLAIM_DIFFERS] = " differs from ",
-        [CLAIM_LOWER] = " is lower than ", [CLAIM_HIGHER] = " is higher than ",
-        [CLAIM_BETWEEN] = " is between ",  [CLAIM_WITHIN] = " is within "};
-    const char *where = split_at(text, " where ");
+    static const struct {
+        const char *words;
+        Claim claim;
+    } verbs[] = {{" equals ", CLAIM_EQUALS},
+                 {" differs from ", CLAIM_DIFFERS},
+                 {" is lower than ", CLAIM_LOWER},
+                 {" is higher than ", CLAIM_HIGHER},
+                 {" is between ", CLAIM_BETWEEN},
+                 {" is within ", CLAIM_WITHIN},
+                 {" is no lower than ", CLAIM_NO_LOWER},
+                 {" is not lower than ", CLAIM_NO_LOWER},
+                 {" is no higher than ", CLAIM_NO_HIGHER},
+                 {" is not higher than ", CLAIM_NO_HIGHER}};
+    char *where = split_at(text, " where "), *ignoring = split_at(text, " ignoring ");
+    if (where && !ignoring) ignoring = split_at(where, " ignoring ");
+    expectation->ignored = split_names(ignoring);
     if (where && !filter_add(&expectation->subject, where, err)) return false;
     for (size_t i = 0; i < COUNT_OF(verbs); i++) {
-        char *object = split_at(text, verbs[i]);
+        char *object = split_at(text, verbs[i].words);
         if (!object) continue;
-        expectation->claim = (Claim)i;
-        if (!parse_subject(expectation, text, err)) return false;
-        if (expectation->claim == CLAIM_BETWEEN) return parse_bounds(expectation, object, err);
-        if (expectation->claim == CLAIM_WITHIN)
-            return parse_tolerance(expectation, object, file, err);
-        return filter_add(&expectation->reference, object, err);
+        expectation->claim = verbs[i].claim;
+        return parse_subject(expectation, text, err) &&
+               parse_object(expectation, object, file, err);
     }
-    return error_input(err,
-                       "expected one of 'equals', 'differs from', 'is lower than', 'is higher "
-                       "than', 'is between' and 'is within', with runs or a figure on each side");
+    return error_input(err, "expected one of 'equals', 'differs from', 'is lower than', 'is higher "
+                            "than', 'is no lower than', 'is no higher than', 'is between' and 'is "
+                            "within', with runs or a figure on each side");
 }
 
 static void expectation_free(Expectation *expectation) {
@@ -96,6 +152,8 @@ static void expectation_free(Expectation *expectation) {
     free(expectation->place);
     free(expectation->figure);
     free(expectation->store);
+    for (char **name = expectation->ignored; name && *name; name++) free(*name);
+    free(expectation->ignored);
     filter_free(&expectation->subject);
     filter_free(&expectation->reference);
 }

@@ -1,5 +1,6 @@
 #include "analysis/report/caveats.h"
 
+#include "analysis/stats/statistics.h"
 #include "base/text.h"
 
 #include <math.h>
@@ -12,6 +13,13 @@
 #define MIN_GREEDY_ARGMAX_SHARE 0.9
 // Every batch drains at the end, so some shortfall is normal.
 #define MIN_BATCH_FILL 0.75
+// Of times. A quiet machine stays well below each.
+#define MAX_STALL_SHARE 0.1
+#define MAX_CPU_WAIT_SHARE 0.1
+#define MAX_REPEAT_RATIO 1.25 // the slowest over the fastest
+#define MAX_BENCH_SPREAD 0.5
+#define MAX_OVER_BOUND 1.15
+#define BEYOND_CACHES_BYTES 2e9
 enum { MAX_WARNING_BYTES = 512 };
 
 bool row_has_text(const json_t *row, const char *key, const char *value) {
@@ -60,29 +68,63 @@ static bool is_lossy(const json_t *row) {
     return follows_rule(row, "typical") || follows_rule(row, "relaxed");
 }
 
+static bool has_free_drafts(const json_t *row) {
+    return row_has_text(row, "drafter", "recorded") && number(row, "draft_length") > 0 &&
+           number(row, "round_us") > 0;
+}
+
 static const struct {
     const char *name;
     bool (*applies)(const json_t *row);
-    const char *meaning;
+    const char *words, *meaning;
 } labels[] = {
-    {"synthetic", is_synthetic,
+    {"synthetic", is_synthetic, "synthetic weights",
      "the weights are random, so only times mean anything; random routing may overstate the "
      "experts touched"},
-    {"scripted", is_scripted,
+    {"scripted", is_scripted, "scripted acceptance",
      "acceptance follows a script, not the model; the drafter ran and was timed"},
-    {"one-rank", is_one_rank,
+    {"one-rank", is_one_rank, "one-rank share, without communication",
      "one tensor-parallel rank's share of heads and experts; communication is left out"},
-    {"fewer-layers", has_fewer_layers,
+    {"fewer-layers", has_fewer_layers, "fewer layers than the model has",
      "only some of the layers ran; any figure at full depth is an estimate"},
-    {"length-only", is_length_only, "the traces hold lengths but no text"},
-    {"drafter-only", is_drafter_only,
+    {"length-only", is_length_only, "length-only traces", "the traces hold lengths but no text"},
+    {"drafter-only", is_drafter_only, "drafter-only replay",
      "the drafter ran alone on saved states, so there are no times, and rejected rows are "
      "approximate"},
-    {"recycled", is_recycled,
+    {"recycled", is_recycled, "recycled text",
      "steady_steps repeats a short stretch of joined traces, so acceptance, tokens/s and speed-up "
      "are not the workload's; 'specsim advise' joins these times with a scan's acceptance"},
-    {"lossy", is_lossy, "the acceptance rule changes the text's distribution"},
+    {"lossy", is_lossy, "lossy acceptance rule",
+     "the acceptance rule changes the text's distribution"},
+    {"free-drafts", has_free_drafts, "drafts that cost no time",
+     "the drafts came from a file and cost no time, so rates and speed-up are upper bounds"},
 };
+
+typedef enum { TIME_CPU_BUSY, TIME_GPU_SHARED, TIME_UNSTEADY, TIME_IMPOSSIBLE } TimeFlag;
+
+static const struct {
+    const char *name, *words, *warning;
+} time_flags[] = {
+    [TIME_CPU_BUSY] = {"busy-cpu", "times from a busy machine",
+                       "the run had to wait for a processor, so times are too long"},
+    [TIME_GPU_SHARED] = {"shared-gpu", "times from a shared GPU",
+                         "another process was using the GPU, so times may be too long"},
+    [TIME_UNSTEADY] = {"unsteady", "unsteady times",
+                       "like steps or repeats took unlike times, as on a busy machine"},
+    [TIME_IMPOSSIBLE] = {"impossible", "impossible times",
+                         "a speed-up is above the tokens per round, or a step beat the memory's "
+                         "bandwidth, so some measurement was disturbed"},
+};
+
+const char *caveat_words(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(labels); i++) {
+        if (string_equals(labels[i].name, name)) return labels[i].words;
+    }
+    for (size_t i = 0; i < COUNT_OF(time_flags); i++) {
+        if (string_equals(time_flags[i].name, name)) return time_flags[i].words;
+    }
+    return name;
+}
 
 const char *label_meaning(const char *label) {
     for (size_t i = 0; i < COUNT_OF(labels); i++) {
@@ -91,12 +133,25 @@ const char *label_meaning(const char *label) {
     return "";
 }
 
-bool row_has_label(const json_t *row, const char *label) {
-    const json_t *list = json_object_get(row, "labels");
+static bool row_lists(const json_t *row, const char *key, const char *name) {
+    const json_t *list = json_object_get(row, key);
     for (size_t i = 0; i < json_array_size(list); i++) {
-        if (string_equals(json_string_value(json_array_get(list, i)), label)) return true;
+        if (string_equals(json_string_value(json_array_get(list, i)), name)) return true;
     }
     return false;
+}
+
+bool row_has_label(const json_t *row, const char *label) {
+    return row_lists(row, "labels", label);
+}
+
+bool row_skips_drafts(const json_t *row) {
+    return number(row, "draft_length") > 0 && number(row, "num_drafts") < number(row, "num_rounds");
+}
+
+bool row_has_few_traces(const json_t *row) {
+    return number(row, "num_drafts") > 0 && number(row, "num_traces") > 1 &&
+           number(row, "num_traces") < TRACES_FOR_AN_INTERVAL;
 }
 
 bool row_has_arrivals(const json_t *row) {
@@ -153,6 +208,59 @@ void caveats_add(json_t *row) {
     }
     json_object_set_new(row, "labels", names);
     json_object_set_new(row, "warnings", json_array());
+    json_object_set_new(row, "time_flags", json_array());
     check_fit(row);
     check_batch(row);
+    if (number(row, "duplicate_traces") > 0) {
+        row_warn(row,
+                 "%.0f of the %.0f traces are duplicates of others, so every interval is too "
+                 "narrow and every p-value too small",
+                 number(row, "duplicate_traces"), number(row, "num_traces"));
+    }
+}
+
+static void flag_time(json_t *row, TimeFlag flag) {
+    if (row_lists(row, "time_flags", time_flags[flag].name)) return;
+    json_array_append_new(json_object_get(row, "time_flags"), json_string(time_flags[flag].name));
+    row_warn(row, "%s: %s; measure again, into a new store", time_flags[flag].name,
+             time_flags[flag].warning);
+}
+
+// A small model fits in the processor's caches, and may rightly beat the bandwidth.
+static bool beats_the_floor(const json_t *figures) {
+    double bytes = 1e-6 * number(figures, "floor_us") * number(figures, "bandwidth_bytes_per_s");
+    return bytes > BEYOND_CACHES_BYTES && number(figures, "floor_ratio") * MAX_OVER_BOUND < 1;
+}
+
+void caveats_check_times(json_t *row, const json_t *repeats) {
+    const char *time = json_object_get(row, "round_us") ? "round_us" : "median_us";
+    if (!json_object_get(row, time)) return;
+    double fastest = INFINITY, slowest = 0;
+    for (size_t i = 0; i < json_array_size(repeats); i++) {
+        const json_t *figures = json_array_get(repeats, i);
+        fastest = fmin(fastest, number(figures, time));
+        slowest = fmax(slowest, number(figures, time));
+        if (number(figures, "cpu_wait_share") > MAX_CPU_WAIT_SHARE) flag_time(row, TIME_CPU_BUSY);
+        if (number(figures, "other_gpu_processes") > 0) flag_time(row, TIME_GPU_SHARED);
+        if (number(figures, "stall_share") > MAX_STALL_SHARE ||
+            number(figures, "spread") > MAX_BENCH_SPREAD)
+            flag_time(row, TIME_UNSTEADY);
+        if (beats_the_floor(figures)) flag_time(row, TIME_IMPOSSIBLE);
+    }
+    if (slowest > MAX_REPEAT_RATIO * fastest) flag_time(row, TIME_UNSTEADY);
+}
+
+// A round does all that a plain step does. It can gain only by its tokens, and by a fuller batch.
+void caveats_check_speedup(json_t *row, json_t *plain) {
+    double fuller = fmax(1, number(row, "mean_batch") / number(plain, "mean_batch"));
+    if (number(row, "speedup") > MAX_OVER_BOUND * fuller * number(row, "tokens_per_round")) {
+        flag_time(row, TIME_IMPOSSIBLE);
+        flag_time(plain, TIME_IMPOSSIBLE);
+    }
+}
+
+void caveats_pass_on(const json_t *from, json_t *to) {
+    for (size_t i = 0; i < COUNT_OF(time_flags); i++) {
+        if (row_lists(from, "time_flags", time_flags[i].name)) flag_time(to, (TimeFlag)i);
+    }
 }

@@ -162,12 +162,17 @@ static bool condition_holds(const Condition *condition, const json_t *value) {
     return found != (condition->relation == IS_NOT);
 }
 
-bool filter_accepts(const Filter *filter, const json_t *row) {
+bool filter_accepts_but_for(const Filter *filter, const json_t *row, const json_t *waived) {
     for (size_t i = 0; i < filter->count; i++) {
         const Condition *condition = &filter->conditions[i];
+        if (json_object_get(waived, condition->key)) continue;
         if (!condition_holds(condition, json_object_get(row, condition->key))) return false;
     }
     return true;
+}
+
+bool filter_accepts(const Filter *filter, const json_t *row) {
+    return filter_accepts_but_for(filter, row, NULL);
 }
 
 const char *filter_key(const Filter *filter, size_t index) {

@@ -9,26 +9,30 @@
 #include <math.h>
 
 enum { SHOWN_POSITIONS = 10 };
-// Below it, the bootstrap's interval holds the true value in under about 90% of samples.
-enum { TRACES_FOR_AN_INTERVAL = 16 };
 
-static void put_value(Sheet *sheet, const char *heading, const json_t *value) {
+static void put_value(Sheet *sheet, const char *heading, const json_t *value, bool is_hash) {
     Text text = {0};
     value_write(&text, value);
-    int shown = string_ends_with(heading, "_hash") ? SHOWN_HASH_DIGITS : (int)text.length;
+    int shown = is_hash ? SHOWN_HASH_DIGITS : (int)text.length;
     sheet_put(sheet, heading, json_is_number(value) ? ALIGN_RIGHT : ALIGN_LEFT, "%.*s", shown,
               text_string(&text));
     text_free(&text);
 }
 
-void report_start_line(Sheet *sheet, const json_t *row, const json_t *fields) {
+void report_start_counts(Sheet *sheet, const json_t *row, const json_t *fields) {
     sheet_add_row(sheet);
     const char *name;
-    json_t *unused;
-    json_object_foreach((json_t *)fields, name, unused) {
-        put_value(sheet, name, json_object_get(row, name));
+    json_t *heading;
+    json_object_foreach((json_t *)fields, name, heading) {
+        put_value(sheet, json_is_string(heading) ? json_string_value(heading) : name,
+                  json_object_get(row, name), string_ends_with(name, "_hash"));
     }
-    put_value(sheet, "labels", json_object_get(row, "labels"));
+    put_value(sheet, "labels", json_object_get(row, "labels"), false);
+}
+
+void report_start_line(Sheet *sheet, const json_t *row, const json_t *fields) {
+    report_start_counts(sheet, row, fields);
+    put_value(sheet, "time flags", json_object_get(row, "time_flags"), false);
 }
 
 void report_estimate(Sheet *sheet, const char *heading, Estimate estimate, int decimals,
@@ -72,7 +76,7 @@ static void write_section(const Section *section, const json_t *rows, const json
     for (size_t line = 0; visible[0] && line < json_array_size(rows); line++) {
         const json_t *row = json_array_get(rows, line);
         if (!json_is_number(json_object_get(row, section->columns[0].figure))) continue;
-        report_start_line(&sheet, row, fields);
+        (section->timed ? report_start_line : report_start_counts)(&sheet, row, fields);
         for (size_t i = 0; i < section->count; i++) {
             if (visible[i]) put_shown(&sheet, &section->columns[i], row);
         }
@@ -83,25 +87,19 @@ static void write_section(const Section *section, const json_t *rows, const json
     free(visible);
 }
 
-static bool any_has_few_traces(const json_t *rows) {
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
-        double traces = json_real_or(row, "num_traces", NAN);
-        bool has_interval = traces > 1 && json_real_or(row, "num_drafts", 0) > 0;
-        if (has_interval && traces < TRACES_FOR_AN_INTERVAL) return true;
-    }
-    return false;
-}
-
 static void write_legend(const json_t *rows, Format format, Text *out) {
     if (any_has(rows, "num_drafts", -1)) {
         note_write(out, format,
                    "Acceptance length is 1 + accepted / drafts, pooled over rounds, with a 95%% "
                    "bootstrap interval over traces.");
     }
-    if (any_has_few_traces(rows)) {
+    if (any_row(rows, row_has_few_traces)) {
         note_write(out, format, "With fewer than %d traces, that interval is too narrow.",
                    TRACES_FOR_AN_INTERVAL);
+    }
+    if (any_row(rows, row_skips_drafts)) {
+        note_write(out, format,
+                   "It leaves out rounds with no draft; tokens per round counts them too.");
     }
     if (any_has(rows, "oracle_acceptance_length", 0)) {
         note_write(

@@ -18,8 +18,11 @@ void report_warnings(const Results *results, Text *out);
 
 enum { SHOWN_HASH_DIGITS = 8 };
 
-// Starts a line of the sheet with the row's values for the keys of `fields`, and its labels.
+// Starts a line of the sheet with the row's values for the keys of `fields`, its labels and its
+// time flags. A field's value, if it is text, is its heading.
 void report_start_line(Sheet *sheet, const json_t *row, const json_t *fields);
+// The same without the flags, for a table that has no times.
+void report_start_counts(Sheet *sheet, const json_t *row, const json_t *fields);
 // "2.74 [2.70, 2.78]", or the value alone where it has no interval; empty if it is NAN.
 void report_estimate(Sheet *sheet, const char *heading, Estimate estimate, int decimals,
                      const char *suffix);

@@ -23,11 +23,19 @@ static bool any_waited(const json_t *rows) {
     return any_has(rows, "host_wait_us", 0);
 }
 
-static bool any_has_arrivals(const json_t *rows) {
+bool any_row(const json_t *rows, bool (*holds)(const json_t *row)) {
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        if (row_has_arrivals(json_array_get(rows, i))) return true;
+        if (holds(json_array_get(rows, i))) return true;
     }
     return false;
+}
+
+static bool any_has_arrivals(const json_t *rows) {
+    return any_row(rows, row_has_arrivals);
+}
+
+static bool any_skips_drafts(const json_t *rows) {
+    return any_row(rows, row_skips_drafts);
 }
 
 #define FIGURE(name, title, factor, places, ...)                                                   \
@@ -36,6 +44,8 @@ static bool any_has_arrivals(const json_t *rows) {
 static const Shown acceptance_columns[] = {
     FIGURE(num_drafts, "drafts", 1, 0),
     FIGURE(acceptance_length, "acceptance length", 1, 3, .with_interval = true),
+    FIGURE(tokens_per_round, "tokens per round", 1, 3, .with_interval = true,
+           .is_shown = any_skips_drafts),
     FIGURE(oracle_acceptance_length, "oracle", 1, 3),
     FIGURE(oracle_draft_tokens_per_round, "oracle drafts", 1, 2),
     FIGURE(lenient_share, "lenient tokens", 100, 1, .suffix = "%"),
@@ -91,14 +101,15 @@ static const Shown kernel_columns[] = {
     FIGURE(total_us, "total ms", 1e-3, 3),
 };
 
-const Section kernel_section = {.columns = kernel_columns, .count = COUNT_OF(kernel_columns)};
+const Section kernel_section = {
+    .columns = kernel_columns, .count = COUNT_OF(kernel_columns), .timed = true};
 
 static const Section sections[] = {
     {acceptance_columns, COUNT_OF(acceptance_columns), .by_position = true},
     {load_columns, COUNT_OF(load_columns), .by_position = false},
-    {request_columns, COUNT_OF(request_columns), .by_position = false},
-    {speed_columns, COUNT_OF(speed_columns), .by_position = false},
-    {bench_columns, COUNT_OF(bench_columns), .by_position = false},
+    {request_columns, COUNT_OF(request_columns), .timed = true},
+    {speed_columns, COUNT_OF(speed_columns), .timed = true},
+    {bench_columns, COUNT_OF(bench_columns), .timed = true},
 };
 
 const Section *section_at(size_t index) {

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     const Shown *columns;
     size_t count;
-    bool by_position;
+    bool by_position, timed;
 } Section;
 
 const Section *section_at(size_t index); // NULL after the last
@@ -24,3 +24,4 @@ extern const Section kernel_section;
 
 // Whether some row has the figure, with a value above `above`.
 bool any_has(const json_t *rows, const char *figure, double above);
+bool any_row(const json_t *rows, bool (*holds)(const json_t *row));

@@ -86,6 +86,7 @@ static void make_row(Result *result) {
     }
     caveats_add(row);
     if (result->repeats > 1) fold_repeats(result);
+    caveats_check_times(row, result->figures);
 }
 
 void view_add(Results *view, const Result *result) {
@@ -110,11 +111,32 @@ void view_free(Results *view) {
     *view = (Results){0};
 }
 
+// A run whose tables cannot be read keeps the figures that it has.
+static void complete_summary(Run *run) {
+    Record record;
+    if (summary_is_complete(run->summary) || !run_read(run, &record, &(Error){0})) return;
+    summary_complete(&record, run->summary);
+    record_free(&record);
+}
+
+static json_t *categories_of_run(const Run *run) {
+    const json_t *list = json_object_get(run->summary, "by_category");
+    json_t *by_name = json_object();
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *figures = json_array_get(list, i);
+        json_object_set(by_name, json_text_or(figures, "category", ""), figures);
+    }
+    return by_name;
+}
+
 // Takes the first of the repeats for its own.
 static void add_point(Results *results, Run *const *repeats, size_t count, const json_t *settings) {
-    Result result = {.run = *repeats[0], .repeats = count, .figures = json_array()};
+    Result result = {
+        .run = *repeats[0], .repeats = count, .figures = json_array(), .categories = json_array()};
     for (size_t i = 0; i < count; i++) {
+        complete_summary(repeats[i]);
         json_array_append_new(result.figures, figures_of_run(repeats[i]));
+        json_array_append_new(result.categories, categories_of_run(repeats[i]));
     }
     *repeats[0] = (Run){0};
     result.settings = settings ? json_deep_copy(settings) : json_incref(result.run.settings);
@@ -135,6 +157,20 @@ bool results_add(Results *results, const char *folder, const char *const *ids, s
     free(repeats);
     free(runs);
     return ok;
+}
+
+void results_add_planned(Results *results, const Record *record) {
+    Run run = {.identity = json_incref(record->identity),
+               .settings = json_incref(record->settings),
+               .provenance = json_incref(record->provenance),
+               .facts = json_object(),
+               .summary = json_object()};
+    add_point(results, &(Run *){&run}, 1, NULL);
+}
+
+static void extend_list(json_t **list, json_t *more) {
+    if (more && !*list) *list = json_array();
+    json_array_extend(*list, more);
 }
 
 static json_t *member_or_new(json_t *object, const char *key, json_t *(*make)(void)) {
@@ -193,13 +229,19 @@ bool results_load(Results *results, const char *store, BuildChoice choice, Error
             if (--newer == 0 || choice.all_builds) add_repeats(results, &runs, indices);
         }
     }
-    if (runs.damaged) {
-        if (!results->damaged) results->damaged = json_array();
-        json_array_extend(results->damaged, runs.damaged);
-    }
+    extend_list(&results->damaged, runs.damaged);
+    extend_list(&results->copies, runs.copies);
     json_decref(points);
     run_list_free(&runs);
     return ok;
+}
+
+bool results_check_whole(const Results *results, Error *err) {
+    size_t damaged = json_array_size(results->damaged);
+    if (damaged == 0) return true;
+    return error_input(err, "%s%s; that run cannot be judged: run it again, or delete the file",
+                       json_string_value(json_array_get(results->damaged, 0)),
+                       damaged > 1 ? " (and others)" : "");
 }
 
 bool results_share(const Result *a, const Result *b, const char *key) {
@@ -228,6 +270,8 @@ void result_free(Result *result) {
     json_decref(result->settings);
     json_decref(result->row);
     json_decref(result->figures);
+    json_decref(result->categories);
+    json_decref(result->plain_categories);
     *result = (Result){0};
 }
 
@@ -235,6 +279,7 @@ void results_free(Results *results) {
     for (size_t i = 0; i < results->count; i++) result_free(&results->items[i]);
     free(results->items);
     json_decref(results->damaged);
+    json_decref(results->copies);
     *results = (Results){0};
 }
 

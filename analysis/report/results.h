@@ -10,13 +10,16 @@ typedef struct {
     json_t *settings; // the point's own, which may differ from the run's where they do not apply
     json_t *row;      // identity, settings and figures; docs/analysis.md lists the fields
     json_t *figures;  // an array with the figures of each repeat
+    // For each repeat, an object with the figures of each category. The second are the plain
+    // twin's.
+    json_t *categories, *plain_categories;
 } Result;
 
 // A zeroed value is empty.
 typedef struct {
     Result *items;
     size_t count, capacity;
-    json_t *damaged; // as in RunList
+    json_t *damaged, *copies; // as in RunList
 } Results;
 
 // A setting that names a file or folder, and the field of a row that hashes its contents.
@@ -37,8 +40,12 @@ typedef struct {
 // those.
 bool results_add(Results *results, const char *folder, const char *const *ids, size_t id_count,
                  const json_t *settings, Error *err);
+// Appends a point that has yet to run, which can be filtered and paired but has no figures.
+void results_add_planned(Results *results, const Record *record);
 // Appends the points of a store.
 bool results_load(Results *results, const char *store, BuildChoice choice, Error *err);
+// Refuses results from which a damaged file was left out.
+bool results_check_whole(const Results *results, Error *err);
 // After the last point: fills in the figures that need another row, such as the speed-up.
 void results_finish(Results *results);
 void results_free(Results *results);

@@ -1,5 +1,6 @@
 // The figures of a result that need its plain twin, the same run with no drafts.
 #include "analysis/compare/pairing.h"
+#include "analysis/report/caveats.h"
 #include "analysis/stats/metrics.h"
 
 #include <math.h>
@@ -20,13 +21,23 @@ void results_finish(Results *results) {
     Pairing pairing = pairing_new(&plain, results, NAMES("draft_length"));
     pairing_require(&pairing, "device_name");
     pairing_require(&pairing, "build");
+    const Result **twins = NEW(const Result *, results->count);
     for (size_t i = 0; i < results->count; i++) {
-        Partners twins = pairing_partners(&pairing, i);
-        if (twins.count == 0) continue;
-        const Result *twin = &plain.items[twins.items[0]];
-        put_speedup(&results->items[i], twin, "speedup", "decode_tokens_per_s");
-        put_speedup(&results->items[i], twin, "end_to_end_speedup", "tokens_per_s");
+        Partners partners = pairing_partners(&pairing, i);
+        if (partners.count == 0) continue;
+        Result *result = &results->items[i];
+        const Result *twin = twins[i] = &plain.items[partners.items[0]];
+        put_speedup(result, twin, "speedup", "decode_tokens_per_s");
+        put_speedup(result, twin, "end_to_end_speedup", "tokens_per_s");
+        json_decref(result->plain_categories);
+        result->plain_categories = json_incref(twin->categories);
+        caveats_check_speedup(result->row, twin->row);
     }
+    // A speed-up is no better than the plain run's time, which any other speed-up may have exposed.
+    for (size_t i = 0; i < results->count; i++) {
+        if (twins[i]) caveats_pass_on(twins[i]->row, results->items[i].row);
+    }
+    free(twins);
     pairing_free(&pairing);
     view_free(&plain);
 }

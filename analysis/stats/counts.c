@@ -1,10 +1,13 @@
 #include "analysis/stats/counts.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
 
+#include <math.h>
+
 // The arrays of doubles share one block, which starts at `rounds`.
-enum { PLAIN_ARRAYS = 6, MAX_POSITIONS = 1024 };
+enum { PLAIN_ARRAYS = 8, MAX_POSITIONS = 1024 };
 
 static Counts counts_new(size_t traces, int positions) {
     double *block = NEW(double, traces *(PLAIN_ARRAYS + (size_t)positions));
@@ -16,6 +19,8 @@ static Counts counts_new(size_t traces, int positions) {
                     .accepted = block + 3 * traces,
                     .lenient = block + 4 * traces,
                     .yield = block + 5 * traces,
+                    .emitted = block + 6 * traces,
+                    .seconds = block + 7 * traces,
                     .accepted_at = block + PLAIN_ARRAYS * traces,
                     .round_hash = NEW(uint64_t, traces)};
 }
@@ -40,6 +45,19 @@ static void count_round(Counts *counts, size_t trace, int position, int drafted,
     }
 }
 
+// Rounds emit all of a trace's output but the first token, which comes from its prefill. A last
+// round that accepts up to the trace's end has no bonus token to emit.
+static void count_emitted(const Record *record, Counts *counts) {
+    // A steady run uses its traces again and again, so their lengths bound nothing.
+    bool steady =
+        json_int_or(record->settings, "steady_steps", 0) > 0 && record_table(record, "steps");
+    const Column *output = table_column(record_table(record, "traces"), "output_tokens");
+    for (size_t i = 0; i < counts->traces; i++) {
+        double most = steady ? INFINITY : column_number(output, i) - 1;
+        counts->emitted[i] = fmax(0, fmin(counts->rounds[i] + counts->accepted[i], most));
+    }
+}
+
 Counts counts_of_record(const Record *record) {
     const Table *traces = record_table(record, "traces"), *rounds = record_table(record, "rounds");
     if (!traces) return (Counts){0};
@@ -51,13 +69,19 @@ Counts counts_of_record(const Record *record) {
     const int32_t *drafted = table_ints(rounds, "drafted");
     const int32_t *accepted = table_ints(rounds, "accepted");
     const int32_t *lenient = table_ints(rounds, "lenient");
+    const Table *steps = record_table(record, "steps");
+    const int32_t *step = table_ints(rounds, "step");
+    const double *step_us = table_reals(steps, "total_us");
     if (!trace || !position || !drafted || !accepted) return counts;
     for (size_t row = 0; row < rounds->rows; row++) {
         size_t index = (size_t)trace[row];
         if (index >= counts.traces) continue;
         count_round(&counts, index, position[row], drafted[row], accepted[row]);
         if (lenient) counts.lenient[index] += lenient[row];
+        bool timed = step && step_us && (size_t)step[row] < steps->rows;
+        counts.seconds[index] += timed ? step_us[step[row]] / MICROSECONDS_PER_SECOND : NAN;
     }
+    count_emitted(record, &counts);
     return counts;
 }
 
@@ -83,6 +107,11 @@ double counts_total(const Counts *counts, const double *per_trace) {
 Ratio acceptance_length_ratio(const Counts *counts) {
     return (Ratio){
         .numerators = counts->yield, .denominators = counts->drafts, .count = counts->traces};
+}
+
+Ratio tokens_per_round_ratio(const Counts *counts) {
+    return (Ratio){
+        .numerators = counts->emitted, .denominators = counts->rounds, .count = counts->traces};
 }
 
 Ratio position_ratio(const Counts *counts, int position) {

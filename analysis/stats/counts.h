@@ -15,6 +15,8 @@ typedef struct {
     double *draft_tokens, *accepted;
     double *lenient;      // accepted drafts that the exact rule would have rejected
     double *yield;        // drafts + accepted, so that yield / drafts is the acceptance length
+    double *emitted;      // tokens, by all rounds
+    double *seconds;      // of the steps that held its rounds; NAN where untimed
     double *accepted_at;  // [positions][traces]: rounds that accepted more than `position` drafts
     uint64_t *round_hash; // of every round's position and counts, in order
 } Counts;
@@ -27,6 +29,7 @@ void counts_free(Counts *counts);
 
 double counts_total(const Counts *counts, const double *per_trace);
 Ratio acceptance_length_ratio(const Counts *counts);
+Ratio tokens_per_round_ratio(const Counts *counts);
 Ratio position_ratio(const Counts *counts, int position);
 
 // Each category's list of trace indices, in order of first appearance, for the caller to release.

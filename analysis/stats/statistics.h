@@ -7,6 +7,8 @@
 #define CONFIDENCE 0.95 // of every interval
 #define DETECTION_POWER 0.8
 enum { BOOTSTRAP_RESAMPLES = 2000 };
+// Below it, the bootstrap's interval holds the true value in under about 90% of samples.
+enum { TRACES_FOR_AN_INTERVAL = 16 };
 
 typedef struct {
     double value, low, high;

@@ -1,6 +1,7 @@
 #include "analysis/stats/summary.h"
 
 #include "analysis/stats/counts.h"
+#include "analysis/stats/stalls.h"
 #include "base/text.h"
 
 #include <math.h>
@@ -35,21 +36,36 @@ static void put_acceptance(const Counts *counts, json_t *figures) {
                             : (Estimate){1, 1, 1});
     put_figure(figures, "acceptance_length_per_request", mean_length_per_request(counts));
     put_figure(figures, "acceptance_rate", accepted / draft_tokens);
+    put_estimate(figures, "tokens_per_round", bootstrap_ratio(tokens_per_round_ratio(counts)));
 }
 
-static json_t *acceptance_by_category(const Record *record, const Counts *counts) {
-    json_t *groups = traces_by_category(record), *list = json_array(), *indices;
+// Sums, so that categories can be pooled.
+static void put_emitted(const Counts *counts, json_t *figures) {
+    double tokens = counts_total(counts, counts->emitted);
+    json_put_int(figures, "num_round_tokens", (int64_t)tokens);
+    put_figure(figures, "tokens_per_round", tokens / counts_total(counts, counts->rounds));
+    put_figure(figures, "request_seconds", counts_total(counts, counts->seconds));
+}
+
+// Has `put` add to the figures of the whole run, and to those of each category.
+static void put_by_category(const Record *record, const Counts *counts, json_t *summary,
+                            void (*put)(const Counts *counts, json_t *figures)) {
+    put(counts, summary);
+    if (!json_object_get(summary, "by_category"))
+        json_object_set_new(summary, "by_category", json_array());
+    json_t *groups = traces_by_category(record), *list = json_object_get(summary, "by_category");
+    json_t *indices;
     const char *name;
+    size_t next = 0;
     json_object_foreach(groups, name, indices) {
-        json_t *figures = json_object();
+        if (next == json_array_size(list)) json_array_append_new(list, json_object());
+        json_t *figures = json_array_get(list, next++);
         json_put_text(figures, "category", name);
         Counts selected = counts_select(counts, indices);
-        put_acceptance(&selected, figures);
+        put(&selected, figures);
         counts_free(&selected);
-        json_array_append_new(list, figures);
     }
     json_decref(groups);
-    return list;
 }
 
 typedef enum { ALL_TRACES, GREEDY_TRACES, SAMPLED_TRACES } TraceChoice;
@@ -77,42 +93,37 @@ static void put_fit(const Table *traces, json_t *summary) {
                per_scored_token(traces, "excess_surprise", SAMPLED_TRACES));
 }
 
-// Rounds emit all of a trace's output but the first token, which comes from its prefill. A last
-// round that accepts up to the trace's end has no bonus token to emit.
-static double tokens_from_rounds(const Table *traces, const Counts *counts) {
-    const Column *output = table_column(traces, "output_tokens");
-    double tokens = 0;
-    for (size_t i = 0; i < counts->traces; i++) {
-        tokens +=
-            fmax(0, fmin(counts->rounds[i] + counts->accepted[i], column_number(output, i) - 1));
-    }
-    return tokens;
-}
-
-static void put_counts(const Record *record, const Table *traces, json_t *summary) {
+static void put_counts(const Record *record, json_t *summary) {
     Counts counts = counts_of_record(record);
-    put_acceptance(&counts, summary);
-    double tokens = tokens_from_rounds(traces, &counts);
-    // A steady run uses its traces again and again, so their lengths bound nothing.
-    if (json_int_or(record->settings, "steady_steps", 0) > 0 && record_table(record, "steps")) {
-        tokens = counts_total(&counts, counts.rounds) + counts_total(&counts, counts.accepted);
-    }
-    put_figure(summary, "tokens_per_round", tokens / counts_total(&counts, counts.rounds));
+    put_by_category(record, &counts, summary, put_acceptance);
     const char *rule = json_text_or(record->settings, "acceptance", "");
     if (string_equals(rule, "typical") || string_equals(rule, "relaxed")) {
-        put_figure(summary, "lenient_share", counts_total(&counts, counts.lenient) / tokens);
+        put_figure(summary, "lenient_share",
+                   counts_total(&counts, counts.lenient) / counts_total(&counts, counts.emitted));
     }
-    json_object_set_new(summary, "by_category", acceptance_by_category(record, &counts));
     counts_free(&counts);
+}
+
+bool summary_is_complete(const json_t *summary) {
+    return json_object_get(summary, "num_round_tokens") || !json_object_get(summary, "num_rounds");
+}
+
+void summary_complete(const Record *record, json_t *summary) {
+    if (!record_table(record, "traces")) return;
+    Counts counts = counts_of_record(record);
+    put_by_category(record, &counts, summary, put_emitted);
+    counts_free(&counts);
+    put_figure(summary, "stall_share", stall_share(record_table(record, "steps")));
 }
 
 json_t *summarise(const Record *record) {
     json_t *summary = json_object();
     const Table *traces = record_table(record, "traces");
     if (traces) {
-        put_counts(record, traces, summary);
+        put_counts(record, summary);
         put_fit(traces, summary);
     }
     summarise_timing(record, summary);
+    summary_complete(record, summary);
     return summary;
 }

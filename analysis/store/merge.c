@@ -115,6 +115,70 @@ static int take_merge_lock(const char *folder) {
     return lock;
 }
 
+// Keeps the file under a name that no other has.
+static bool set_aside(const char *merged, const char *reason, Text *warning, Error *err) {
+    char *path = NULL;
+    for (int i = 1; !path || file_exists(path); i++) {
+        free(path);
+        path = string_format("%.*s-before-%d.h5", (int)(strlen(merged) - strlen(".h5")), merged, i);
+    }
+    bool ok = rename(merged, path) == 0 ||
+              error_run(err, "cannot rename %s: %s", merged, strerror(errno));
+    if (ok)
+        text_printf(warning, "warning: %s %s, so it is kept as %s\n", merged, reason,
+                    path_name(path));
+    free(path);
+    return ok;
+}
+
+static size_t count_lost(const char *folder, const RunList *held, const json_t *coming) {
+    RunList stored = {0};
+    store_list(folder, &stored, &(Error){0});
+    json_t *ids = json_copy((json_t *)coming);
+    for (size_t i = 0; i < stored.count; i++)
+        json_put_bool(ids, json_text_or(stored.items[i].identity, "id", ""), true);
+    size_t lost = 0;
+    for (size_t i = 0; i < held->count; i++)
+        lost += !json_object_get(ids, json_text_or(held->items[i].identity, "id", ""));
+    json_decref(ids);
+    run_list_free(&stored);
+    return lost;
+}
+
+// Deleting a run's file drops the run, so a merge that has lost only some is the store's own.
+static bool protect(const char *folder, const char *merged, const json_t *coming, Text *warning,
+                    Error *err) {
+    RunList held = {0};
+    bool readable = store_list(merged, &held, &(Error){0});
+    size_t count = held.count, lost = count_lost(folder, &held, coming);
+    run_list_free(&held);
+    if (!readable && seal_is_present(merged))
+        return set_aside(merged, "is damaged or was edited", warning, err);
+    if (!readable)
+        return error_input(err, "%s was not written by specsim; move it, or choose another output",
+                           merged);
+    if (lost == 0) return true;
+    if (lost < count)
+        return set_aside(merged, "holds runs that " RUNS_FOLDER "/ no longer has", warning, err);
+    return error_input(err,
+                       "none of the runs of %s is in " RUNS_FOLDER
+                       "/, so a new merge would lose them; move it, or choose another output",
+                       merged);
+}
+
+bool store_protect_merge(const char *folder, const json_t *coming, Text *warning, Error *err) {
+    json_t *paths = run_file_paths(folder, &(Error){0});
+    if (!paths) return true; // store_create judges a folder with no runs/
+    char *merged = path_join(folder, MERGED_FILE);
+    int lock = take_merge_lock(folder);
+    bool ok = !file_exists(merged) || merge_is_current(merged, listing_digest(paths)) ||
+              (store_check_format(folder, err) && protect(folder, merged, coming, warning, err));
+    if (lock >= 0) close(lock);
+    json_decref(paths);
+    free(merged);
+    return ok;
+}
+
 bool store_merge(const char *folder, Error *err) {
     int lock = take_merge_lock(folder);
     char *merged = path_join(folder, MERGED_FILE);

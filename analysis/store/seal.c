@@ -6,10 +6,11 @@
 #include <string.h>
 
 #define HDF5_SIGNATURE "\x89HDF"
+#define SEAL_START "specsim store, "
 
 void seal_format(char seal[SEAL_BYTES], Digest digest) {
     memset(seal, 0, SEAL_BYTES);
-    snprintf(seal, SEAL_BYTES, "specsim store, xxh3-128 %s\n", digest.hex);
+    snprintf(seal, SEAL_BYTES, SEAL_START "xxh3-128 %s\n", digest.hex);
 }
 
 static bool seal_for_contents(FILE *file, char seal[SEAL_BYTES]) {
@@ -29,6 +30,15 @@ bool seal_write(const char *path) {
     bool written = seal_for_contents(file, seal) && fseek(file, 0, SEEK_SET) == 0 &&
                    fwrite(seal, 1, SEAL_BYTES, file) == SEAL_BYTES;
     return fclose(file) == 0 && written;
+}
+
+bool seal_is_present(const char *path) {
+    FILE *file = fopen(path, "rbe");
+    if (!file) return false;
+    char start[sizeof SEAL_START] = "";
+    size_t got = fread(start, 1, sizeof start - 1, file);
+    fclose(file);
+    return memcmp(start, SEAL_START, got) == 0; // or what a cut has left of it
 }
 
 bool seal_is_intact(const char *path) {

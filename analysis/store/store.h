@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/record.h"
+#include "base/text.h"
 
 enum { STORE_FORMAT = 1 };
 
@@ -16,7 +17,9 @@ typedef struct {
 typedef struct {
     Run *items;
     size_t count, capacity;
-    json_t *damaged; // a message for each file that could not be read; NULL if there is none
+    // Messages, or NULL if there is none: for each file that could not be read or has taken another
+    // run's name, and for each further copy of a run.
+    json_t *damaged, *copies;
 } RunList;
 
 // Makes the folder if need be, checks that it can be written and is of no newer format, and removes
@@ -26,6 +29,10 @@ bool store_create(const char *folder, Error *err);
 bool store_has(const char *folder, const char *id);
 // Stores the record, with its summary, under its identity's `id`.
 bool store_write(const char *folder, const Record *record, Error *err);
+// Before a sweep, whose runs' ids are the keys of `coming`. A results.h5 that is not this store's
+// is refused. One that is, but holds something that the next merge would lack, is set aside, with a
+// line in `warning`.
+bool store_protect_merge(const char *folder, const json_t *coming, Text *warning, Error *err);
 // Brings results.h5 up to date, waiting for any other process that is doing so.
 bool store_merge(const char *folder, Error *err);
 

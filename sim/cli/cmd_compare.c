@@ -1,4 +1,5 @@
 #include "analysis/compare/compare.h"
+#include "analysis/compare/pairing.h"
 #include "base/words.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
@@ -10,9 +11,7 @@ static const Flag flags[] = {
      .value = "KEY=VALUE",
      .repeatable = true,
      .help = "in one store: compare each run with the one that differs from it in this"},
-    {.name = "max-drop",
-     .value = "SHARE",
-     .help = "the drop in acceptance length to allow, as 1% or 0.01 (default 0)"},
+    {.name = "max-drop", .value = "SHARE", .help = "the drop to allow, as 1% or 0.01 (default 0)"},
     {.name = "alpha",
      .value = "SHARE",
      .help = "the chance of a false alarm to allow, over all pairs (default 5%)"},
@@ -20,6 +19,8 @@ static const Flag flags[] = {
      .value = "SETTING",
      .repeatable = true,
      .help = "pair runs although they differ in this, such as dtype or model"},
+    {.name = "fail-on-missing",
+     .help = "exit with 1 if a baseline has no candidate, or the reverse"},
     {.name = "details", .help = "list every position and category, not only those that changed"},
     WHERE_FLAG,
     JSON_FLAG,
@@ -46,6 +47,7 @@ typedef struct {
     const char **ignored;
     Results baselines, candidates; // one store is all candidates
     Pairs pairs;
+    size_t missing; // runs with no partner
 } CompareInputs;
 
 static bool read_ignored(const Arguments *arguments, CompareInputs *inputs, Error *err) {
@@ -75,12 +77,53 @@ static bool load(const Arguments *arguments, CompareInputs *inputs, Error *err) 
         builds.all_builds |= string_equals(filter_key(&inputs->baseline, i), "build");
     }
     return (stores.count == 1 ||
-            load_stores((Words){stores.items, 1}, builds, &inputs->baselines, err)) &&
-           load_stores((Words){stores.items + stores.count - 1, 1}, builds, &inputs->candidates,
-                       err) &&
+            load_whole_store(stores.items[0], builds, &inputs->baselines, err)) &&
+           load_whole_store(stores.items[stores.count - 1], builds, &inputs->candidates, err) &&
            results_check_filter(&inputs->candidates, &inputs->baseline, err) &&
            results_check_filter(&inputs->candidates, &inputs->where, err) &&
            read_ignored(arguments, inputs, err);
+}
+
+// --where excuses the baselines of the candidates that it leaves out.
+static void name_orphans(CompareInputs *inputs) {
+    json_t *may_differ = json_pack("{sb sb}", "build", true, "id", true);
+    for (size_t i = 0; inputs->ignored[i]; i++) json_put_bool(may_differ, inputs->ignored[i], true);
+    for (size_t i = 0; i < inputs->baseline.count; i++)
+        json_put_bool(may_differ, filter_key(&inputs->baseline, i), true);
+    json_t *fields =
+        varying_fields(inputs->baseline.count ? &inputs->candidates : &inputs->baselines);
+    for (size_t i = 0; i < inputs->pairs.orphans.count; i++) {
+        const Result *orphan = &inputs->pairs.orphans.items[i];
+        if (!filter_accepts_but_for(&inputs->where, orphan->row, may_differ)) continue;
+        Text name = {0};
+        result_describe(orphan, fields, &name);
+        print_message("warning: the baseline %s has no candidate", text_string(&name));
+        text_free(&name);
+        inputs->missing++;
+    }
+    json_decref(fields);
+    json_decref(may_differ);
+}
+
+// Where the newest build's run is missing from a store, an earlier build's stands in for it.
+static void name_earlier_builds(CompareInputs *inputs) {
+    const Results *candidates = &inputs->pairs.candidates;
+    const Result *newest = candidates->items;
+    for (size_t i = 0; i < candidates->count; i++) {
+        if (json_real_or(candidates->items[i].run.identity, "stored_unix_s", 0) >
+            json_real_or(newest->run.identity, "stored_unix_s", 0))
+            newest = &candidates->items[i];
+    }
+    size_t earlier = 0;
+    for (size_t i = 0; i < candidates->count; i++) {
+        earlier += results_share(&candidates->items[i], newest, "device_name") &&
+                   !results_share(&candidates->items[i], newest, "build");
+    }
+    if (earlier == 0) return;
+    print_message("warning: the newest build, %s, is missing for %zu of the candidates, which come "
+                  "from earlier ones",
+                  json_text_or(newest->row, "build", ""), earlier);
+    inputs->missing += earlier;
 }
 
 static bool find_pairs(CompareInputs *inputs, Error *err) {
@@ -96,10 +139,13 @@ static bool find_pairs(CompareInputs *inputs, Error *err) {
             "%s. --ignore SETTING pairs runs that differ in that setting, unless it is traces",
             err->message);
     }
-    for (size_t i = 0; ok && i < json_array_size(inputs->pairs.unpaired); i++) {
+    if (!ok) return false;
+    inputs->missing = json_array_size(inputs->pairs.unpaired);
+    for (size_t i = 0; i < inputs->missing; i++)
         print_message("warning: %s", json_string_value(json_array_get(inputs->pairs.unpaired, i)));
-    }
-    return ok;
+    name_orphans(inputs);
+    if (inputs->baseline.count == 0) name_earlier_builds(inputs);
+    return true;
 }
 
 static void inputs_free(CompareInputs *inputs) {
@@ -125,10 +171,15 @@ static Status compare(const Arguments *arguments, Error *err) {
     if (ok) {
         Text out = {0};
         comparisons_write(&all, format, flag_given(arguments, "details"), &out);
-        print_with_warnings(&out, format, &inputs.pairs.candidates);
+        print_text(&out);
+        text_clear(&out);
+        if (format_is_for_programs(format)) comparisons_warn(&all, &out);
+        print_messages(&out);
         text_free(&out);
     }
-    Status status = ok && all.regressions ? STATUS_FINDING : status_of(ok, err);
+    bool incomplete = ok && inputs.missing && flag_given(arguments, "fail-on-missing");
+    if (incomplete) print_message("--fail-on-missing: runs with no partner: %zu", inputs.missing);
+    Status status = incomplete || (ok && all.regressions) ? STATUS_FINDING : status_of(ok, err);
     comparisons_free(&all);
     inputs_free(&inputs);
     return status;
@@ -144,5 +195,6 @@ const Command compare_command = {
     .details = "With two stores, runs whose settings are equal are paired. With one, --baseline\n"
                "picks the baselines; build=NAME compares the builds that wrote to it. Runs on\n"
                "different traces are never paired, and latency is compared only on one device.\n"
-               "Exits with 1 if acceptance length fell significantly beyond --max-drop.\n",
+               "Exits with 1 if acceptance length or tokens per round fell significantly beyond\n"
+               "--max-drop, and with 2 if a run's file is damaged.\n",
     .run = compare};

@@ -140,6 +140,7 @@ static Status execute(SweepPlan *plan, bool json, Error *err) {
     bool ok = runner_run(plan, &(Listener){show_progress, show_failure}, &tally, err);
     handle_stop_signals(SIG_DFL);
     progress_end();
+    print_messages(&plan->damaged);
     if (ok || tally.computed) show_tally(plan, tally);
     if (!ok) return status_of(false, err);
     if (!stop_signal) return conclude(plan, tally, json, err);
@@ -160,6 +161,7 @@ Status run_experiment(const Arguments *arguments, const Study *study, Resources 
         plan_make(&plan, &sweep, study, resources->shard, err);
     Status status = status_of(ok, err);
     print_messages(&plan.damaged);
+    text_clear(&plan.damaged);
     if (ok && plan.shard.index == 0) show_idle_settings(&plan);
     if (ok) status = (flag_given(arguments, "dry-run") ? list_plan : execute)(&plan, json, err);
     plan_free(&plan);

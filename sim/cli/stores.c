@@ -62,16 +62,20 @@ static bool suggest_store(const char *path, Error *err) {
     return false;
 }
 
-bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err) {
+static void name_left_out(json_t *messages) {
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        print_message("warning: left out %s", json_string_value(json_array_get(messages, i)));
+    json_array_clear(messages);
+}
+
+static bool load(Words stores, BuildChoice builds, bool whole, Results *results, Error *err) {
     for (size_t i = 0; i < stores.count; i++) {
         size_t before = results->count;
         if (!results_load(results, stores.items[i], builds, err))
             return suggest_store(stores.items[i], err);
-        for (size_t j = 0; j < json_array_size(results->damaged); j++) {
-            print_message("warning: left out %s",
-                          json_string_value(json_array_get(results->damaged, j)));
-        }
-        json_array_clear(results->damaged);
+        if (whole && !results_check_whole(results, err)) return false;
+        name_left_out(results->damaged);
+        name_left_out(results->copies);
         if (results->count > before) continue;
         if (!builds.build)
             return error_input(err, "%s: holds no run that can be read", stores.items[i]);
@@ -80,6 +84,14 @@ bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err)
     }
     results_finish(results);
     return true;
+}
+
+bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err) {
+    return load(stores, builds, false, results, err);
+}
+
+bool load_whole_store(const char *store, BuildChoice builds, Results *results, Error *err) {
+    return load((Words){&store, 1}, builds, true, results, err);
 }
 
 bool load_operands(const Arguments *arguments, Results *results, Error *err) {

@@ -33,7 +33,9 @@ BuildChoice flag_builds(const Arguments *arguments);
 // Loads and finishes the stores' results, and names damaged files on standard error. A store with
 // no run is an error.
 bool load_stores(Words stores, BuildChoice builds, Results *results, Error *err);
-// The same for the operands, with --build and --where.
+// The same for a gate, to which damage is an error.
+bool load_whole_store(const char *store, BuildChoice builds, Results *results, Error *err);
+// Loads the operands, with --build and --where.
 bool load_operands(const Arguments *arguments, Results *results, Error *err);
 void print_warnings(const Results *results); // on standard error
 // Prints `out`. JSON and CSV have no room for warnings, so those go to standard error.

@@ -148,6 +148,25 @@ static bool check_unchanged(Resources *resources, const Job *job, const Point *p
     return ok;
 }
 
+// A live run keeps only a trace's prompt, and makes its copies differ where it samples.
+static int64_t count_duplicate_traces(const Job *job) {
+    json_t *seen = json_object();
+    int64_t duplicates = 0;
+    bool live = job->engine.mode == MODE_LIVE;
+    for (size_t i = 0; !job->engine.steady_steps && i < job->traces->count; i++) {
+        const Trace *trace = &job->traces->items[i];
+        double temperature =
+            isnan(job->engine.temperature) ? trace->temperature : job->engine.temperature;
+        if (!trace->tokens || (live && temperature > 0)) continue;
+        size_t length = (size_t)(live ? trace->prompt_length : trace->length);
+        Digest text = digest_of(trace->tokens, length * sizeof *trace->tokens);
+        duplicates += json_object_get(seen, text.hex) != NULL;
+        json_put_bool(seen, text.hex, true);
+    }
+    json_decref(seen);
+    return duplicates;
+}
+
 static bool compute(void *context, const Batch *batch, Error *err) {
     Resources *resources = context;
     const Point *longest = batch->points[0];
@@ -164,6 +183,7 @@ static bool compute(void *context, const Batch *batch, Error *err) {
     for (size_t i = 0; ok && i < batch->count; i++) {
         Record record;
         record_init(&record);
+        json_put_int(record.facts, "duplicate_traces", count_duplicate_traces(&job));
         if (scan) scan_count(scan, draft_length_of(batch->points[i]), &record);
         ok = (scan || engine_run(&job, &record, err)) &&
              batch->deliver(batch->context, i, &record, err);

@@ -1,8 +1,6 @@
 #include "sim/experiment/runner.h"
 
-#include "sim/experiment/build.h"
-
-#include <time.h>
+#include "sim/experiment/contention.h"
 
 typedef struct {
     SweepPlan *plan;
@@ -13,46 +11,15 @@ typedef struct {
     PlannedPoint **members;
     int repeat;
     Text label;
+    Contention contention;
     bool store_failed;
 } Runner;
-
-static void put_time_now(json_t *object, const char *key) {
-    struct timespec now;
-    struct tm utc;
-    char seconds[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    char *text = string_format("%s.%06ldZ", seconds, now.tv_nsec / 1000);
-    json_put_text(object, key, text);
-    free(text);
-}
-
-static void describe_run(const Runner *runner, const PlannedPoint *point, Record *record) {
-    const Sweep *sweep = runner->plan->sweep;
-    json_t *identity = record->identity;
-    json_put_text(identity, "id", planned_run_id(point, runner->repeat).hex);
-    json_put_text(identity, "pairing_key", point->pairing_key.hex);
-    json_put_text(identity, "kind", point->point.kind);
-    json_put_text(identity, "build", build_name());
-    put_time_now(identity, "created");
-    json_put_int(identity, "repeat", runner->repeat);
-    json_put_text(identity, "ini_name", sweep->ini_name ? sweep->ini_name : "");
-    json_put_text(identity, "ini_text", sweep->ini_text ? sweep->ini_text : "");
-    char *unused = point_unused_settings(sweep->table, &point->point);
-    json_put_text(identity, "unused_settings", unused);
-    free(unused);
-    char *changed = point_changed_settings(sweep->table, &point->point);
-    json_put_text(identity, "changed_settings", changed);
-    free(changed);
-    json_object_update(record->settings, point->point.settings);
-    provenance_add_program(record->provenance);
-    json_object_update(record->provenance, point->point.provenance);
-}
 
 static bool store_run(void *context, size_t index, Record *record, Error *err) {
     Runner *runner = context;
     PlannedPoint *point = runner->members[index];
-    describe_run(runner, point, record);
+    plan_describe_run(runner->plan, point, runner->repeat, record);
+    contention_put_facts(&runner->contention, record->facts);
     // A stored run is immutable, even if another process was quicker.
     bool stored = store_has(point->output, planned_run_id(point, runner->repeat).hex) ||
                   store_write(point->output, record, err);
@@ -65,6 +32,7 @@ static bool store_run(void *context, size_t index, Record *record, Error *err) {
 static bool report_progress(void *context, const char *phase, double done) {
     (void)phase;
     Runner *runner = context;
+    contention_look(&runner->contention);
     double share = ((double)runner->batches_done + done) / (double)runner->batches;
     if (!runner->listener->progress(share, text_string(&runner->label))) {
         runner->tally->stopped = true;
@@ -98,6 +66,8 @@ static bool run_batch(Runner *runner, size_t count, Error *err) {
     text_printf(&runner->label, "%zu/%zu ", runner->batches_done + 1, runner->batches);
     sweep_append_label(plan->sweep, last->settings, &runner->label);
 
+    runner->contention =
+        contention_begin(string_equals(json_text_or(last->settings, "device", ""), "cuda"));
     Batch batch = {points, count, {report_progress, runner}, store_run, runner};
     size_t computed_before = runner->tally->computed;
     Error failure = {0};
@@ -140,6 +110,25 @@ static bool for_each_store(const SweepPlan *plan, bool pending_only,
     return ok;
 }
 
+static bool protect_merges(SweepPlan *plan, Error *err) {
+    json_t *coming = json_object(), *ids; // store -> the ids of the sweep's runs there
+    for (const PlannedPoint *point = plan->points; point < plan->points + plan->count; point++) {
+        if (point->point.skipped) continue;
+        if (!json_object_get(coming, point->output))
+            json_object_set_new(coming, point->output, json_object());
+        ids = json_object_get(coming, point->output);
+        for (int repeat = 0; repeat < point->needed; repeat++)
+            json_put_bool(ids, planned_run_id(point, repeat).hex, true);
+    }
+    bool ok = true;
+    const char *folder;
+    json_object_foreach(coming, folder, ids) {
+        ok = ok && store_protect_merge(folder, ids, &plan->damaged, err);
+    }
+    json_decref(coming);
+    return ok;
+}
+
 bool runner_run(SweepPlan *plan, const Listener *listener, Tally *tally, Error *err) {
     *tally = (Tally){0};
     Runner runner = {.plan = plan, .listener = listener, .tally = tally};
@@ -153,7 +142,7 @@ bool runner_run(SweepPlan *plan, const Listener *listener, Tally *tally, Error *
             runner.batches += gather(plan, &plan->groups[i], repeat, NULL) > 0;
         }
     }
-    if (!for_each_store(plan, true, store_create, err)) return false;
+    if (!protect_merges(plan, err) || !for_each_store(plan, true, store_create, err)) return false;
     runner.members = NEW(PlannedPoint *, plan->count);
     bool ok = run_batches(&runner, err) && for_each_store(plan, false, store_merge, err);
     free(runner.members);

@@ -2,6 +2,9 @@
 
 #include "analysis/store/run_file.h"
 #include "base/file.h"
+#include "sim/experiment/build.h"
+
+#include <time.h>
 
 bool plan_place_error(const SweepPlan *plan, const Point *point, Error *err) {
     Text label = {0};
@@ -25,6 +28,40 @@ size_t planned_pending_runs(const PlannedPoint *point) {
     size_t count = 0;
     for (int repeat = 0; repeat < point->needed; repeat++) count += point->pending[repeat];
     return count;
+}
+
+static void put_time_now(json_t *object, const char *key) {
+    struct timespec now;
+    struct tm utc;
+    char seconds[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(seconds, sizeof seconds, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
+    char *text = string_format("%s.%06ldZ", seconds, now.tv_nsec / 1000);
+    json_put_text(object, key, text);
+    free(text);
+}
+
+void plan_describe_run(const SweepPlan *plan, const PlannedPoint *point, int repeat,
+                       Record *record) {
+    const Sweep *sweep = plan->sweep;
+    json_t *identity = record->identity;
+    json_put_text(identity, "id", planned_run_id(point, repeat).hex);
+    json_put_text(identity, "pairing_key", point->pairing_key.hex);
+    json_put_text(identity, "kind", point->point.kind);
+    json_put_text(identity, "build", build_name());
+    put_time_now(identity, "created");
+    json_put_int(identity, "repeat", repeat);
+    json_put_text(identity, "ini_name", sweep->ini_name ? sweep->ini_name : "");
+    json_put_text(identity, "ini_text", sweep->ini_text ? sweep->ini_text : "");
+    char *unused = point_unused_settings(sweep->table, &point->point);
+    json_put_text(identity, "unused_settings", unused);
+    free(unused);
+    char *changed = point_changed_settings(sweep->table, &point->point);
+    json_put_text(identity, "changed_settings", changed);
+    free(changed);
+    json_object_update(record->settings, point->point.settings);
+    provenance_add_program(record->provenance);
+    json_object_update(record->provenance, point->point.provenance);
 }
 
 static bool check_size(const Sweep *sweep, Error *err) {
@@ -176,13 +213,18 @@ bool plan_check_point(const SweepPlan *plan, PlannedPoint *point, Error *err) {
 }
 
 bool plan_check_expectations(const SweepPlan *plan, Error *err) {
-    json_t *settings = json_array();
+    if (plan->sweep->expectations.count == 0) return true;
+    Results planned = {0};
     for (size_t i = 0; i < plan->count; i++) {
-        const Point *point = &plan->points[i].point;
-        if (!point->skipped) json_array_append(settings, point->settings);
+        if (plan->points[i].point.skipped) continue;
+        Record record;
+        record_init(&record);
+        plan_describe_run(plan, &plan->points[i], 0, &record);
+        results_add_planned(&planned, &record);
+        record_free(&record);
     }
-    bool ok = expectations_check(&plan->sweep->expectations, settings, err);
-    json_decref(settings);
+    bool ok = expectations_check(&plan->sweep->expectations, &planned, err);
+    results_free(&planned);
     return ok;
 }
 

@@ -32,7 +32,7 @@ typedef struct {
     Group *groups; // in the order of work
     size_t group_count, group_capacity;
     int most_repeats;
-    Text damaged; // a line for each run file that is there but cannot be read
+    Text damaged; // warnings: a line for each file of the stores that cannot be used as it is
 } SweepPlan;
 
 // Writes nothing. Fails if every point is skipped.
@@ -42,6 +42,9 @@ void plan_free(SweepPlan *plan); // safe on a zeroed plan
 bool plan_owns(const SweepPlan *plan, const PlannedPoint *point); // false for a skipped point
 size_t planned_pending_runs(const PlannedPoint *point);
 Digest planned_run_id(const PlannedPoint *point, int repeat);
+// Fills in the record's identity, settings and provenance.
+void plan_describe_run(const SweepPlan *plan, const PlannedPoint *point, int repeat,
+                       Record *record);
 // Appends a line for each setting that was changed from its default, but applies to no point.
 void plan_list_idle_settings(const SweepPlan *plan, Text *out);
 // Fills point->memory, or refuses the point.

@@ -24,14 +24,10 @@ static int try_statement(const Results *results, const char *statement, const ch
     Error err = {0};
     Text out = {0};
     size_t failed = 0;
-    json_t *points = json_array();
-    for (size_t i = 0; i < results->count; i++)
-        json_array_append(points, results->items[i].settings);
     bool ok = expectations_add(&all, "claim", statement, scratch_path("test.ini"), 7, &err) &&
-              expectations_check(&all, points, &err) &&
+              expectations_check(&all, results, &err) &&
               expectations_evaluate(&all, results, &out, &failed, &err);
     *said = keep_until_exit(string_copy(ok ? text_string(&out) : err.message));
-    json_decref(points);
     text_free(&out);
     expectations_free(&all);
     return ok ? (int)failed : -1;
@@ -39,6 +35,11 @@ static int try_statement(const Results *results, const char *statement, const ch
 
 Test(expect, each_claim_can_hold_and_can_fail) {
     Results results = sweep("store", 0.7), baseline = sweep("old runs", 0.71);
+    const char *paddings[] = {"padded", "unpadded", "padded_stale"};
+    for (size_t i = 0; i < COUNT_OF(paddings); i++) {
+        STORE_RUN(scratch_path("retrained"), .draft_length = 3, .rate = 0.75,
+                  .padding = paddings[i], .model_hash = "other");
+    }
     static const char *const cases[][2] = {
         {"padding=unpadded equals padding=padded", "padding=padded_stale equals padding=padded"},
         {"padding=padded_stale  DIFFERS from\tpadding=padded where draft_length>1",
@@ -54,6 +55,16 @@ Test(expect, each_claim_can_hold_and_can_fail) {
          "acceptance_length is between 2 and 3"},
         {"round_us of padding=unpadded is within 11% of padding=padded",
          "round_us of padding=unpadded is within 50 of padding=padded"},
+        {"acceptance_length is no lower than 'old runs' by 3%",
+         "acceptance_length is no lower than old runs"},
+        {"acceptance_length of padding=padded is not lower than padding=padded_stale",
+         "tokens_per_round of padding=padded_stale is no lower than padding=padded by more than "
+         "1%"},
+        {"acceptance_length is no lower than retrained by 20% where draft_length=3 ignoring Model",
+         "acceptance_length is no lower than retrained ignoring model, padding where "
+         "draft_length=3"},
+        {"round_us of padding=unpadded is no higher than padding=padded by 11%",
+         "round_us of padding=unpadded is no higher than padding=padded by 50"},
         {"acceptance_length is within 5 % of old runs",
          "acceptance_length is within 0.1% of \"old runs\""}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -85,6 +96,8 @@ Test(expect, a_claim_that_could_check_nothing_is_an_error_with_its_line) {
         {"padding=padded_masked equals padding=padded", "left side matches no point"},
         {"padding=padded equals padding=padded_masked", "right side matches no point"},
         {"padding=padded equals padding=padded", "no run to compare"},
+        {"acceptance_length is no lower than partial ignoring paddng", "did you mean 'padding'"},
+        {"acceptance_length is no lower than partial by 0.1", "in percent"},
         {"floor_ratio is between 1 and 2", "has no floor_ratio"},
         {"acceptance_length is within 1% of nowhere", "no such store"},
         {"acceptance_length is within 1% of partial", "has no baseline"},

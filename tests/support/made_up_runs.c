@@ -56,6 +56,8 @@ static void add_step(const MadeUpRun *run, Tables *tables, StepRow step) {
     if (run->untimed) return;
     step.requests = 1;
     step.total_us *= run->slowdown;
+    if (run->stall_every && tables->steps->rows % (size_t)run->stall_every == 0)
+        step.total_us *= 10;
     step.verify_us = 0.8 * step.total_us;
     step.start_s = tables->clock_s;
     tables->clock_s += 1e-6 * step.total_us;
@@ -75,10 +77,15 @@ static void add_trace(const MadeUpRun *run, int index, Tables *tables) {
     uint64_t luck = random_key(run->seed, (uint64_t)index);
     int last = MADE_UP_PROMPT + run->tokens - 1, length = run->draft_length;
     for (int n = MADE_UP_PROMPT, a = 0; n < last; n += a + 1) {
+        if (run->silent_after && n - MADE_UP_PROMPT >= run->silent_after) length = 0;
         for (a = 0; a < length && n + a < last; a++) {
             if (random_uniform(random_key(luck, (uint64_t)n + a)) >= run->rate) break;
         }
-        RoundRow round = {.trace = index, .position = n, .drafted = length, .accepted = a};
+        RoundRow round = {.trace = index,
+                          .step = run->untimed ? -1 : (int32_t)tables->steps->rows,
+                          .position = n,
+                          .drafted = length,
+                          .accepted = a};
         table_append(tables->rounds, &round_schema, &round);
         add_step(run, tables,
                  (StepRow){.kind = "decode",

@@ -22,6 +22,8 @@ typedef struct {
     const char *build, *device, *traces_hash, *model_hash;
     const char *drafts_hash; // [none]
     int repeat;
+    int silent_after;  // output tokens after which the drafter offers nothing [never]
+    int stall_every;   // every so many decode steps, one takes ten times as long [none]
     double slowdown;   // [1]
     bool with_kernels; // a round has 300 us of lm_head's `product` and 20 us of `norm`
     bool untimed;      // as a scan
