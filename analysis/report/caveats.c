@@ -188,6 +188,14 @@ static void check_fit(json_t *row) {
     }
 }
 
+json_t *row_fit_warnings(json_t *row) {
+    json_t *alone = json_copy(row), *warnings = json_array();
+    json_object_set(alone, "warnings", warnings);
+    check_fit(alone);
+    json_decref(alone);
+    return warnings;
+}
+
 static void check_batch(json_t *row) {
     if (is_drafter_only(row)) return; // it has no times
     double wanted = number(row, "batch_size");

@@ -26,4 +26,6 @@ bool row_skips_drafts(const json_t *row);
 // Whether it has an interval over so few traces that it is too narrow.
 bool row_has_few_traces(const json_t *row);
 
+// Its warnings that the target did not write the traces, for the caller to release.
+json_t *row_fit_warnings(json_t *row);
 void row_warn(json_t *row, const char *format, ...) PRINTF_LIKE(2);
