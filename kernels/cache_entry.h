@@ -40,6 +40,11 @@ HOST_AND_DEVICE float entry_tile_scale(float peak) {
     return power_of_two_above(fmaxf(peak / FP8_MAX, 1e-4f));
 }
 
+// A division, as the engines': a product with the reciprocal would round some values otherwise.
+HOST_AND_DEVICE uint8_t entry_code(float value, float scale) {
+    return float_to_fp8(value / scale);
+}
+
 // Value `index` of an entry in either FP8 format.
 HOST_AND_DEVICE float entry_value(const void *entry, EntryFormat format, int width, int index) {
     const uint8_t *bytes = (const uint8_t *)entry;

@@ -85,13 +85,12 @@ void cpu_attend_latent(CpuDevice *device, const AttendLatentArgs *args) {
 }
 
 static void attend_tail_row(const void *context, int row, void *workspace) {
-    (void)workspace;
     const AttendTailArgs *tail = context;
     const AttendLatentArgs *args = &tail->shared;
     int latent = args->shape.latent, width = latent + args->shape.rope;
     KeyRange slots = tail_slots(tail->tail, row, args->rows.slot[row], 0);
-    View entries = {args->cache.entries, args->cache.width};
-    TailKeys keys = {entries, entries, width, latent, slots};
+    Context entries = {&args->cache, .columns = width, .gathered = workspace};
+    TailKeys keys = context_tail(&entries, slots, width, 0, latent);
     for (int head = 0; head < args->shape.heads; head++) {
         size_t index = (size_t)row * args->shape.heads + head;
         args->lse[index] =
@@ -102,6 +101,7 @@ static void attend_tail_row(const void *context, int row, void *workspace) {
 
 void cpu_attend_tail(CpuDevice *device, const AttendTailArgs *args) {
     const AttendLatentArgs *shared = &args->shared;
+    if (!scratch_holds(device, &device->per_thread, attention_thread_bytes(&shared->shape))) return;
     for_each_row(device, attend_tail_row, args, min_int(*shared->rows.live, shared->rows.count),
                  shared->shape.heads * shared->shape.latent * args->tail.length);
 }

@@ -1,25 +1,37 @@
 #include "kernels/cpu/context.h"
 
+#include "kernels/cpu/entries.h"
 #include "kernels/cpu/vector.h"
+
+static void gather(const Context *context, int slot, int row) {
+    const PagedCache *cache = context->cache;
+    EntryFormat format = cache->format;
+    const void *entry = entry_at(cache->entries, format, cache->width, slot);
+    float *to = context->gathered + row * context->columns;
+    int keys = context->columns - context->value_columns;
+    entry_load(to, entry, format, cache->width, context->first_column, keys);
+    format.scale = format.value_scale;
+    entry_load(to + keys, entry, format, cache->width, context->first_column + keys,
+               context->value_columns);
+}
 
 KeyTile context_tile(const Context *context, int first) {
     const PagedCache *cache = context->cache;
     View slots = {(float *)cache->entries + context->first_column, cache->width};
     KeyTile tile = {.first = first, .count = min_int(KEY_TILE, context->length - first)};
-    if (first % cache->page_size + tile.count <= cache->page_size) {
+    bool plain = cache->format.encoding == CACHE_PLAIN;
+    if (plain && first % cache->page_size + tile.count <= cache->page_size) {
         tile.keys = row_of(slots, cache_slot(cache, context->request_slot, first));
         tile.stride = cache->width;
     } else {
         for (int i = 0; i < tile.count; i++) {
-            memcpy(context->gathered + i * context->columns,
-                   row_of(slots, cache_slot(cache, context->request_slot, first + i)),
-                   context->columns * sizeof(float));
+            gather(context, cache_slot(cache, context->request_slot, first + i), i);
         }
         tile.keys = context->gathered;
         tile.stride = context->columns;
     }
     int next = first + KEY_TILE;
-    if (next < context->length && context->columns == cache->width) {
+    if (plain && next < context->length && context->columns == cache->width) {
         int in_page = cache->page_size - next % cache->page_size;
         size_t count = min_int(min_int(KEY_TILE, in_page), context->length - next);
         tile.next = (Region){row_of(slots, cache_slot(cache, context->request_slot, next)),
@@ -46,6 +58,20 @@ bool spans_fit(CpuDevice *device, const Rows *rows, AttentionPath path) {
         }
     }
     return true;
+}
+
+TailKeys context_tail(const Context *context, KeyRange slots, int key_width, int value_column,
+                      int value_width) {
+    _Static_assert((int)MAX_QUERY_LENGTH <= (int)KEY_TILE, "a tail must fit the gathered tile");
+    View keys = {(float *)context->cache->entries + context->first_column, context->cache->width};
+    if (context->cache->format.encoding != CACHE_PLAIN) {
+        for (int slot = slots.first; slot < slots.end; slot++)
+            gather(context, slot, slot - slots.first);
+        keys = (View){context->gathered, context->columns};
+        slots = (KeyRange){0, slots.end - slots.first};
+    }
+    return (TailKeys){
+        keys, {row_of(keys, 0) + value_column, keys.stride}, key_width, value_width, slots};
 }
 
 float merge_tail(const TailKeys *tail, const float *query, float scale, float *output, float lse) {

@@ -1,5 +1,6 @@
 // Grouped-query attention.
 #include "kernels/cpu/context.h"
+#include "kernels/cpu/entries.h"
 #include "kernels/cpu/vector.h"
 
 enum { GQA_LANES = 256 }; // per task: (row, head) pairs that share their keys
@@ -18,7 +19,6 @@ static void normalise_and_rotate(const GqaRopeAndCacheArgs *args, int row, float
 }
 
 static void rope_and_cache_row(const void *context, int row, void *workspace) {
-    (void)workspace;
     const GqaRopeAndCacheArgs *args = context;
     int size = args->shape.head_size, keys = args->shape.key_heads * size;
     for (int first = 0; args->query.data && first < args->shape.heads * size; first += size) {
@@ -28,16 +28,26 @@ static void rope_and_cache_row(const void *context, int row, void *workspace) {
     }
     if (args->rows.slot[row] == NO_SLOT) return;
     const float *from = row_of(args->key_value, row);
-    float *key = row_of((View){args->cache_entries, 2 * keys}, args->rows.slot[row]);
-    for (int first = 0; first < keys; first += size, key += 2 * size) {
+    EntryFormat format = args->cache_format;
+    bool plain = format.encoding == CACHE_PLAIN;
+    void *entry = entry_at(args->cache_entries, format, 2 * keys, args->rows.slot[row]);
+    for (int first = 0; first < keys; first += size) {
+        float *key = plain ? (float *)entry + 2 * first : workspace;
         add_bias(key, from, args->key_value_bias, first, size);
         normalise_and_rotate(args, row, key, args->key_gain);
         add_bias(key + size, from, args->key_value_bias, keys + first, size);
+        for (int i = 0; !plain && i < 2 * size; i++) {
+            ((uint8_t *)entry)[2 * first + i] =
+                entry_code(key[i], i < size ? format.scale : format.value_scale);
+        }
     }
 }
 
 void cpu_gqa_rope_and_cache(CpuDevice *device, const GqaRopeAndCacheArgs *args) {
     const GqaShape *shape = &args->shape;
+    size_t needed =
+        args->cache_format.encoding == CACHE_PLAIN ? 0 : 2 * sizeof(float) * shape->head_size;
+    if (!scratch_holds(device, &device->per_thread, needed)) return;
     for_each_row(device, rope_and_cache_row, args, args->rows.count,
                  (shape->heads + 2 * shape->key_heads) * shape->head_size);
 }
@@ -103,22 +113,21 @@ static void attend_block(const void *task_context, int index, void *workspace) {
     if (args->window) block->windows = buffers.seen;
     query_block_set(block, 0, (View){buffers.queries, size}, size, args->scale);
 
-    Context context = {&args->cache,        span->request_slot, any_sees.end,
-                       key_head * 2 * size, 2 * size,           buffers.gathered};
+    Context context = {&args->cache, span->request_slot, any_sees.end, key_head * 2 * size,
+                       2 * size,     buffers.gathered,   size};
     for (int first = any_sees.first; first < any_sees.end; first += KEY_TILE) {
         KeyTile tile = context_tile(&context, first);
         tile.values = tile.keys + size;
         query_block_attend(block, &tile);
     }
 
-    float *keys = (float *)args->cache.entries + context.first_column;
-    TailKeys tail = {{keys, args->cache.width}, {keys + size, args->cache.width}, size, size, {0}};
     for (int lane = 0; lane < lanes; lane++) {
         int row = (first_query + lane) / group;
         float *output = head_of_query(args, args->output, first_query + lane, key_head);
         float lse = query_block_finish(block, lane, output);
         if (args->tail.length == 0) continue;
-        tail.slots = tail_slots(args->tail, row, args->rows.slot[row], args->window);
+        KeyRange slots = tail_slots(args->tail, row, args->rows.slot[row], args->window);
+        TailKeys tail = context_tail(&context, slots, size, size, size);
         merge_tail(&tail, buffers.queries + lane * size, args->scale, output, lse);
     }
 }

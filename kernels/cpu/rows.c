@@ -1,6 +1,7 @@
 // The operations that treat each row by itself.
 #include "base/random.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/entries.h"
 #include "kernels/cpu/vector.h"
 
 enum { RANDOM_CHUNK = 4096 };
@@ -84,8 +85,9 @@ static void rope_and_cache_row(const void *context, int row, void *workspace) {
                       rotation, args->interleaved, rope);
     }
     if (args->cache_entries && args->rows.slot[row] != NO_SLOT) {
-        View slots = {args->cache_entries, width};
-        memcpy(row_of(slots, args->rows.slot[row]), entry, width * sizeof(float));
+        EntryFormat format = args->cache_format;
+        entry_store(entry_at(args->cache_entries, format, width, args->rows.slot[row]), format,
+                    width, entry);
     }
 }
 

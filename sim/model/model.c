@@ -82,6 +82,22 @@ bool model_load(Model *model, unsigned parts, Error *err) {
     return error_prefix(err, "cannot load %s", model->path);
 }
 
+// Defaults add nothing, so that states saved before an option existed are still found.
+bool model_arithmetic_digest(const Model *model, Digest *digest, Error *err) {
+    if (!weight_source_digest(model->source, digest, err)) return false;
+    const ModelConfig *config = &model->config;
+    Text text = {0};
+    text_append(&text, digest->hex);
+    size_t plain_length = text.length;
+    if (config->options.cache_dtype)
+        text_printf(&text, " cache_dtype=%d", config->options.cache_dtype);
+    if (config->mla.shape.heads && config->mla.latent_epsilon != OWN_LATENT_EPSILON)
+        text_append(&text, " serving_epsilon");
+    if (text.length > plain_length) *digest = digest_of(text.data, text.length);
+    text_free(&text);
+    return true;
+}
+
 size_t model_bytes(const Model *model, unsigned parts) {
     return (parts & MODEL_ENDS ? model->bytes.ends : 0) +
            (parts & MODEL_LAYERS ? model->bytes.layers : 0) +

@@ -30,6 +30,8 @@ bool model_open_bare(Model *model, Device *device, const char *path, const Model
                      Error *err);
 Loader model_loader(const Model *model, Pool *pool);
 bool model_load(Model *model, unsigned parts, Error *err);
+// Of its weights, and of those options that change its states beyond the rounding of its type.
+bool model_arithmetic_digest(const Model *model, Digest *digest, Error *err);
 // Device bytes of those parts, and of those among them that are loaded.
 size_t model_bytes(const Model *model, unsigned parts);
 size_t model_loaded_bytes(const Model *model, unsigned parts);

@@ -10,7 +10,7 @@ typedef struct {
     int index; // among its config's layers
     const float *input_gain, *mlp_gain;
     int window;                   // if not 0, a row sees only tokens less than this far from it
-    float key_scale, value_scale; // that a CACHE_FP8 entry is divided by
+    float key_scale, value_scale; // of a CACHE_FP8 entry; 0 where the checkpoint has none
     MlaWeights mla;
     GqaWeights gqa;
     Mlp shared, experts;

@@ -48,10 +48,10 @@ static Difference difference_from(const char *path, const float *scored, const d
 }
 
 // `job` has the settings.
-static Difference compare(Device *device, Job job, const char *family, AttentionKind attention) {
+static Difference compare(Device *device, Job job, const char *family, ModelOptions options) {
     char *folder = keep_until_exit(path_join("tests/data/families", family));
     char *expected = keep_until_exit(path_join(folder, "expected.jsonl"));
-    Model model = load_whole_model(device, folder, (ModelOptions){.attention = attention});
+    Model model = load_whole_model(device, folder, options);
     TraceSet traces = {0};
     Error err = {0};
     assert_ok(traces_load(&traces, expected, &(TraceFilter){0}, &err), err);
@@ -76,7 +76,7 @@ static void assert_all_families(DeviceKind kind, DType dtype, Difference allowed
     assert_ok(device_open(&device, kind, 0, dtype, &err), err);
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         for (int path = ATTENTION_ABSORBED; path <= ATTENTION_MHA; path++) {
-            Difference found = compare(device, job, families[i], path);
+            Difference found = compare(device, job, families[i], (ModelOptions){.attention = path});
             char *summary = keep_until_exit(
                 string_format("%s, path %d: largest %.2g, mean %.2g, replayed %.2g", families[i],
                               path, found.largest, found.mean, found.replayed));
@@ -96,6 +96,33 @@ TestOnBothBackEnds(families, match_transformers) {
 // Rounding can change a token's experts, so a single token may be far off.
 Test(families, stay_near_transformers_in_bf16_gpu) {
     assert_all_families(DEVICE_CUDA, DTYPE_BF16, (Difference){INFINITY, 0.1, 2});
+}
+
+// The reference rounds its cache in PyTorch. A value on the edge of two codes may fall either way,
+// so the bound is on the mean, and far below what the format itself changes.
+TestOnBothBackEnds(families, fp8_caches_round_as_pytorch_does) {
+    static const struct {
+        const char *family;
+        CacheDtype type;
+    } cases[] = {{"cache-fp8", CACHE_DTYPE_FP8},
+                 {"cache-fp8-ds-mla", CACHE_DTYPE_FP8_DS_MLA},
+                 {"cache-fp8-llama", CACHE_DTYPE_FP8}};
+    Job job = stage_open(kind, "tests/data/families/moonlight", (ModelOptions){0})->job;
+    Device *device = job.target->device;
+    job.spec.drafter = DRAFTER_NGRAM;
+    job.engine.prefill_chunk = job.engine.page_size = 16;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        cr_expect_gt(compare(device, job, cases[i].family, (ModelOptions){0}).mean, 1e-2);
+        for (int path = ATTENTION_ABSORBED; path <= ATTENTION_MERGED; path++) {
+            Difference found =
+                compare(device, job, cases[i].family,
+                        (ModelOptions){.attention = path, .cache_dtype = cases[i].type});
+            cr_log_info("%s: largest %.2g, replayed %.2g", cases[i].family, found.largest,
+                        found.replayed);
+            cr_expect(found.mean < 1e-3 && found.replayed < 1e-2, "%s: mean %g, replayed %g",
+                      cases[i].family, found.mean, found.replayed);
+        }
+    }
 }
 
 enum { TOKENS = 41 };

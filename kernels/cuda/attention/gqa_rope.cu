@@ -1,4 +1,5 @@
 // Prepares queries, keys and values, with a warp for each head of each.
+#include "kernels/cache_entry.h"
 #include "kernels/cuda/common.cuh"
 #include "kernels/cuda/ops.cuh"
 
@@ -20,10 +21,24 @@ __device__ HeadInput<T> head_input(View view, const float *bias, int row, int fi
     return {row_of<T>(view, row) + first, bias ? bias + first : nullptr};
 }
 
+template <typename T> struct HeadOutput {
+    void *values;
+    float fp8_scale; // 0: they keep their type
+
+    __device__ __forceinline__ void set(int i, float value) const {
+        T rounded = from_float<T>(value);
+        if (fp8_scale == 0) {
+            ((T *)values)[i] = rounded;
+        } else {
+            ((uint8_t *)values)[i] = entry_code(to_float(rounded), fp8_scale);
+        }
+    }
+};
+
 // `to` may be the input.
 template <typename T>
 __device__ void normalise_and_rotate(const GqaRopeAndCacheArgs &args, int position,
-                                     HeadInput<T> input, const float *gain, T *to) {
+                                     HeadInput<T> input, const float *gain, HeadOutput<T> to) {
     int size = args.shape.head_size, lane = threadIdx.x % WARP;
     float squares = 0;
     for (int i = lane; gain && i < size; i += WARP) squares += input[i] * input[i];
@@ -36,8 +51,8 @@ __device__ void normalise_and_rotate(const GqaRopeAndCacheArgs &args, int positi
         float x = input[first], y = input[second];
         if (gain) x *= scale * gain[first], y *= scale * gain[second];
         float cosine = rotations[2 * pair], sine = rotations[2 * pair + 1];
-        to[first] = from_float<T>(x * cosine - y * sine);
-        to[second] = from_float<T>(y * cosine + x * sine);
+        to.set(first, x * cosine - y * sine);
+        to.set(second, y * cosine + x * sine);
     }
 }
 
@@ -53,13 +68,20 @@ __global__ void rope_kernel(const __grid_constant__ GqaRopeAndCacheArgs args) {
         head -= 2 * key_heads;
         if (row >= live || !args.query.data || head >= args.shape.heads) return;
         HeadInput<T> input = head_input<T>(args.query, args.query_bias, row, head * size);
-        return normalise_and_rotate(args, position, input, args.query_gain, (T *)input.values);
+        return normalise_and_rotate(args, position, input, args.query_gain,
+                                    HeadOutput<T>{(void *)input.values, 0});
     }
     if (slot == NO_SLOT) return;
     HeadInput<T> input = head_input<T>(args.key_value, args.key_value_bias, row, head * size);
-    T *key = (T *)args.cache_entries + (slot * key_heads + head % key_heads) * 2 * size;
-    if (head < key_heads) return normalise_and_rotate(args, position, input, args.key_gain, key);
-    for (int i = threadIdx.x % WARP; i < size; i += WARP) key[size + i] = from_float<T>(input[i]);
+    EntryFormat format = args.cache_format;
+    bool is_value = head >= key_heads, plain = format.encoding == CACHE_PLAIN;
+    int64_t first = ((slot * key_heads + head % key_heads) * 2 + is_value) * size;
+    HeadOutput<T> to = {(char *)args.cache_entries + first * (plain ? sizeof(T) : 1),
+                        plain      ? 0
+                        : is_value ? format.value_scale
+                                   : format.scale};
+    if (!is_value) return normalise_and_rotate(args, position, input, args.key_gain, to);
+    for (int i = threadIdx.x % WARP; i < size; i += WARP) to.set(i, input[i]);
 }
 
 } // namespace

@@ -30,4 +30,12 @@ typedef struct AttentionType {
                         View input);
 } AttentionType;
 
+// The first plane of the pass's cache, with the layer's own scales.
+static inline PagedCache scaled_cache(const Pass *pass, const LayerWeights *layer) {
+    PagedCache cache = pass->cache.planes[0];
+    cache.format.scale = layer->key_scale ? layer->key_scale : 1;
+    cache.format.value_scale = layer->value_scale ? layer->value_scale : cache.format.scale;
+    return cache;
+}
+
 extern const AttentionType mla_attention, gqa_attention;

@@ -81,6 +81,9 @@ static void describe(const ModelConfig *config, json_t *sizes, Text *words) {
 
 static void describe_cache(const ModelConfig *config, CachePlane planes[MAX_CACHE_PLANES]) {
     planes[0].width = 2 * config->gqa.shape.key_heads * config->gqa.shape.head_size;
+    // A drafter of a target with fp8_ds_mla has the one FP8 format that it can.
+    if (config->options.cache_dtype != CACHE_DTYPE_AUTO)
+        planes[0].format = (EntryFormat){.encoding = CACHE_FP8, .scale = 1, .value_scale = 1};
 }
 
 // One after the other, each cut to this rank's heads. The second name may be NULL.
@@ -187,6 +190,7 @@ static void prepare(const Forward *forward, const LayerWeights *layer, const Pas
                                                .rotations = forward->rotations,
                                                .interleaved = forward->config->rope.interleaved,
                                                .cache_entries = pass->cache.planes[0].entries,
+                                               .cache_format = scaled_cache(pass, layer).format,
                                                .rows = pass->rows,
                                                .shape = forward->config->gqa.shape,
                                            });
@@ -197,7 +201,7 @@ static void run(const Forward *forward, const LayerWeights *layer, const Pass *p
     prepare(forward, layer, pass, input, true);
     op_attend_gqa(forward->device, &(AttendGqaArgs){.query = forward->gqa.qkv,
                                                     .output = forward->gqa.head_outputs,
-                                                    .cache = pass->cache.planes[0],
+                                                    .cache = scaled_cache(pass, layer),
                                                     .rows = pass->rows,
                                                     .shape = forward->config->gqa.shape,
                                                     .scale = forward->softmax_scale,

@@ -20,8 +20,8 @@ static void read_keys(const ConfigReader *reader, const Family *family, ModelCon
     shape->rope = config_int(reader, "qk_rope_head_dim", 2, MAX_HEAD_SIZE);
     shape->value = config_int(reader, "v_head_dim", 1, MAX_HEAD_SIZE);
     if (shape->rope % 2) config_refuse(reader, "qk_rope_head_dim", "must be even");
-    // Every family's own source builds these two norms without passing rms_norm_eps.
-    mla->latent_epsilon = config->options.serving_epsilon ? config->norm_epsilon : 1e-6f;
+    mla->latent_epsilon =
+        config->options.serving_epsilon ? config->norm_epsilon : OWN_LATENT_EPSILON;
     rope_read(reader, shape->rope, config);
     config->rope.interleaved =
         family->always_interleaved || config_bool_or(reader, "rope_interleave", true);
@@ -55,9 +55,16 @@ static void describe(const ModelConfig *config, json_t *sizes, Text *words) {
 
 static void describe_cache(const ModelConfig *config, CachePlane planes[MAX_CACHE_PLANES]) {
     const MlaShape *shape = &config->mla.shape;
-    planes[0].width = config->options.attention == ATTENTION_MHA
-                          ? shape->heads * (shape->nope + shape->rope + shape->value)
-                          : shape->latent + shape->rope;
+    if (config->options.attention == ATTENTION_MHA) {
+        planes[0].width = shape->heads * (shape->nope + shape->rope + shape->value);
+        return;
+    }
+    const EntryFormat formats[] = {
+        [CACHE_DTYPE_AUTO] = {.encoding = CACHE_PLAIN},
+        [CACHE_DTYPE_FP8] = {.encoding = CACHE_FP8, .scale = 1},
+        [CACHE_DTYPE_FP8_DS_MLA] = {.encoding = CACHE_FP8_TILES, .tail = shape->rope}};
+    planes[0].width = shape->latent + shape->rope;
+    planes[0].format = formats[config->options.cache_dtype];
 }
 
 static Matrix by_head(const ModelConfig *config, const char *scope, const char *name,

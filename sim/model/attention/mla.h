@@ -6,6 +6,9 @@
 // Over what the decode path attends.
 typedef enum { ATTENTION_ABSORBED, ATTENTION_MERGED, ATTENTION_MHA } AttentionKind;
 
+// Every family's own source builds the two latent norms without passing rms_norm_eps.
+#define OWN_LATENT_EPSILON 1e-6f
+
 typedef struct {
     MlaShape shape;
     int q_lora_rank;      // 0: queries come from one projection

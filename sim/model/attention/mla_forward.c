@@ -1,6 +1,6 @@
 #include "sim/model/attention/mla_forward.h"
 
-#include "sim/model/checkpoint/matrix.h"
+#include "sim/model/attention/attention.h"
 
 // The arguments that every step of the block shares.
 typedef struct {
@@ -45,7 +45,7 @@ static Block block_of(const Forward *forward, const LayerWeights *layer, const P
                    .device = forward->device,
                    .kind = forward->config->options.attention,
                    .shape = forward->config->mla.shape,
-                   .cache = pass->cache.planes[0],
+                   .cache = scaled_cache(pass, layer),
                    .rows = pass->rows};
 }
 
@@ -119,6 +119,7 @@ static void rotate(const Block *block, HeadView query, HeadView rotated) {
                           .rotations = forward->rotations,
                           .interleaved = forward->config->rope.interleaved,
                           .cache_entries = caches_latents ? block->cache.entries : NULL,
+                          .cache_format = block->cache.format,
                           .rows = block->rows,
                           .shape = block->shape,
                       });

@@ -145,6 +145,11 @@ bool config_load(ModelConfig *config, const char *path, const ModelOptions *opti
         ConfigReader model = nested ? config_section(&file.reader, "text_config") : file.reader;
         ok = read_as(config, &file, &model, family_find(&model), options, err);
     }
+    if (ok && options->cache_dtype == CACHE_DTYPE_FP8_DS_MLA &&
+        !config->attention->has_decode_path) {
+        ok = error_input(err, "%s: cache_dtype = fp8_ds_mla needs an MLA model; for %s, use fp8",
+                         file.path, config->family);
+    }
     config_file_close(&file);
     return ok;
 }

@@ -2,6 +2,7 @@
 
 #include "sim/model/attention/attention.h"
 
+#include <math.h>
 #include <stdio.h>
 
 static NameScope layer_scope(const TensorNames *names, int index) {
@@ -81,11 +82,37 @@ static void place_experts(Loader *loader, const char *scope, LayerWeights *layer
     }
 }
 
+// Under any of the names that vLLM reads; 0 if there is none. `kind` is 'k' or 'v'.
+static float read_cache_scale(Loader *loader, const char *scope, char kind) {
+    static const char *const names[][2] = {{"k_scale", "v_scale"},
+                                           {"k_proj.k_scale", "v_proj.v_scale"},
+                                           {"qkv_proj.k_scale", "qkv_proj.v_scale"},
+                                           {"attn.k_scale", "attn.v_scale"},
+                                           {"k_cache.scale", "v_cache.scale"},
+                                           {"kv_scale", "kv_scale"}};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *name = names[i][kind == 'v'];
+        float scale;
+        if (!has_tensor(loader->checkpoint, scope, name) ||
+            !read_floats(loader, scope, name, 1, &scale))
+            continue;
+        if (scale > 0 && isnormal(scale)) return scale;
+        error_set(&loader->failure, ERROR_INPUT,
+                  "tensor %s%s is %g, but a cache's scale must be positive", scope, name, scale);
+    }
+    return 0;
+}
+
 LayerWeights place_layer_at(Loader *loader, const char *scope, int index, int input_width) {
     const ModelConfig *config = loader->config;
     LayerWeights layer = {.index = index, .window = config->slides[index] ? config->window : 0};
     layer.input_gain = place_gain(loader, scope, "input_layernorm.weight", config->hidden);
-    config->attention->place(loader, name_scope(scope, "self_attn.").text, input_width, &layer);
+    NameScope attention = name_scope(scope, "self_attn.");
+    config->attention->place(loader, attention.text, input_width, &layer);
+    if (config->options.cache_dtype != CACHE_DTYPE_AUTO) {
+        layer.key_scale = read_cache_scale(loader, attention.text, 'k');
+        layer.value_scale = read_cache_scale(loader, attention.text, 'v');
+    }
     layer.mlp_gain = place_gain(loader, scope, "post_attention_layernorm.weight", config->hidden);
     if (config->has_experts[index]) {
         place_experts(loader, scope, &layer);

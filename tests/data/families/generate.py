@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
 
 HERE = Path(__file__).parent
 FP8_BLOCK = 128
@@ -60,6 +60,8 @@ class Family:
     dtype: torch.dtype = torch.bfloat16
     save: dict[str, Any] = field(default_factory=dict)
     fp8: bool = False
+    cache_dtype: str = "auto"
+    cache_scales: tuple[str, ...] = ()  # the tensors' names: for keys, then for values
     old_spelling: bool = False  # the config as transformers 4 wrote it
     published_type: str | None = None  # the model_type of a release that brings its own code
 
@@ -144,6 +146,11 @@ FAMILIES = {
         | {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 8}
         | {"norm_topk_prob": True, "mlp_only_layers": [0]},
     ),
+    "cache-fp8": Family("deepseek_v3", {}, cache_dtype="fp8", cache_scales=("k_scale",)),
+    "cache-fp8-ds-mla": Family("deepseek_v3", {"kv_lora_rank": 138}, cache_dtype="fp8_ds_mla"),
+    "cache-fp8-llama": Family(
+        "llama", SIX_HEADS, cache_dtype="fp8", cache_scales=("k_proj.k_scale", "v_proj.v_scale")
+    ),
 }
 
 
@@ -187,14 +194,55 @@ def split_into_fp8(folder: Path) -> dict[str, torch.Tensor]:
     return quantized
 
 
-def write_expected(folder: Path) -> None:
+def cache_scale(layer: int, index: int) -> float:
+    """Small enough in the first layer that some keys saturate."""
+    return 0.005 * (1 + 20 * layer + 2 * index)
+
+
+def through_fp8(values: torch.Tensor, scale: torch.Tensor | float) -> torch.Tensor:
+    return (values / scale).clamp(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn).float() * scale
+
+
+def through_tile(tile: torch.Tensor) -> torch.Tensor:
+    least = (tile.abs().amax(-1, keepdim=True) / FP8_MAX).clamp(min=1e-4)
+    return through_fp8(tile, least.log2().ceil().exp2())
+
+
+class RoundingCache(DynamicCache):
+    """Returns what an FP8 cache would: keys and values, or latents and rotated keys."""
+
+    def __init__(self, family: Family) -> None:
+        super().__init__()
+        self.family = family
+
+    def update(
+        self, first: torch.Tensor, second: torch.Tensor, layer: int, *_: object, **__: object
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.family.cache_dtype == "fp8_ds_mla":
+            tiles = [through_tile(tile) for tile in first.split(FP8_BLOCK, -1)]
+            return torch.cat(tiles, -1), second.bfloat16().float()
+        second_scale = cache_scale(layer, len(self.family.cache_scales) - 1)
+        return through_fp8(first, cache_scale(layer, 0)), through_fp8(second, second_scale)
+
+
+def add_cache_scales(folder: Path, names: tuple[str, ...]) -> None:
+    tensors = load_file(folder / "model.safetensors") | {
+        f"model.layers.{layer}.self_attn.{name}": torch.tensor(cache_scale(layer, index))
+        for layer in range(COMMON["num_hidden_layers"])
+        for index, name in enumerate(names)
+    }
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+
+
+def write_expected(folder: Path, family: Family) -> None:
     model = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
     )
     lines = []
     for prompt, output in TRACE_LENGTHS:
         tokens = torch.randint(COMMON["vocab_size"], (prompt + output,))
-        logprobs = model(tokens[None]).logits[0, prompt - 1 : -1].log_softmax(-1)
+        cache = None if family.cache_dtype == "auto" else RoundingCache(family)
+        logprobs = model(tokens[None], cache=cache).logits[0, prompt - 1 : -1].log_softmax(-1)
         trace = {
             "id": f"{prompt}+{output}",
             "prompt_token_ids": tokens[:prompt].tolist(),
@@ -231,7 +279,9 @@ def write_family(folder: Path, family: Family) -> None:
     if family.old_spelling:
         respell_config(folder)
     quantized = split_into_fp8(folder) if family.fp8 else None
-    write_expected(folder)
+    write_expected(folder, family)
+    if family.cache_scales:
+        add_cache_scales(folder, family.cache_scales)
     if quantized:
         save_file(quantized, folder / "model.safetensors", metadata={"format": "pt"})
         method = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [FP8_BLOCK] * 2}
