@@ -5,8 +5,6 @@
 #include "sim/scan/teacher.h"
 #include "sim/spec/faults.h"
 
-#include <string.h>
-
 static bool check_trace(const Job *job, const Trace *trace, Error *err) {
     bool timing_only = job->engine.mode == MODE_REPLAY && !uses_saved_states(&job->engine) &&
                        (job_is_scripted(job) || job->spec.draft_length == 0);
@@ -24,14 +22,7 @@ static bool check_trace(const Job *job, const Trace *trace, Error *err) {
 }
 
 static bool check_traces_against(const Job *job, const Model *model, Error *err) {
-    const ModelConfig *config = &model->config;
-    if (traces_check(job->traces, config->vocabulary, config->context, err)) return true;
-    if (strcmp(config->context_key, "index_topk") == 0 && strstr(err->message, "context")) {
-        Error cause = *err;
-        error_set(err, ERROR_INPUT, "%s; beyond index_topk its sparse attention is not computed",
-                  cause.message);
-    }
-    return false;
+    return traces_check(job->traces, model->config.vocabulary, model->config.context, err);
 }
 
 bool job_open_drafter(const Job *job, Drafter **drafter, Error *err) {

@@ -59,6 +59,9 @@ static const char *acceptance_conflict(const ModelOptions *model, const EngineOp
 
 static const char *engine_conflict(const ModelOptions *model, const EngineOptions *engine,
                                    const SpecOptions *spec) {
+    if (model->cache_dtype != CACHE_DTYPE_AUTO && model->attention == ATTENTION_MHA) {
+        return "an FP8 cache holds latents, which attention = mha does not cache";
+    }
     if (engine->mode != MODE_REPLAY && model_is_made_up(model)) {
         return "synthetic weights, tensor_parallel and fewer layers serve timing alone: use mode = "
                "replay";

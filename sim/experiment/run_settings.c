@@ -12,6 +12,9 @@ CHOICE_NAMES(dtype_choice_name, DTypeChoice,
 CHOICE_NAMES(attention_name, AttentionKind,
     NAMED(ATTENTION_ABSORBED, "absorbed") NAMED(ATTENTION_MERGED, "merged")
     NAMED(ATTENTION_MHA, "mha"))
+CHOICE_NAMES(cache_dtype_name, CacheDtype,
+    NAMED(CACHE_DTYPE_AUTO, "auto") NAMED(CACHE_DTYPE_FP8, "fp8")
+    NAMED(CACHE_DTYPE_FP8_DS_MLA, "fp8_ds_mla"))
 CHOICE_NAMES(query_len_name, QueryLen,
     NAMED(QUERY_LEN_VARLEN, "varlen") NAMED(QUERY_LEN_UNIFORM, "uniform")
     NAMED(QUERY_LEN_SINGLE, "single"))
@@ -84,6 +87,8 @@ static const Setting rows[] = {
     {ROW("dtype", dtype, CHOICE, "auto"), .choice = dtype_choice_name, .costly = true,
      .affects = AFFECTS_BOTH,
      .help = "of activations and caches, by default fp32 on the CPU and bf16 on a GPU"},
+    {ROW("cache_dtype", loading.cache_dtype, CHOICE, "auto"), .choice = cache_dtype_name,
+     .costly = true, .affects = AFFECTS_BOTH, .help = "the cache's format; auto is dtype"},
     {ROW("mode", engine.mode, CHOICE, "replay"), .choice = mode_name, .affects = AFFECTS_BOTH,
      .help = "follow the traces, count matches in one pass, or generate"},
     {ROW("seed", engine.seed, SEED, "0"), .max = MAX_SEED, .affects = AFFECTS_BOTH,
@@ -163,13 +168,13 @@ static const Setting rows[] = {
      .applies = &stepping,
      .help = "caps the cache; 0 takes what the batch needs and memory allows"},
     {ROW("attention", loading.attention, CHOICE, "absorbed"), .choice = attention_name,
-     .costly = true, .affects = AFFECTS_TIME, .help = "how decode applies W_UK and W_UV"},
+     .costly = true, .affects = AFFECTS_TIME, .help = "how MLA decode applies W_UK and W_UV"},
     {ROW("query_len", engine.query_len, CHOICE, "varlen"), .choice = query_len_name,
      .affects = AFFECTS_TIME, .applies = &stepping,
-     .help = "the query lengths that the decode kernel takes"},
+     .help = "the query lengths that MLA's decode kernel takes"},
     {ROW("planner", engine.planner, CHOICE, "query_aware"), .choice = planner_name,
      .affects = AFFECTS_TIME, .applies = &stepping,
-     .help = "how the decode kernel splits its work"},
+     .help = "how MLA's decode kernel splits its work"},
     {ROW("decode_kernel", engine.decode_kernel, CHOICE, "auto"), .choice = decode_kernel_name,
      .affects = AFFECTS_TIME, .applies = &on_gpu, .help = "forces a decode kernel"},
     {ROW("cuda_graph", engine.cuda_graph, SWITCH, "on"), .affects = AFFECTS_TIME,

@@ -25,6 +25,7 @@ extern const SettingTable run_settings;
 const char *device_choice_name(int index);
 const char *dtype_choice_name(int index);
 const char *attention_name(int index);
+const char *cache_dtype_name(int index);
 const char *query_len_name(int index);
 const char *planner_name(int index);
 const char *decode_kernel_name(int index);

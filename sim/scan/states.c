@@ -49,7 +49,7 @@ void states_free(States *states) {
 
 static char *file_for(const Job *job, DType type, Error *err) {
     Digest inputs[2] = {[1] = traces_digest(job->traces)};
-    if (!weight_source_digest(job->target->source, &inputs[0], err)) return NULL;
+    if (!model_arithmetic_digest(job->target, &inputs[0], err)) return NULL;
     return string_format("%s/%s.%s.states", job->engine.states,
                          digest_of(inputs, sizeof inputs).hex,
                          type == DTYPE_FP32 ? "fp32" : "bf16");

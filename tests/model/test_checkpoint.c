@@ -159,6 +159,29 @@ Test(digest, follows_the_contents_and_not_the_place) {
     cr_assert_str_neq(first.hex, model_digest(folder).hex);
 }
 
+Test(digest, follows_what_an_index_hides_and_not_how_it_is_written) {
+    GeneratedModel how = sharded;
+    how.mtp_tables = true;
+    const char *folder = scratch_model("", how),
+               *path = inside(folder, "model.safetensors.index.json");
+    Digest first = model_digest(folder);
+    json_t *index = json_load_file(path, 0, NULL);
+    json_put_text(index, "note", "changes no tensor");
+    cr_assert_eq(json_dump_file(index, path, JSON_SORT_KEYS | JSON_INDENT(1)), 0);
+    cr_assert_str_eq(first.hex, model_digest(folder).hex);
+    cr_assert_eq(json_object_del(json_object_get(index, "weight_map"),
+                                 "model.layers.2.shared_head.head.weight"),
+                 0);
+    cr_assert_eq(json_dump_file(index, path, 0), 0);
+    cr_assert_str_neq(first.hex, model_digest(folder).hex);
+    json_decref(index);
+}
+
+Test(digest, of_a_sharded_checkpoint_is_that_of_format_1) {
+    cr_assert_str_eq(model_digest("tests/data/families/deepseek-v2-lite").hex,
+                     "81f43783cd60c7ae0f633c933c40ea51");
+}
+
 static Digest cached_digest(const char *path) {
     Error err = {0};
     Digest digest;

@@ -136,7 +136,7 @@ static Stage *with_one_trace(const char *model) {
 }
 
 Test(families, a_token_beyond_index_topk_is_refused) {
-    assert_contains(job_refusal(&with_one_trace("tests/data/families/glm-5")->job), "index_topk");
+    assert_contains(job_refusal(&with_one_trace("tests/data/families/glm-5")->job), "context");
 }
 
 static const int32_t *drafts_of(GeneratedModel how) {

@@ -128,6 +128,27 @@ static int by_digest(const void *left, const void *right) {
     return strcmp(((const Digest *)left)->hex, ((const Digest *)right)->hex);
 }
 
+// An index that lists each tensor where it lies adds nothing to its shards. One that hides a
+// tensor, or takes it from another shard, makes another model.
+static void add_hidden_tensors(const Checkpoint *checkpoint, size_t shard, Digest *digest) {
+    SafetensorsFile file = {0};
+    Text hidden = {0};
+    Error unreadable; // reported if one of its tensors is needed
+    if (checkpoint->index && safetensors_open(&file, checkpoint->shards[shard].path, &unreadable)) {
+        for (size_t i = 0; i < file.tensor_count; i++) {
+            const char *name = file.tensors[i].name;
+            if (json_int_or(checkpoint->places, name, -1) == (int64_t)shard) continue;
+            text_printf(&hidden, "%s\n", name);
+        }
+    }
+    if (hidden.length) {
+        text_append(&hidden, digest->hex);
+        *digest = digest_of(hidden.data, hidden.length);
+    }
+    text_free(&hidden);
+    safetensors_close(&file);
+}
+
 bool checkpoint_hash(const Checkpoint *checkpoint, Hasher *hasher, Error *err) {
     size_t count = checkpoint->shard_count;
     Digest *digests = NEW(Digest, count + 1);
@@ -143,6 +164,7 @@ bool checkpoint_hash(const Checkpoint *checkpoint, Hasher *hasher, Error *err) {
             ok = false;
         }
     }
+    for (size_t i = 0; i < count; i++) add_hidden_tensors(checkpoint, i, &digests[i]);
     qsort(digests, count, sizeof *digests, by_digest); // the index may list them in any order
     for (size_t i = 0; i < count; i++) hasher_add_string(hasher, digests[i].hex);
     free(digests);

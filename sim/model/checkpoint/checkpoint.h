@@ -17,7 +17,7 @@ void checkpoint_close(Checkpoint *checkpoint); // takes NULL
 bool checkpoint_has(const Checkpoint *checkpoint, const char *name);
 // NULL and an error that names the file, where the tensor or its shard is missing or damaged.
 const StoredTensor *checkpoint_find(Checkpoint *checkpoint, const char *name, Error *err);
-// Adds the contents of every shard that is present.
+// Adds the contents of every shard that is present, and what the index leaves out of it.
 bool checkpoint_hash(const Checkpoint *checkpoint, Hasher *hasher, Error *err);
 size_t
 checkpoint_bytes_to_hash(const Checkpoint *checkpoint); // of large shards with no known digest
