@@ -7,11 +7,11 @@
 
 enum { MAX_CATEGORIES_SHOWN = 20 };
 
-typedef struct Candidate {
+typedef struct Entrant {
     size_t index;
     uint64_t category, lot; // the lot follows from seed and id, not from the order of the file
     double turn;            // when it is drawn, from 0 to 1
-} Candidate;
+} Entrant;
 
 // The length of the first name in a list. Of several '+' signs only the last joins, so that a
 // category may be called "c++".
@@ -100,25 +100,25 @@ bool selection_keeps(Selection *selection, const Trace *trace) {
     if (!passes(selection, trace)) return false;
     size_t index = selection->kept++;
     if (!selection->filter->sample_traces) return true;
-    selection->candidates =
-        grow(selection->candidates, &selection->capacity, index + 1, sizeof(Candidate));
-    selection->candidates[index] =
-        (Candidate){.index = index,
-                    .category = hash_bytes(trace->category, strlen(trace->category)),
-                    .lot = random_key(selection->filter->sample_seed,
-                                      hash_bytes(trace->id, strlen(trace->id)))};
+    selection->entrants =
+        grow(selection->entrants, &selection->capacity, index + 1, sizeof(Entrant));
+    selection->entrants[index] =
+        (Entrant){.index = index,
+                  .category = hash_bytes(trace->category, strlen(trace->category)),
+                  .lot = random_key(selection->filter->sample_seed,
+                                    hash_bytes(trace->id, strlen(trace->id)))};
     return true;
 }
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
 static int by_category(const void *left, const void *right) {
-    const Candidate *a = left, *b = right;
+    const Entrant *a = left, *b = right;
     return a->category != b->category ? ORDER(a->category, b->category) : ORDER(a->lot, b->lot);
 }
 
 static int by_turn(const void *left, const void *right) {
-    const Candidate *a = left, *b = right;
+    const Entrant *a = left, *b = right;
     return a->turn != b->turn ? ORDER(a->turn, b->turn) : ORDER(a->lot, b->lot);
 }
 
@@ -128,7 +128,7 @@ bool *selection_draw(const Selection *selection) {
     const TraceFilter *filter = selection->filter;
     size_t count = selection->kept, wanted = filter->sample_traces;
     if (filter->max_traces) wanted = min_int(filter->sample_traces, filter->max_traces);
-    Candidate *all = duplicate(selection->candidates, count * sizeof *all);
+    Entrant *all = duplicate(selection->entrants, count * sizeof *all);
     qsort(all, count, sizeof *all, by_category);
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && all[end].category == all[first].category) end++;
@@ -143,7 +143,7 @@ bool *selection_draw(const Selection *selection) {
 }
 
 void selection_free(Selection *selection) {
-    free(selection->candidates);
+    free(selection->entrants);
     json_decref(selection->first_lines);
     json_decref(selection->categories);
 }

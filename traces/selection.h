@@ -9,7 +9,7 @@ typedef struct {
     json_t *first_lines; // by id
     json_t *categories;  // those met, as a set
     size_t kept;
-    struct Candidate *candidates; // for a sample: those kept
+    struct Entrant *entrants; // for a sample: those kept
     size_t capacity;
 } Selection;
 

@@ -20,7 +20,8 @@ bool codec_from_flags(Codec *codec, const char *model, const Arguments *argument
     if (codec->thinking == THINKING_OFF && !string_equals(thinking, "off")) {
         return error_input(err, "--thinking takes on or off, not '%s'", thinking);
     }
-    if (!codec->chat_format && !thinking) return true;
+    bool for_server = !model && flag_given(arguments, "endpoint");
+    if (!codec->chat_format && (!thinking || for_server)) return true;
     if (!model) return error_input(err, "--chat-format and --thinking need --model");
     return codec_chat(codec, err) != NULL; // so that a wrong name never passes unnoticed
 }

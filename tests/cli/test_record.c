@@ -88,3 +88,64 @@ Test(record, refuses_a_bad_prompt_by_its_line, .timeout = 60) {
     assert_status(outcome, 2);
     assert_contains(outcome.err, "p.jsonl:2: prompt_token_ids[0] is 999999");
 }
+
+static int output_length(const Trace *trace) {
+    return trace->length - trace->prompt_length;
+}
+
+Test(record, reads_columns_in_any_case_and_samples_prompts, .timeout = 60) {
+    const char *prompts = scratch_write("p.csv", "ID;Category;Prompt;Temperature;Max Tokens\n"
+                                                 "a;x;def ;0,5;3\nb;x;def ;0,5;3\nc;y;class ;;\n");
+    const char *output = scratch_path("t.jsonl");
+    TraceSet traces = load(record(prompts, output, "--set", "sample_traces=2"), output);
+    cr_assert_eq(traces.count, 2);
+    const Trace *trace = traces.items;
+    cr_assert(string_equals(trace[0].category, "x") && trace[0].temperature == 0.5);
+    cr_assert(string_equals(trace[1].id, "c") && trace[1].temperature == 0);
+    cr_assert(output_length(&trace[0]) == 3 && output_length(&trace[1]) == 6);
+    traces_free(&traces);
+}
+
+Test(record, ends_where_the_request_says_and_warns_of_the_rest, .timeout = 60) {
+    const char *prompts = scratch_write(
+        "p.jsonl", "{\"prompt\":\"import os\\nimport sys\\nimport\",\"presence_penalty\":0}\n"
+                   "{\"body\":{\"prompt\":\"import os\\nimport "
+                   "sys\\nimport\",\"stop\":[\"\\n\"],\"repetition_penalty\":2}}");
+    const char *output = scratch_path("t.jsonl");
+    Outcome outcome = record(prompts, output, "--seed", "0");
+    assert_contains(outcome.err, "p.jsonl:2: repetition_penalty is not applied");
+    cr_assert_null(strstr(outcome.err, "presence_penalty"));
+    assert_contains(outcome.err, "1 stopped at the length limit");
+    TraceSet traces = load(outcome, output);
+    enum { LINE_END = 200 };
+    int first = traces.items[0].prompt_length;
+    while (traces.items[0].tokens[first] != LINE_END) cr_assert_lt(++first, traces.items[0].length);
+    cr_assert_eq(traces.items[1].length, first + 1);
+    traces_free(&traces);
+}
+
+Test(record, ends_at_the_generation_configs_and_the_chat_formats_token, .timeout = 120) {
+    const char *model = scratch_path("m"), *output = scratch_path("t.jsonl");
+    Outcome copied = run_program((const char *const[]){"cp", "-r", BUNDLED_MODEL, model, NULL});
+    assert_status(copied, 0);
+    const char *prompts =
+        scratch_write("p.jsonl", "{\"prompt\":\"import os\\nimport sys\\nimport\"}");
+#define RECORD_CHAT(...)                                                                           \
+    load(run_specsim("record", "--model", model, "--prompts", prompts, "-o", output, "--chat",     \
+                     "--set", "device=cpu", "--max-new-tokens", "8", __VA_ARGS__),                 \
+         output)
+    scratch_write("m/chat_template.jinja", "<bos>{% for m in messages %}{{ m.content }}{% if "
+                                           "m.role == 'assistant' %}import{% endif %}{% endfor %}");
+    TraceSet whole = RECORD_CHAT("--ignore-eos"), by_chat = RECORD_CHAT("--seed", "0");
+    const int32_t *reply = whole.items->tokens + whole.items->prompt_length;
+    scratch_write("m/generation_config.json",
+                  keep_until_exit(string_format("{\"eos_token_id\": [1, %d]}", reply[0])));
+    TraceSet by_config = RECORD_CHAT("--seed", "0");
+    enum { IMPORT = 1000 };
+    int length = output_length(by_chat.items);
+    cr_assert(output_length(whole.items) == 8 && length < 8 && reply[length - 1] == IMPORT);
+    cr_assert_eq(output_length(by_config.items), 1);
+    traces_free(&whole);
+    traces_free(&by_chat);
+    traces_free(&by_config);
+}

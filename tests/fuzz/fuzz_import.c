@@ -1,7 +1,7 @@
 // The importers, the prompt reader and the chat formats. Run it from the project's root.
 #include "tests/fuzz/input.h"
 #include "traces/import/import.h"
-#include "traces/prompts.h"
+#include "traces/record/prompts.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static Codec codec = {.model = "tests/data/text/model"};

@@ -1,5 +1,5 @@
 #include "tests/traces/importing.h"
-#include "traces/prompts.h"
+#include "traces/record/prompts.h"
 
 // Every turn of every prompt, where the model always answers " ok"; or the error.
 static const char *turns_of(const char *name, const char *text, PromptOptions options) {
@@ -49,6 +49,21 @@ Test(prompts, come_from_every_kind_of_file) {
         {"p", "{'turns':['A',1]}", "p:1: turns[1] is not text"},
         {"p", "A\ncaf\xE9", "p:2: not valid UTF-8 text; save the file as UTF-8"},
         {"p", "\n", "p has no prompts"},
+        {"p.csv", "id,prompt\nx,caf\xE9", "p.csv:2: not valid UTF-8 text; save the file as UTF-8"},
+        {"p.csv", "Prompt,Temperature\nA,warm",
+         "p.csv:2: temperature must be a number, not \"warm\""},
+        {"p",
+         "[{'instruction':'A','input':'','output':'x','text':'A "
+         "x'},{'instruction':'A','input':'B'}]",
+         "1 [" ASKED "];2 [<|begin|>User: A\n\nB\n\nAssistant:];"},
+        {"p",
+         "{'multiturn':true,'messages':[{'role':'user','content':'A'},{'role':'user','content':'B'}"
+         "]}",
+         "1 [" ASKED "] [" ASKED " ok<|end|>User: B\n\nAssistant:];"},
+        {"p", "{'messages':[{'role':'user','content':'A'},{'role':'user','content':'B'}]}",
+         "1 [<|begin|>User: A\n\nUser: B\n\nAssistant:];"},
+        {"p", "{'turns':['A','B'],'stop':'k'}",
+         "1 [" ASKED "] [" ASKED " o<|end|>User: B\n\nAssistant:];"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *seen = turns_of(cases[i][0], cases[i][1], (PromptOptions){0});

@@ -7,6 +7,19 @@ static const json_t *body_of(const json_t *message) {
     return json_is_object(body) ? body : message;
 }
 
+// Whichever engine wrote it.
+static bool import_response(Import *import, const LoggedExchange *exchange, Error *err) {
+    static const Importer *const engines[] = {&openai_importer, &responses_api_importer,
+                                              &vllm_importer, &sglang_importer};
+    for (size_t i = 0; i < COUNT_OF(engines); i++) {
+        if (!engines[i]->recognises(exchange->response)) continue;
+        return import_maybe_streamed(import, engines[i], exchange, err);
+    }
+    return error_input(err, FIELD_AMONG(exchange->response, "error", "message")
+                                ? "the request failed"
+                                : "the response is not a completion");
+}
+
 static bool convert_pair(Import *import, const json_t *record, const json_t *request, Error *err) {
     const json_t *response = field(record, "response");
     if (!response || field(record, "error") || json_int_or(response, "status_code", 200) != 200) {

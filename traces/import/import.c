@@ -2,82 +2,27 @@
 
 #include "base/overwrite.h"
 
-#include <ctype.h>
 #include <string.h>
 
-static const char *file_name(const Import *import) {
-    const char *path = import->options->paths[import->place.file];
-    return string_equals(path, "-") ? "standard input" : path;
+// The first that recognises a record takes it.
+static const Importer *const importers[] = {
+    &trace_importer,        &question_importer, &answer_importer,     &batch_request_importer,
+    &batch_result_importer, &exchange_importer, &openai_importer,     &responses_api_importer,
+    &vllm_importer,         &sglang_importer,   &completion_importer, &chat_importer,
+    &azure_importer,        &burstgpt_importer, &bailian_importer,    &mooncake_importer,
+};
+
+static const Importer *importer_for(const json_t *record) {
+    for (size_t i = 0; i < COUNT_OF(importers); i++) {
+        if (importers[i]->recognises(record)) return importers[i];
+    }
+    return NULL;
 }
 
-// Reasons that differ only in a number, or in the value that they quote, are of one kind.
-static char *kind_of(const char *reason) {
-    const char *value = strstr(reason, ", not ");
-    const char *end = reason + strcspn(reason, "\":");
-    Text kind = {0};
-    for (; reason < end && reason != value; reason++) {
-        if (!isdigit((unsigned char)*reason)) text_append_bytes(&kind, reason, 1);
+void import_list_formats(Text *out) {
+    for (size_t i = 0; i < COUNT_OF(importers); i++) {
+        text_printf(out, "  %-15s %s\n", importers[i]->name, importers[i]->summary);
     }
-    return text_take(&kind);
-}
-
-static void count_skip(Import *import, const char *reason) {
-    ImportReport *report = import->report;
-    char *kind = kind_of(reason);
-    size_t i = 0;
-    while (i < report->skip_count && !string_equals(report->skips[i].kind, kind)) i++;
-    if (i == report->skip_count && i < MAX_SKIP_REASONS) {
-        report->skips[report->skip_count++] =
-            (Skip){.kind = string_copy(kind),
-                   .reason = string_copy(i + 1 < MAX_SKIP_REASONS ? reason : "other reasons"),
-                   .place = string_format("%s:%zu", file_name(import), import->place.line)};
-    }
-    report->skips[i < MAX_SKIP_REASONS ? i : i - 1].count++;
-    report->skipped++;
-    free(kind);
-}
-
-bool import_skip(Import *import, Error *err) {
-    if (err->kind == ERROR_RUN || import->stopped) return false;
-    if (import->ambiguous || import->options->strict || import->options->codec->broken) {
-        return error_prefix(err, "%s:%zu", file_name(import), import->place.line);
-    }
-    count_skip(import, err->message);
-    *err = (Error){0};
-    return true;
-}
-
-bool import_write(Import *import, Trace *trace, Error *err) {
-    if (trace->length == trace->prompt_length) return error_input(err, "the output is empty");
-    const ImportOptions *options = import->options;
-    if (options->category && (!trace->category || !*trace->category)) {
-        free(trace->category);
-        trace->category = string_copy(options->category);
-    }
-    if (options->sampling && !request_sampling(options->sampling, trace, err)) return false;
-    if (!trace_check_names(trace, err)) return false;
-    if (options->lengths_only) {
-        free(trace->tokens);
-        trace->tokens = NULL;
-    }
-    import->report->traces++;
-    import->report->lengths_only += !trace->tokens;
-    text_clear(&import->line);
-    trace_format(trace, &import->line);
-    return writer_add(&import->writer, import->line.data, import->line.length, err);
-}
-
-bool import_trace(Import *import, const LoggedExchange *exchange, int part, Trace *trace,
-                  Error *err) {
-    const json_t *const records[] = {exchange->record, exchange->request, exchange->response,
-                                     field(exchange->response, "meta_info")};
-    for (size_t i = 0; i < COUNT_OF(records); i++) {
-        if (!request_names(records[i], trace, err)) return false;
-    }
-    if (!request_sampling(exchange->request, trace, err)) return false;
-    if (!trace->id) trace->id = string_format("%zu", import->place.number);
-    trace_name(trace, trace->id, part, &import->ids);
-    return import_write(import, trace, err);
 }
 
 static bool refuse_unknown(const json_t *record, Error *err) {
@@ -166,7 +111,7 @@ static bool read_file(Import *import, Error *err) {
 static bool check_not_empty(const Import *import, Error *err) {
     if (import->report->traces > 0) return true;
     if (import->report->records > 0) return error_input(err, "no record gave a trace");
-    return error_input(err, "%s has no records", file_name(import));
+    return error_input(err, "%s has no records", import_file_name(import));
 }
 
 bool import_files(const ImportOptions *options, ImportReport *report, Error *err) {

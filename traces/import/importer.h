@@ -1,4 +1,4 @@
-// An importer is one small file and one row of the table in importers.c.
+// An importer is one small file and one row of the table in import.c.
 #pragma once
 
 #include "base/io/source.h"
@@ -47,7 +47,7 @@ typedef struct {
 typedef struct {
     const char *name, *summary;
     RecordTest *recognises;
-    bool is_response; // of an engine, so it may come in chunks, and apart from its request
+    bool is_response; // of an engine, so it may come in chunks
     bool reads_cells; // as a CSV file has them
     // False skips the record, with the error as the reason.
     bool (*convert)(Import *import, const LoggedExchange *exchange, Error *err);
@@ -60,9 +60,7 @@ extern const Importer trace_importer, question_importer, answer_importer, batch_
     vllm_importer, sglang_importer, azure_importer, burstgpt_importer, bailian_importer,
     mooncake_importer, completion_importer, chat_importer;
 
-const Importer *importer_for(const json_t *record); // or NULL
-// Converts a response that came apart from its request, whichever engine wrote it.
-bool import_response(Import *import, const LoggedExchange *exchange, Error *err);
+const char *import_file_name(const Import *import); // of the record in hand
 
 // Names the trace after the exchange, adds its sampling settings, and writes it. `part` counts the
 // traces of one record from 1, and is 0 where it has only one.
