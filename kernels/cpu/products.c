@@ -1,5 +1,6 @@
 #include "kernels/cpu/products.h"
 
+#include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/small_product.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/vector.h"
@@ -113,6 +114,7 @@ static void multiply_tile(const HostProduct *product, int tile, float *workspace
     int across = divide_up(weight->rows, TILE_OUTPUTS), first_row = tile / across * TILE_ROWS;
     Patch patch =
         part_of((Patch){weight, .count = weight->rows}, tile % across * TILE_OUTPUTS, TILE_OUTPUTS);
+    if (multiply_few_rows(product, patch.first, patch.count)) return;
     Gemm gemm = {
         .output = {row_of(product->output, first_row) + patch.first, product->output.stride},
         .rows = min_int(TILE_ROWS, product->rows - first_row)};
