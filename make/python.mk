@@ -8,7 +8,7 @@ PYTHON_SOURCES = $(call find,experiments tests traces,*.py)
 
 build/python/bin/mypy: $(RECIPE)/requirements.txt | setup
 	python3 -m venv build/python
-	grep -v '^torch' $< | build/python/bin/pip install --quiet ruff mypy jinja2 -r /dev/stdin
+	grep -v '^torch' $< | build/python/bin/pip install --quiet ruff mypy jinja2 huggingface_hub -r /dev/stdin
 	grep '^torch' $< | build/python/bin/pip install --quiet --no-deps -r /dev/stdin
 	@touch $@
 
