@@ -1,7 +1,7 @@
 // Arguments of the attention operations. Each writes only the rows of the spans that it serves.
 #pragma once
 
-#include "kernels/tensor.h"
+#include "kernels/weight.h"
 
 // Normalises each row's latent and rotates its key, both in place; rotates its queries into
 // `rotated_query`, which may be `query`; and copies latent and key to the row's slot.

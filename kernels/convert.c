@@ -9,12 +9,24 @@ static inline __attribute__((always_inline)) void widen_as(float *to, const void
     for (size_t i = 0; i < count; i++) to[i] = load_as_float(from, type, i) * scale;
 }
 
+// A byte at a time, which vectorises.
+static inline __attribute__((always_inline)) void widen_int4(float *to, const uint8_t *from,
+                                                             size_t count, float scale) {
+#pragma omp simd
+    for (size_t i = 0; i < count / 2; i++) {
+        to[2 * i] = load_as_float(from + i, DTYPE_INT4, 0) * scale;
+        to[2 * i + 1] = load_as_float(from + i, DTYPE_INT4, 1) * scale;
+    }
+    if (count % 2) to[count - 1] = load_as_float(from, DTYPE_INT4, count - 1) * scale;
+}
+
 VECTORIZED static void widen(float *to, const void *from, DType type, size_t count, float scale) {
     switch (type) {
     case DTYPE_FP32: widen_as(to, from, DTYPE_FP32, count, scale); break;
     case DTYPE_BF16: widen_as(to, from, DTYPE_BF16, count, scale); break;
     case DTYPE_FP16: widen_as(to, from, DTYPE_FP16, count, scale); break;
     case DTYPE_FP8: widen_as(to, from, DTYPE_FP8, count, scale); break;
+    case DTYPE_INT4: widen_int4(to, from, count, scale); break;
     }
 }
 
@@ -37,27 +49,39 @@ void convert_from_floats(void *to, DType type, const float *from, size_t count) 
 
 void weight_columns_to_floats(float *to, const Weight *weight, int row, int first_column,
                               int count) {
+    DType type = weight->type;
     const uint8_t *from = weight->data;
-    from += ((size_t)row * weight->columns + first_column) * dtype_size(weight->type);
-    if (weight->type != DTYPE_FP8) {
-        widen(to, from, weight->type, count, 1);
+    from += row * weight_row_bytes(weight) + dtype_bytes(type, first_column);
+    int block = dtype_traits(type).block;
+    if (!block) {
+        widen(to, from, type, count, 1);
         return;
     }
-    const float *scales = weight->scales + (size_t)row * divide_up(weight->columns, FP8_BLOCK);
-    for (int done = 0; done < count; done += FP8_BLOCK) {
-        widen(to + done, from + done, DTYPE_FP8, min_int(FP8_BLOCK, count - done),
-              scales[(first_column + done) / FP8_BLOCK]);
+    size_t scale = weight_first_scale(weight, row) + first_column / block;
+    for (int done = 0; done < count; done += block) {
+        widen(to + done, from + dtype_bytes(type, done), type, min_int(block, count - done),
+              load_as_float(weight->scales, weight->scale_type, scale++));
     }
 }
 
 void weight_rows_to_floats(float *to, const Weight *weight, int first_row, int row_count) {
-    if (weight->type != DTYPE_FP8) {
-        size_t first = (size_t)first_row * weight->columns * dtype_size(weight->type);
-        widen(to, (const uint8_t *)weight->data + first, weight->type,
+    if (!weight->scales) {
+        widen(to, weight_after(weight, first_row).data, weight->type,
               (size_t)row_count * weight->columns, 1);
         return;
     }
     for (int row = 0; row < row_count; row++, to += weight->columns) {
         weight_columns_to_floats(to, weight, first_row + row, 0, weight->columns);
+    }
+}
+
+void round_row_to_fp8(float *to, const float *from, int width, bool power_of_two) {
+    for (int first = 0; first < width; first += FP8_BLOCK) {
+        int end = min_int(first + FP8_BLOCK, width);
+        float largest = 0;
+        for (int i = first; i < end; i++) largest = fmaxf(largest, fabsf(from[i]));
+        float scale = fp8_group_scale(largest, power_of_two);
+        for (int i = first; i < end; i++)
+            to[i] = fp8_to_float(float_to_fp8(from[i] / scale)) * scale;
     }
 }

@@ -1,7 +1,7 @@
 // Conversions between fp32 and the narrow types. All round to nearest, ties to even.
 #pragma once
 
-#include "kernels/tensor.h"
+#include "kernels/weight.h"
 
 #include <math.h>
 #include <string.h>
@@ -83,9 +83,25 @@ HOST_AND_DEVICE uint8_t float_to_fp8(float value) {
     return (uint8_t)(magnitude | (float_bits(value) >> 24 & 0x80u));
 }
 
+// Inputs are rounded to FP8 in groups of FP8_BLOCK, each divided by this scale, as in vLLM's
+// per_token_group_quant_fp8. `largest` is the group's largest magnitude.
+HOST_AND_DEVICE float fp8_group_scale(float largest, bool power_of_two) {
+    float scale = fmaxf(largest, 1e-10f) * (1 / FP8_MAX);
+    return power_of_two ? float_from_bits((float_bits(scale) + 0x7fffffu) & 0x7f800000u) : scale;
+}
+
+enum { INT4_OFFSET = 8 };
+
+// Saturates at ±7, so that random values keep their mean.
+HOST_AND_DEVICE uint8_t float_to_int4(float value) {
+    return (uint8_t)(rintf(fminf(fmaxf(value, -7), 7)) + INT4_OFFSET);
+}
+
 // Element `index` of an array of any type. `data` need not be aligned, as in a mapped file.
 HOST_AND_DEVICE float load_as_float(const void *data, DType type, size_t index) {
-    const uint8_t *bytes = (const uint8_t *)data + index * dtype_size(type);
+    const uint8_t *bytes = (const uint8_t *)data;
+    if (type == DTYPE_INT4) return (float)((bytes[index / 2] >> index % 2 * 4 & 15) - INT4_OFFSET);
+    bytes += index * dtype_size(type);
     if (type == DTYPE_FP8) return fp8_to_float(*bytes);
     if (type == DTYPE_FP32) {
         float value;
@@ -97,12 +113,18 @@ HOST_AND_DEVICE float load_as_float(const void *data, DType type, size_t index) 
     return type == DTYPE_BF16 ? bf16_to_float(code) : fp16_to_float(code);
 }
 
+// Two INT4 values share a byte, so one thread writes both.
 HOST_AND_DEVICE void store_from_float(void *data, DType type, size_t index, float value) {
     switch (type) {
     case DTYPE_FP32: ((float *)data)[index] = value; break;
     case DTYPE_BF16: ((uint16_t *)data)[index] = float_to_bf16(value); break;
     case DTYPE_FP16: ((uint16_t *)data)[index] = float_to_fp16(value); break;
     case DTYPE_FP8: ((uint8_t *)data)[index] = float_to_fp8(value); break;
+    case DTYPE_INT4: {
+        uint8_t *pair = (uint8_t *)data + index / 2, code = float_to_int4(value);
+        *pair = (uint8_t)(index % 2 ? (*pair & 15) | code << 4 : (*pair & 0xf0) | code);
+        break;
+    }
     }
 }
 
@@ -111,10 +133,12 @@ BEGIN_C_LINKAGE
 // Whole arrays in host memory, on one thread. Narrow sources need not be aligned.
 void convert_to_floats(float *to, const void *from, DType type, size_t count);
 void convert_from_floats(void *to, DType type, const float *from, size_t count);
-// Rows of a weight in host memory as dense fp32, with FP8 scales multiplied in.
+// Rows of a weight in host memory as dense fp32, with the scales multiplied in.
 void weight_rows_to_floats(float *to, const Weight *weight, int first_row, int row_count);
-// The same for part of one row. `first_column` is a multiple of FP8_BLOCK.
+// The same for part of one row. `first_column` starts a block.
 void weight_columns_to_floats(float *to, const Weight *weight, int row, int first_column,
                               int count);
+// What a weight with `fp8_inputs` multiplies in place of a row. `to` may be `from`.
+void round_row_to_fp8(float *to, const float *from, int width, bool power_of_two);
 
 END_C_LINKAGE

@@ -1,7 +1,7 @@
 // Arguments of the operations around attention. Sums are accumulated in fp32.
 #pragma once
 
-#include "kernels/tensor.h"
+#include "kernels/weight.h"
 
 // Seeded values, uniform with mean 0 and the given deviation. Element i is
 // (2 * random_uniform(random_key(key, i)) - 1) * sqrt(3) * deviation, rounded to `type`.
@@ -14,7 +14,7 @@ typedef struct {
 } FillRandomArgs;
 
 typedef struct {
-    Weight table; // [vocabulary, hidden], never FP8
+    Weight table; // [vocabulary, hidden], with no scales
     const int32_t *token;
     const int32_t *position; // optional: a row at position 0 gives zeros
     View output;
@@ -48,7 +48,7 @@ typedef struct {
     bool accumulate;  // output += ...
 } MatmulArgs;
 
-// One product per head. `weight` is [heads * outputs, inputs], never FP8.
+// One product per head. `weight` is [heads * outputs, inputs], with no scales.
 typedef struct {
     const char *label;
     HeadView input, output;
@@ -82,7 +82,7 @@ typedef struct {
     View input, output;
     Mlp shared; // a dense layer's MLP, or the shared experts as one; may be absent (NULL data)
     Mlp experts;
-    Weight router;            // [experts, hidden], never FP8; CUDA also takes fp32 here
+    Weight router;            // [experts, hidden], with no scales; CUDA also takes fp32
     const float *router_bias; // optional
     Routing routing;
     const int32_t *live_rows; // [1] later rows are fillers, and go to no expert

@@ -3,11 +3,29 @@
 
 #include "base/portable.h"
 
-// Activations and caches have the device's type, fp32 or bf16. Weights may have any.
-typedef enum { DTYPE_FP32, DTYPE_BF16, DTYPE_FP16, DTYPE_FP8 } DType; // FP8 is e4m3
+// Activations and caches have the device's type, fp32 or bf16. Weights may have any. FP8 is e4m3.
+// INT4 holds value + 8, and the first of a byte's two is its low half.
+typedef enum { DTYPE_FP32, DTYPE_BF16, DTYPE_FP16, DTYPE_FP8, DTYPE_INT4 } DType;
+
+enum { FP8_BLOCK = 128, INT4_BLOCK = 32 };
+
+typedef struct {
+    int bits;
+    int block; // the adjacent weights of a row that share a scale; 0: there are no scales
+} DTypeTraits;
+
+HOST_AND_DEVICE DTypeTraits dtype_traits(DType type) {
+    static const DTypeTraits traits[] = {
+        {32, 0}, {16, 0}, {16, 0}, {8, FP8_BLOCK}, {4, INT4_BLOCK}};
+    return traits[type];
+}
+
+HOST_AND_DEVICE size_t dtype_bytes(DType type, size_t count) {
+    return (count * dtype_traits(type).bits + 7) / 8;
+}
 
 HOST_AND_DEVICE size_t dtype_size(DType type) {
-    return type == DTYPE_FP32 ? 4 : type == DTYPE_FP8 ? 1 : 2;
+    return dtype_bytes(type, 1);
 }
 
 // Rows of activations. Row i starts i * stride elements after `data`.
@@ -21,18 +39,6 @@ typedef struct {
     void *data;
     int64_t row_stride, head_stride;
 } HeadView;
-
-enum { FP8_BLOCK = 128, FP8_SCALE_LIMIT = 256 }; // the GPU's expansion overflows from that scale on
-
-// A dense row-major matrix [rows, columns]; a product takes `columns` inputs to `rows` outputs.
-// The CPU takes any type. CUDA takes its own type, and in bf16 also FP8. It reads weights
-// ahead of their turn, so after any writer but an upload or fill_random, wait before using them.
-typedef struct {
-    const void *data;
-    const float *scales; // FP8 only: [rows, ceil(columns / FP8_BLOCK)], multiplied in
-    DType type;
-    int rows, columns;
-} Weight;
 
 typedef enum { PATH_DECODE, PATH_PREFILL } AttentionPath;
 

@@ -12,16 +12,17 @@ enum { TILE_ROWS = 512, TILE_OUTPUTS = 128, TILE_DEPTH = 4 * FP8_BLOCK };
 enum { MOST_DOT_ROWS = 3, LEAST_DOT_DEPTH = 128, MOST_STRIP_ROWS = 256 };
 enum { STRIP_OUTPUTS = 64, STAGED_OUTPUTS = 16 };
 
+enum { WIDENED_FLOATS = TILE_OUTPUTS * TILE_DEPTH }; // the workspace's rounded inputs follow these
+
 size_t product_thread_bytes(void) {
-    return sizeof(float) * TILE_OUTPUTS * TILE_DEPTH;
+    return sizeof(float) * (WIDENED_FLOATS + TILE_ROWS * TILE_DEPTH);
 }
 
 Weight weight_in_stack(Weight stack, int index, int count) {
     stack.rows /= count;
-    size_t first_row = (size_t)index * stack.rows;
-    stack.data = (const char *)stack.data + first_row * stack.columns * dtype_size(stack.type);
-    if (stack.scales) stack.scales += first_row * divide_up(stack.columns, FP8_BLOCK);
-    return stack;
+    Weight one = weight_after(&stack, index * stack.rows);
+    one.rows = stack.rows;
+    return one;
 }
 
 static int tile_count(const HostProduct *product) {
@@ -63,7 +64,7 @@ static BlasMatrix widen_patch(Patch patch, float *buffer) {
 static Region strip_after(Patch strip) {
     const Weight *weight = strip.weight;
     if (strip.depth < weight->columns) return (Region){0};
-    size_t row_bytes = weight->columns * dtype_size(weight->type);
+    size_t row_bytes = weight_row_bytes(weight);
     int first = strip.first + strip.count;
     return (Region){(const char *)weight->data + first * row_bytes,
                     min_int(STRIP_OUTPUTS, weight->rows - first) * row_bytes};
@@ -109,6 +110,14 @@ static void multiply_by_blas(Gemm gemm, Patch patch, float *workspace) {
     blas_multiply(&gemm);
 }
 
+static BlasMatrix round_inputs(const Gemm *gemm, const Weight *weight, float *buffer) {
+    for (int row = 0; row < gemm->rows; row++) {
+        round_row_to_fp8(buffer + row * gemm->depth, gemm->left.data + row * gemm->left.stride,
+                         gemm->depth, weight->power_of_two_inputs);
+    }
+    return (BlasMatrix){buffer, gemm->depth, false};
+}
+
 static void multiply_tile(const HostProduct *product, int tile, float *workspace) {
     const Weight *weight = &product->weight;
     int across = divide_up(weight->rows, TILE_OUTPUTS), first_row = tile / across * TILE_ROWS;
@@ -122,6 +131,7 @@ static void multiply_tile(const HostProduct *product, int tile, float *workspace
         gemm.depth = patch.depth = min_int(TILE_DEPTH, weight->columns - patch.column);
         gemm.left = (BlasMatrix){row_of(product->input, first_row) + patch.column,
                                  product->input.stride, false};
+        if (weight->fp8_inputs) gemm.left = round_inputs(&gemm, weight, workspace + WIDENED_FLOATS);
         gemm.accumulate = product->accumulate || patch.column > 0;
         if (gemm.rows <= MOST_DOT_ROWS && gemm.depth >= LEAST_DOT_DEPTH) {
             multiply_by_dots(gemm, patch, workspace);

@@ -16,7 +16,7 @@ VECTORIZED static void fill_chunk(const void *context, int chunk, void *workspac
         float uniform = random_uniform(random_key(args->key, first + i));
         values[i] = (2 * uniform - 1) * sqrtf(3) * args->deviation;
     }
-    char *to = (char *)args->data + first * dtype_size(args->type);
+    char *to = (char *)args->data + dtype_bytes(args->type, first);
     convert_from_floats(to, args->type, values, count);
 }
 

@@ -5,12 +5,12 @@
 
 constexpr int RENDEZVOUS_COUNTERS = 128;
 constexpr int RENDEZVOUS_PARTS = 1024;
-constexpr int RENDEZVOUS_GROUPS = 2048;
+constexpr int RENDEZVOUS_PARTIAL_SUMS = 1 << 19;
 
 struct Rendezvous {
-    unsigned arrived[RENDEZVOUS_COUNTERS];      // zero between kernels
-    float4 parts[RENDEZVOUS_PARTS];             // for the blocks' results
-    unsigned group_progress[RENDEZVOUS_GROUPS]; // zero between layers
+    unsigned arrived[RENDEZVOUS_COUNTERS];       // zero between kernels
+    float4 parts[RENDEZVOUS_PARTS];              // for the blocks' results
+    uint4 partial_sums[RENDEZVOUS_PARTIAL_SUMS]; // of split products; zero between kernels
 };
 
 // True in the last of `blocks` blocks to call it, which then sees what the others wrote before.

@@ -35,7 +35,8 @@ static const char *computing_type(const Inspection *found) {
 static const char *stored_type(const ModelConfig *config) {
     static const char *const names[] = {
         [DTYPE_FP32] = "fp32", [DTYPE_BF16] = "bf16", [DTYPE_FP16] = "fp16"};
-    return config->fp8 ? "fp8" : names[config->stored_type];
+    const char *quantized = quantization_name(config->quantization.kind);
+    return quantized ? quantized : names[config->stored_type];
 }
 
 static int expert_layers(const ModelConfig *config) {

@@ -66,6 +66,10 @@ static const char *engine_conflict(const ModelOptions *model, const EngineOption
         return "synthetic weights, tensor_parallel and fewer layers serve timing alone: use mode = "
                "replay";
     }
+    if (model->activations == ACTIVATIONS_FP8 && model->attention == ATTENTION_MERGED) {
+        return "attention = merged replaces FP8 projections with wider ones, so it cannot have "
+               "activations = fp8";
+    }
     if (engine->mode == MODE_SCAN) return NULL;
     if (engine->steady_steps && engine->request_rate > 0) {
         return "steady_steps keeps the batch full, so it cannot follow a request_rate";

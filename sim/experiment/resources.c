@@ -126,6 +126,13 @@ static bool open_draft_model(Resources *resources, const Settings *settings, Job
     return false;
 }
 
+static bool check_activations(const Model *target, Error *err) {
+    return target->options.activations != ACTIVATIONS_FP8 ||
+           weight_source_has_fp8(target->source) ||
+           error_input(err, "%s has no FP8 weights, and activations = fp8 rounds only their inputs",
+                       target->path);
+}
+
 static void close_traces(Resources *resources) {
     traces_free(&resources->traces);
     free(resources->traces_key);
@@ -160,6 +167,7 @@ bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
         (Job){.target = &resources->target.model, .engine = settings.engine, .spec = settings.spec};
     if (!settings.model) return error_input(err, "the setting model = FOLDER is missing");
     return resources_open_device(resources, point, err) && open_target(resources, &settings, err) &&
+           check_activations(job->target, err) &&
            open_draft_model(resources, &settings, job, err) &&
            open_traces(resources, &settings, job, err);
 }

@@ -12,6 +12,8 @@ CHOICE_NAMES(dtype_choice_name, DTypeChoice,
 CHOICE_NAMES(attention_name, AttentionKind,
     NAMED(ATTENTION_ABSORBED, "absorbed") NAMED(ATTENTION_MERGED, "merged")
     NAMED(ATTENTION_MHA, "mha"))
+static CHOICE_NAMES(activations_name, ActivationsKind,
+    NAMED(ACTIVATIONS_AUTO, "auto") NAMED(ACTIVATIONS_FP8, "fp8"))
 CHOICE_NAMES(cache_dtype_name, CacheDtype,
     NAMED(CACHE_DTYPE_AUTO, "auto") NAMED(CACHE_DTYPE_FP8, "fp8")
     NAMED(CACHE_DTYPE_FP8_DS_MLA, "fp8_ds_mla"))
@@ -43,7 +45,7 @@ static CHOICE_NAMES(weights_name, WeightsKind,
 #define NETWORK DRAFTER_HAS(TRAIT_NETWORK)
 #define ARRIVES (STEPS && !s->engine.steady_steps)
 
-    CONDITION(drafting, "draft_length > 0", DRAFTS);
+            CONDITION(drafting, "draft_length > 0", DRAFTS);
 CONDITION(stepping, "mode = replay or live", STEPS);
 CONDITION(in_rounds, "draft_length > 0 and no scan", (DRAFTS && STEPS));
 CONDITION(with_network, "a drafter with weights", NETWORK);
@@ -89,6 +91,9 @@ static const Setting rows[] = {
      .help = "of activations and caches, by default fp32 on the CPU and bf16 on a GPU"},
     {ROW("cache_dtype", loading.cache_dtype, CHOICE, "auto"), .choice = cache_dtype_name,
      .costly = true, .affects = AFFECTS_BOTH, .help = "the cache's format; auto is dtype"},
+    {ROW("activations", loading.activations, CHOICE, "auto"), .choice = activations_name,
+     .costly = true, .affects = AFFECTS_BOTH,
+     .help = "fp8 rounds the inputs of FP8 weights, as engines do; auto never does"},
     {ROW("mode", engine.mode, CHOICE, "replay"), .choice = mode_name, .affects = AFFECTS_BOTH,
      .help = "follow the traces, count matches in one pass, or generate"},
     {ROW("seed", engine.seed, SEED, "0"), .max = MAX_SEED, .affects = AFFECTS_BOTH,

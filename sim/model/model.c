@@ -16,7 +16,9 @@ bool model_open_bare(Model *model, Device *device, const char *path, const Model
                      Error *err) {
     *model = unopened(device, path, &config->options);
     model->config = *config;
-    if (weight_source_open_bare(&model->source, path, config, err)) return true;
+    if (quantization_check(&config->quantization, path, err) &&
+        weight_source_open_bare(&model->source, path, config, err))
+        return true;
     model_close(model);
     return false;
 }
@@ -29,12 +31,12 @@ bool model_open(Model *model, Device *device, const char *path, const ModelOptio
                 Error *err) {
     *model = unopened(device, path, options);
     if (!config_load(&model->config, path, options, err) ||
+        !quantization_check(&model->config.quantization, path, err) ||
         !weight_source_open(&model->source, path, &model->config, err)) {
         model_close(model);
         return false;
     }
     model->config.has_mtp = weight_source_has_mtp(model->source);
-    model->config.fp8 = weight_source_has_fp8(model->source);
     model->bytes = weight_source_bytes(model->source, device_info(device));
     return true;
 }
@@ -91,6 +93,7 @@ bool model_arithmetic_digest(const Model *model, Digest *digest, Error *err) {
     size_t plain_length = text.length;
     if (config->options.cache_dtype)
         text_printf(&text, " cache_dtype=%d", config->options.cache_dtype);
+    if (config->options.activations == ACTIVATIONS_FP8) text_append(&text, " activations=fp8");
     if (config->mla.shape.heads && config->mla.latent_epsilon != OWN_LATENT_EPSILON)
         text_append(&text, " serving_epsilon");
     if (text.length > plain_length) *digest = digest_of(text.data, text.length);

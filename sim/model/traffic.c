@@ -2,9 +2,12 @@
 
 #include "sim/model/attention/attention.h"
 
+// A checkpoint has one FP8 scale for 16,384 weights, which counts for nothing.
 double weight_bytes(const Weight *weight) {
     if (!weight->data) return 0;
-    return (double)weight->rows * weight->columns * (double)dtype_size(weight->type);
+    size_t scales = weight->type == DTYPE_FP8 ? 0 : weight_scale_count(weight);
+    return (double)(weight->rows * weight_row_bytes(weight) +
+                    dtype_bytes(weight->scale_type, scales));
 }
 
 double weight_flops(const Weight *weight) {

@@ -19,6 +19,7 @@ static const Layer layers[] = {
     {"V2", 64, 0, 32, {160, 6, 8, 3, SCORE_SOFTMAX, GROUP_BY_BEST, false, 16}, false, false},
     {"V3", 128, 32, 32, {256, 8, 8, 4, SCORE_SIGMOID, GROUP_BY_BEST_TWO, true, 2.5f}, true, false},
     {"Kimi", 32, 16, 16, {384, 8, 1, 1, SCORE_SIGMOID, GROUP_BY_BEST_TWO, true, 2.8f}, true, false},
+    {"wide", 512, 256, 256, {6, 2, 3, 2, SCORE_SOFTMAX, GROUP_BY_BEST, true, 1}, false, false},
     {"ties", 128, 0, 128, {8, 3, 4, 2, SCORE_SIGMOID, GROUP_BY_BEST_TWO, true, 1}, false, true},
 };
 
@@ -165,17 +166,24 @@ static void check_rows(Rig *rig, const Weights *weights, int32_t live, int fille
         if (layer->routing.experts) add_experts(sum, weights, array_row(&input, row), touched);
     }
     output.rows = live;
-    expect_array(rig, &output, 2 * tolerance_of(rig->type), "%s, %d rows, weight type %d",
-                 layer->name, live, max_int(args.shared.down.type, args.experts.down.type));
+    // The slightest error in a hidden value can round it to the next FP8 code.
+    double tolerance = 2 * tolerance_of(rig->type);
+    if (args.shared.down.fp8_inputs) tolerance = rig->type == DTYPE_BF16 ? 0.08 : 0.01;
+    expect_array(rig, &output, tolerance, "%s, %d rows, weight type %d", layer->name, live,
+                 max_int(args.shared.down.type, args.experts.down.type));
     for (int i = 0; i < MOST_EXPERTS; i++) expected_count += 2 * touched[i];
     const int32_t *count = rig_download(rig, args.experts_touched, sizeof *count);
     cr_expect_eq(*count, expected_count, "%s: %s, %d rows: counted %d experts, not %d",
                  rig_name(rig), layer->name, live, *count, expected_count);
 }
 
-static void check_layers(Rig *rig, DType type) {
+static void check_layers(Rig *rig, DType type, bool fp8_inputs) {
     for (const Layer *layer = layers; layer < layers + COUNT_OF(layers); layer++) {
         Weights weights = random_weights(rig, layer, type);
+        weights.shared.gate_up.weight.fp8_inputs = weights.shared.down.weight.fp8_inputs =
+            fp8_inputs;
+        weights.experts.gate_up.weight.fp8_inputs = weights.experts.down.weight.fp8_inputs =
+            fp8_inputs;
         check_rows(rig, &weights, 1, 0);
         check_rows(rig, &weights, 5, 3);
         check_rows(rig, &weights, 40, 8);
@@ -184,11 +192,19 @@ static void check_layers(Rig *rig, DType type) {
 }
 
 TestOnEveryDevice(feed_forward, every_router_matches_float64) {
-    check_layers(rig, rig->type);
+    check_layers(rig, rig->type, false);
 }
 
 TestOnEveryDevice(feed_forward, fp8_weights_match_float64) {
-    if (rig_takes_weights(rig, DTYPE_FP8)) check_layers(rig, DTYPE_FP8);
+    if (rig_takes_weights(rig, DTYPE_FP8)) check_layers(rig, DTYPE_FP8, false);
+}
+
+TestOnEveryDevice(feed_forward, int4_weights_match_float64) {
+    if (rig_takes_weights(rig, DTYPE_INT4)) check_layers(rig, DTYPE_INT4, false);
+}
+
+TestOnEveryDevice(feed_forward, fp8_inputs_match_float64) {
+    check_layers(rig, rig_takes_weights(rig, DTYPE_FP8) ? DTYPE_FP8 : rig->type, true);
 }
 
 // The experts' inputs alone exceed the 64 MiB that the CPU gives one batch of rows.

@@ -2,18 +2,18 @@
 
 TestSuite(products, .timeout = 120);
 
-static const DType weight_types[] = {DTYPE_FP32, DTYPE_BF16, DTYPE_FP16, DTYPE_FP8};
+static const DType weight_types[] = {DTYPE_FP32, DTYPE_BF16, DTYPE_FP16, DTYPE_FP8, DTYPE_INT4};
 
 typedef struct {
     int rows, outputs, inputs;
 } Size;
 
-static void check_matmul(Rig *rig, Size size, DType weight_type) {
+static void check_matmul(Rig *rig, Size size, TestWeight weight, double input_size) {
+    DType weight_type = weight.weight.type;
     device_reserve_scratch(
         rig->device,
         &(DeviceLimits){.rows = size.rows, .hidden = size.inputs, .vocabulary = size.outputs});
-    TestWeight weight = rig_weight(rig, weight_type, size.outputs, size.inputs);
-    Array input = rig_random(rig, rig->type, size.rows, size.inputs + 8, 1);
+    Array input = rig_random(rig, rig->type, size.rows, size.inputs + 8, input_size);
     double *product = HOST_NEW(double, (size_t)size.rows *size.outputs);
     for (int row = 0; row < size.rows; row++) {
         reference_product(product + row * size.outputs, &weight, 0, size.outputs,
@@ -22,7 +22,7 @@ static void check_matmul(Rig *rig, Size size, DType weight_type) {
     for (int form = 0; form < 3; form++) {
         bool fp32_output = form == 1, accumulate = form == 2;
         Array output = rig_random(rig, fp32_output ? DTYPE_FP32 : rig->type, size.rows,
-                                  size.outputs + 8, accumulate ? 1 : NAN);
+                                  size.outputs + 8, accumulate ? input_size : NAN);
         op_matmul(rig->device, &(MatmulArgs){.input = array_view(&input, 0),
                                              .output = array_view(&output, 0),
                                              .weight = weight.weight,
@@ -33,22 +33,51 @@ static void check_matmul(Rig *rig, Size size, DType weight_type) {
             double *value = array_row(&output, i / size.outputs) + i % size.outputs;
             *value = product[i] + (accumulate ? *value : 0);
         }
-        // A GPU may round scaled FP8 weights to bf16.
-        expect_array(rig, &output, tolerance_of(weight_type == DTYPE_FP8 ? rig->type : output.type),
+        // A GPU may round scaled weights to bf16.
+        expect_array(rig, &output,
+                     tolerance_of(weight.weight.scales || weight.weight.fp8_inputs ? rig->type
+                                                                                   : output.type),
                      "%d x %d x %d, weight type %d, form %d", size.rows, size.outputs, size.inputs,
                      weight_type, form);
     }
 }
 
+// The later ones have split tiles, several tiles for a block, and each width of tile.
+static const Size matmul_sizes[] = {
+    {1, 37, 13},     {3, 130, 200},   {1, 576, 2048}, {4, 264, 1536},  {9, 1000, 256},
+    {16, 128, 640},  {33, 200, 1152}, {64, 256, 512}, {128, 136, 384}, {530, 140, 128},
+    {530, 1030, 64}, {20, 300, 4096}, {70, 960, 576}, {17, 20000, 96}, {150, 200, 1024}};
+#define EACH_SIZE(size)                                                                            \
+    for (const Size *size = matmul_sizes; size < matmul_sizes + COUNT_OF(matmul_sizes); size++)
+
 TestOnEveryDevice(products, matmul_matches_float64) {
-    const Size sizes[] = {{1, 37, 13},     {3, 130, 200},   {1, 576, 2048},  {4, 264, 1536},
-                          {9, 1000, 256},  {16, 128, 640},  {33, 200, 1152}, {64, 256, 512},
-                          {128, 136, 384}, {530, 140, 128}, {530, 1030, 64}};
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        for (size_t j = 0; j < COUNT_OF(weight_types); j++) {
-            if (rig_takes_weights(rig, weight_types[j]))
-                check_matmul(rig, sizes[i], weight_types[j]);
+    EACH_SIZE(size) {
+        for (size_t i = 0; i < COUNT_OF(weight_types); i++) {
+            if (!rig_takes_weights(rig, weight_types[i])) continue;
+            check_matmul(rig, *size, rig_weight(rig, weight_types[i], size->outputs, size->inputs),
+                         1);
         }
+    }
+}
+
+// Unrounded inputs would be wrong by about 0.026, well above the tolerance.
+TestOnEveryDevice(products, fp8_inputs_are_rounded_by_groups) {
+    DType type = rig_takes_weights(rig, DTYPE_FP8) ? DTYPE_FP8 : rig->type;
+    EACH_SIZE(size) {
+        TestWeight weight = rig_weight(rig, type, size->outputs, size->inputs);
+        weight.weight.fp8_inputs = true;
+        weight.weight.power_of_two_inputs = (size - matmul_sizes) % 3 == 0;
+        check_matmul(rig, *size, weight, 1);
+    }
+}
+
+// A GPU expands quantised weights to tiny numbers, and makes up for it afterwards.
+TestOnEveryDevice(products, small_and_large_inputs_keep_their_precision) {
+    const Size size = {20, 1000, 1024};
+    for (DType type = DTYPE_FP8; type <= DTYPE_INT4 && rig_takes_weights(rig, type); type++) {
+        TestWeight weight = rig_weight(rig, type, size.outputs, size.inputs);
+        check_matmul(rig, size, weight, 1e-7);
+        check_matmul(rig, size, weight, 1e7);
     }
 }
 

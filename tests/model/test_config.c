@@ -116,7 +116,7 @@ Test(config, a_nested_text_config_is_the_model) {
                      "\"text_config\": {\"model_type\": \"kimi_k2\", \"hidden_size\": 64,"
                      "\"eos_token_id\": [7, 9]}");
     cr_assert_str_eq(config.family, "kimi_k2");
-    cr_assert(config.hidden == 64 && config.fp8);
+    cr_assert(config.hidden == 64 && config.quantization.kind == QUANTIZATION_FP8);
     cr_assert(config.end_token_count == 2 && config.end_tokens[1] == 9);
 }
 

@@ -30,10 +30,11 @@ static void *download(const void *from, size_t bytes) {
 
 static const float *floats_of(const Weight *weight) {
     size_t count = (size_t)weight->rows * weight->columns;
-    size_t scales = weight->scales ? weight->rows * divide_up(weight->columns, FP8_BLOCK) : 0;
     Weight copy = *weight;
-    copy.data = download(weight->data, count * dtype_size(weight->type));
-    copy.scales = download(weight->scales, scales * sizeof(float));
+    copy.data = download(weight->data, weight->rows * weight_row_bytes(weight));
+    if (copy.scales)
+        copy.scales =
+            download(weight->scales, dtype_bytes(copy.scale_type, weight_scale_count(weight)));
     float *floats = keep_until_exit(NEW(float, count));
     weight_rows_to_floats(floats, &copy, 0, weight->rows);
     return floats;
@@ -96,7 +97,7 @@ static void assert_every_type_and_share(void) {
             assert_model(&model);
             cr_assert_eq(model.layers[1].experts.down.type, kept_type(type));
             cr_assert_eq(model.layers[1].mla.output.columns, 192 / ranks);
-            cr_assert_eq(model.config.fp8, type == DTYPE_FP8);
+            cr_assert_eq(weight_source_has_fp8(model.source), type == DTYPE_FP8);
             cr_assert(model.layers[1].mla.kv_b.type != DTYPE_FP8 && !model.mtp.head.data);
             model_close(&model);
         }

@@ -128,33 +128,67 @@ double *array_row(const Array *array, size_t row) {
     return array->values + row * array->width;
 }
 
+// FP8 blocks are as high as `rows` allows, up to 4.
 TestWeight rig_weight(Rig *rig, DType type, int rows, int columns) {
-    const double fp8_deviation = 64, deviation = 1 / sqrt(columns);
-    Array array =
-        rig_random(rig, type, rows, columns, type == DTYPE_FP8 ? fp8_deviation : deviation);
-    Weight weight = {.data = array.data, .type = type, .rows = rows, .columns = columns};
-    if (type == DTYPE_FP8) {
-        int blocks = divide_up(columns, FP8_BLOCK);
-        size_t count = (size_t)rows * blocks;
-        float *scales = HOST_NEW(float, count);
-        for (size_t i = 0; i < count; i++) {
-            scales[i] = (0.5 + rng_uniform(&rig->rng)) * deviation / fp8_deviation;
-        }
-        for (int row = 0; row < rows; row++) {
-            double *values = array_row(&array, row);
-            for (int i = 0; i < columns; i++) values[i] *= scales[row * blocks + i / FP8_BLOCK];
-        }
-        weight.scales = rig_upload(rig, scales, count * sizeof *scales);
+    const double deviation = 1 / sqrt(columns), code_deviation = type == DTYPE_FP8 ? 64 : 4;
+    int block = dtype_traits(type).block;
+    Weight weight = {.type = type, .rows = rows, .columns = columns};
+    if (!block) {
+        Array array = rig_random(rig, type, rows, columns, deviation);
+        weight.data = array.data;
+        return (TestWeight){weight, array};
     }
+    weight.scale_type = type == DTYPE_INT4 ? DTYPE_BF16 : DTYPE_FP32;
+    weight.scale_shift = type == DTYPE_FP8 ? __builtin_ctz(rows | 4) : 0;
+    Array scales = rig_poisoned(rig, weight.scale_type, 1, weight_scale_count(&weight));
+    for (size_t i = 0; i < scales.width; i++) {
+        scales.values[i] = (0.5 + rng_uniform(&rig->rng)) * deviation / code_deviation;
+    }
+    array_store(rig, &scales);
+    size_t row_bytes = weight_row_bytes(&weight);
+    uint8_t *codes = HOST_NEW(uint8_t, rows * row_bytes);
+    Array array = {.values = HOST_NEW(double, (size_t)rows *columns),
+                   .type = type,
+                   .rows = rows,
+                   .width = columns};
+    for (int row = 0; row < rows; row++) {
+        uint8_t *row_codes = codes + row * row_bytes;
+        for (size_t i = 0; type == DTYPE_INT4 && i < row_bytes; i++)
+            row_codes[i] = rng_between(&rig->rng, 0, 255);
+        for (int i = 0; i < columns; i++) {
+            if (type == DTYPE_FP8)
+                row_codes[i] = float_to_fp8(random_value(&rig->rng, code_deviation));
+            array_row(&array, row)[i] = load_as_float(row_codes, type, i) *
+                                        scales.values[weight_first_scale(&weight, row) + i / block];
+        }
+    }
+    weight.data = array.data = rig_upload(rig, codes, rows * row_bytes);
+    weight.scales = scales.data;
     return (TestWeight){weight, array};
 }
 
 bool rig_takes_weights(const Rig *rig, DType type) {
-    return !rig->gpu || type == rig->type || (type == DTYPE_FP8 && rig->type == DTYPE_BF16);
+    return !rig->gpu || type == rig->type || (dtype_traits(type).block && rig->type == DTYPE_BF16);
+}
+
+// Written out again, so that it checks the back ends' own rule.
+static const double *rounded_to_fp8(double *to, const double *input, const Weight *weight) {
+    for (int first = 0; first < weight->columns; first += 128) {
+        int end = min_int(first + 128, weight->columns);
+        double largest = 1e-10;
+        for (int i = first; i < end; i++) largest = fmax(largest, fabs(input[i]));
+        float scale = (float)largest * (1.0f / 448);
+        if (weight->power_of_two_inputs) scale = (float)exp2(ceil(log2((double)scale)));
+        for (int i = first; i < end; i++)
+            to[i] = (double)fp8_to_float(float_to_fp8((float)input[i] / scale)) * scale;
+    }
+    return to;
 }
 
 void reference_product(double *output, const TestWeight *weight, int first, int count,
                        const double *input) {
+    double *rounded = weight->weight.fp8_inputs ? NEW(double, weight->weight.columns) : NULL;
+    if (rounded) input = rounded_to_fp8(rounded, input, &weight->weight);
     for (int i = 0; i < count; i++) {
         const double *row = array_row(&weight->array, first + i);
         double sum = 0;
@@ -163,6 +197,7 @@ void reference_product(double *output, const TestWeight *weight, int first, int 
         }
         output[i] = sum;
     }
+    free(rounded);
 }
 
 double tolerance_of(DType type) {

@@ -63,7 +63,7 @@ View array_view(const Array *array, size_t column);
 double *array_row(const Array *array, size_t row); // on the host
 double random_value(Rng *rng, double deviation);
 
-// A random weight, whose products have the size of their inputs. `values` has FP8 scales applied.
+// A random weight, whose products have the size of their inputs. `values` has the scales applied.
 typedef struct {
     Weight weight;
     Array array;
@@ -71,7 +71,7 @@ typedef struct {
 
 TestWeight rig_weight(Rig *rig, DType type, int rows, int columns);
 bool rig_takes_weights(const Rig *rig, DType type);
-// output[weight rows first..first + count) = those rows × input
+// output[weight rows first..first + count) = those rows × input, rounded if the weight asks
 void reference_product(double *output, const TestWeight *weight, int first, int count,
                        const double *input);
 

@@ -26,10 +26,6 @@ template <typename T, int N>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS) combine_kernel(CombineArgs args) {
     __shared__ Choice choices[MAX_TOP_K];
     take_turn();
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < args.tracked_groups;
-         i += gridDim.x * blockDim.x) {
-        args.group_progress[i] = 0;
-    }
     int row = blockIdx.x, chosen = !args.live_rows || row < *args.live_rows ? args.top_k : 0;
     if (threadIdx.x < args.top_k)
         choices[threadIdx.x] = args.choices[row * args.top_k + threadIdx.x];

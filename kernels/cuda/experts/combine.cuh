@@ -8,9 +8,7 @@ struct CombineArgs {
     const Choice *choices;
     const int32_t *live_rows;
     int rows, top_k, width;
-    bool has_shared;          // whose result is already in the output
-    unsigned *group_progress; // to clear
-    int tracked_groups;
+    bool has_shared; // whose result is already in the output
 };
 
 void combine_experts(CudaDevice *device, const CombineArgs &args);

@@ -1,15 +1,17 @@
-// Dense and mixture-of-experts layers. The latter take five launches: router, routing, gate and up,
-// down, and the weighted sum. The host never learns the routing.
+// Dense and mixture-of-experts layers. The latter take four or five launches: router, routing, gate
+// and up, down (on Hopper in the same launch), and the weighted sum. The host never learns the
+// routing.
 #include "kernels/cuda/experts/combine.cuh"
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/products/grid.cuh"
-#include "kernels/cuda/rendezvous.cuh"
 #include "kernels/cuda/rowwise.cuh"
 
 namespace {
 
-// For each expert. The tiled kernel expands FP8 through shared memory, so it wins later there.
-constexpr int MOST_ROWS_FOR_SKINNY = 1, MOST_FP8_ROWS_FOR_SKINNY = 16;
+// For each expert. The tiled kernel expands weights through shared memory, so it wins later there.
+constexpr int MOST_ROWS_FOR_SKINNY = 1, MOST_SCALED_ROWS_FOR_SKINNY = 16;
+constexpr int QUEUES = 2; // one for each launch of the experts
+constexpr int CHAINED = 1;
 
 struct Sizes {
     int rows, hidden, mlp_width, experts, top_k, expert_width;
@@ -22,6 +24,9 @@ struct Buffers {
     Choice *choices;
     int32_t *source;
     RowGroup *groups;
+    int32_t *groups_used;
+    unsigned *counters;                   // the queues, then each group's progress
+    char *rounded_input, *rounded_hidden; // for round_input; the first also for `shared_hidden`
     size_t bytes;
 };
 
@@ -37,6 +42,12 @@ Buffers carve(const CudaDevice *device, const Sizes &sizes, char *memory) {
     buffers.choices = carver.take<Choice>(pairs);
     buffers.source = carver.take<int32_t>(pairs);
     buffers.groups = carver.take<RowGroup>(pairs); // a group has at least one
+    buffers.groups_used = carver.take<int32_t>(1);
+    buffers.counters = carver.take<unsigned>(QUEUES + pairs + rows);
+    buffers.rounded_input = carver.take<char>(
+        rounded_input_bytes(device, rows, max_int(sizes.hidden, sizes.mlp_width)));
+    buffers.rounded_hidden =
+        carver.take<char>(rounded_input_bytes(device, pairs, sizes.expert_width));
     buffers.bytes = carver.used;
     return buffers;
 }
@@ -78,10 +89,11 @@ template <typename T, int N> __global__ void activate_kernel(View gate_up, View 
 }
 
 // cuBLAS cannot gate, so with it the two factors pass through memory.
-void gate_with_blas(CudaDevice *device, const Product &gated, void *factors) {
+void gate_with_blas(CudaDevice *device, const Product &gated, const Buffers &buffers) {
     int width = gated.outputs;
-    Product plain = {gated.input, {factors, 2 * width}, gated.weight, gated.rows, 2 * width};
-    multiply(device, plain);
+    Product plain = {
+        gated.input, {buffers.gate_up, 2 * width}, gated.weight, gated.rows, 2 * width};
+    multiply(device, plain, buffers.rounded_input);
     with_row_vectors(device, width, {}, [&](auto zero, auto lanes) {
         launch(device, "activate", activate_kernel<decltype(zero), lanes()>,
                block_per_row(gated.rows, width, lanes), plain.output, gated.output, width);
@@ -90,15 +102,14 @@ void gate_with_blas(CudaDevice *device, const Product &gated, void *factors) {
 
 void run_dense(CudaDevice *device, const MlpProducts &mlp, const Buffers &buffers) {
     if (prefers_blas(device, mlp.gate_up)) {
-        gate_with_blas(device, mlp.gate_up, buffers.gate_up);
+        gate_with_blas(device, mlp.gate_up, buffers);
     } else {
-        multiply(device, mlp.gate_up);
+        multiply(device, mlp.gate_up, buffers.rounded_input);
     }
-    multiply(device, mlp.down);
+    multiply(device, mlp.down, buffers.rounded_input);
 }
 
-void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buffers,
-             int tracked_groups) {
+void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buffers) {
     int hidden = args.experts.gate_up.columns;
     CombineArgs combine = {};
     combine.output = args.output;
@@ -107,27 +118,29 @@ void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buf
     combine.live_rows = args.live_rows;
     combine.top_k = args.routing.top_k;
     combine.width = hidden;
-    combine.group_progress = device->rendezvous->group_progress;
-    combine.tracked_groups = tracked_groups;
     combine.has_shared = args.shared.down.data != nullptr;
     combine.rows = args.rows;
     combine_experts(device, combine);
 }
 
-bool suits_tensor_cores(const CudaDevice *device, const MlpProducts &mlp) {
-    return suits_tensor_cores(device, mlp.gate_up) && suits_tensor_cores(device, mlp.down);
+bool same_format(const Product &a, const Product &b) {
+    return a.weight.type == b.weight.type && a.weight.fp8_inputs == b.weight.fp8_inputs;
 }
 
+// The kernel for both products of an MLP, were it the routed experts'.
 ProductKernel kernel_for_experts(const CudaDevice *device, const FeedForwardArgs &args,
-                                 const MlpProducts &experts) {
-    if (!suits_tensor_cores(device, experts)) return general_kernel();
-    int expected_rows = divide_up(experts.down.rows, args.routing.experts);
-    int most =
-        args.experts.down.type == DTYPE_FP8 ? MOST_FP8_ROWS_FOR_SKINNY : MOST_ROWS_FOR_SKINNY;
-    if (experts.down.rows / args.routing.experts <= most) {
-        return skinny_kernel(min_int(args.rows, 2 * expected_rows));
+                                 const MlpProducts &mlp) {
+    if (!suits_tensor_cores(device, mlp.gate_up) || !suits_tensor_cores(device, mlp.down))
+        return general_kernel();
+    double mean = (double)args.rows * args.routing.top_k / args.routing.experts;
+    ProductKernel hopper = hopper_kernel_for_groups(device, mlp.gate_up, mean, args.rows);
+    if (hopper.run && same_format(mlp.gate_up, mlp.down) &&
+        hopper_kernel_for_groups(device, mlp.down, mean, args.rows).run) {
+        return hopper;
     }
-    return tiled_kernel(device, expected_rows);
+    int most = mlp.down.weight.scales ? MOST_SCALED_ROWS_FOR_SKINNY : MOST_ROWS_FOR_SKINNY;
+    if ((int)mean <= most) return skinny_kernel(min_int(args.rows, 2 * (int)ceil(mean)));
+    return tiled_kernel((int)ceil(mean));
 }
 
 Product router_product(const FeedForwardArgs &args, const Buffers &buffers) {
@@ -153,32 +166,46 @@ void route_rows(CudaDevice *device, const FeedForwardArgs &args, const Buffers &
     experts.gate_up.groups = experts.down.groups = routes.groups = buffers.groups;
     experts.gate_up.group_count = experts.down.group_count = routes.group_count =
         most_groups(experts.down.rows, args.routing.experts, group_rows);
+    experts.gate_up.groups_used = experts.down.groups_used = routes.groups_used =
+        buffers.groups_used;
+    routes.counters = buffers.counters;
+    routes.counter_count = QUEUES + routes.group_count + divide_up(args.rows, group_rows);
     route(device, routes);
 }
 
-bool can_share_launches(const CudaDevice *device, const MlpProducts &a, const MlpProducts &b) {
-    return a.gate_up.weight.type == b.gate_up.weight.type &&
-           a.down.weight.type == b.down.weight.type &&
-           suits_tensor_cores(device, a) == suits_tensor_cores(device, b);
-}
-
-void track_groups(MlpProducts &mlp, unsigned *counters) {
-    mlp.down.progress.awaited = mlp.gate_up.progress.signalled = counters;
-    mlp.down.start = Start::AFTER_GROUP;
-}
-
-// Lets the down products fill the card while the last gate and up blocks finish. Returns the number
-// of counters used.
-int overlap_down_products(CudaDevice *device, ProductKernel kernel, MlpProducts &shared,
-                          MlpProducts &experts) {
-    experts.down.start = Start::ROUTING_KNOWN;
-    int routed = experts.down.group_count;
-    int all = routed + divide_up(shared.down.rows, kernel.group_rows);
-    bool in_place = shared.down.output.data == shared.gate_up.input.data;
-    if (!kernel.tracks_groups || all > RENDEZVOUS_GROUPS || in_place) return 0;
-    track_groups(experts, device->rendezvous->group_progress);
-    track_groups(shared, device->rendezvous->group_progress + routed);
-    return all;
+// `shared` is optional. Its products come first, as they can start before the routing is known.
+void run_experts(CudaDevice *device, ProductKernel kernel, MlpProducts *shared, MlpProducts experts,
+                 int rows, const Buffers &buffers) {
+    ProductList list = {};
+    list.queue = buffers.counters;
+    auto add = [&](Product MlpProducts::*which) {
+        if (shared) list.at[list.count++] = shared->*which;
+        list.at[list.count++] = experts.*which;
+    };
+    bool in_place = shared && shared->down.output.data == shared->gate_up.input.data;
+    if (kernel.pipelined && !experts.down.weight.fp8_inputs && !in_place && CHAINED) {
+        unsigned *progress = experts.gate_up.progress = experts.down.progress =
+            buffers.counters + QUEUES;
+        if (shared)
+            shared->gate_up.progress = shared->down.progress = progress + experts.down.group_count;
+        add(&MlpProducts::gate_up);
+    } else {
+        round_input(device, experts.gate_up, rows, kernel.pipelined, buffers.rounded_input);
+        if (shared) {
+            shared->gate_up.input = experts.gate_up.input;
+            shared->gate_up.input_scales = experts.gate_up.input_scales;
+        }
+        add(&MlpProducts::gate_up);
+        kernel.run(device, list, kernel.group_rows);
+        list.count = 0;
+        list.queue++;
+        if (shared)
+            round_input(device, shared->down, rows, kernel.pipelined, buffers.rounded_input);
+        round_input(device, experts.down, experts.down.rows, kernel.pipelined,
+                    buffers.rounded_hidden);
+    }
+    add(&MlpProducts::down);
+    kernel.run(device, list, kernel.group_rows);
 }
 
 void run_mixture(CudaDevice *device, const FeedForwardArgs &args, MlpProducts shared,
@@ -189,26 +216,17 @@ void run_mixture(CudaDevice *device, const FeedForwardArgs &args, MlpProducts sh
     MlpProducts experts = products_of(args.experts, args.input, buffers.expert_hidden,
                                       expert_output, args.rows * args.routing.top_k);
     ProductKernel kernel = kernel_for_experts(device, args, experts);
-    Product router = router_product(args, buffers);
-    multiply(device, router);
+    multiply(device, router_product(args, buffers), nullptr);
     route_rows(device, args, buffers, kernel.group_rows, experts);
     if (device->failure.kind != ERROR_NONE) return; // the groups were never written
 
     bool has_shared = args.shared.down.data != nullptr;
-    int tracked_groups = 0;
-    if (has_shared && can_share_launches(device, shared, experts)) {
-        // Our router starts the next kernels only when its input, which is theirs, is complete.
-        if (!prefers_blas(device, router)) shared.gate_up.start = Start::AT_ONCE;
-        tracked_groups = overlap_down_products(device, kernel, shared, experts);
-        kernel.run(device, {{shared.gate_up, experts.gate_up}, 2});
-        if (device->failure.kind != ERROR_NONE) return; // `down` would wait for ever
-        kernel.run(device, {{shared.down, experts.down}, 2});
-    } else {
-        kernel.run(device, {{experts.gate_up}, 1});
-        kernel.run(device, {{experts.down}, 1});
-        if (has_shared) run_dense(device, shared, buffers);
-    }
-    combine(device, args, buffers, tracked_groups);
+    bool together = has_shared && same_format(shared.gate_up, experts.gate_up) &&
+                    same_format(shared.down, experts.down) &&
+                    kernel_for_experts(device, args, shared).run == kernel.run;
+    run_experts(device, kernel, together ? &shared : nullptr, experts, args.rows, buffers);
+    if (has_shared && !together) run_dense(device, shared, buffers);
+    combine(device, args, buffers);
 }
 
 } // namespace

@@ -22,6 +22,9 @@ struct RouteArgs {
     int32_t *source;  // [rows * top_k] the row of each sorted pair
     RowGroup *groups; // [group_count]
     int group_count;
+    int32_t *groups_used;
+    unsigned *counters; // to clear, for the products
+    int counter_count;
 };
 
 // The most groups that any routing of `pairs` can need.

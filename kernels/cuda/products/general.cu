@@ -2,8 +2,6 @@
 // share out the columns.
 #include "kernels/cuda/products/grid.cuh"
 
-#include <type_traits>
-
 namespace {
 
 constexpr int WARPS = 4, WEIGHT_ROWS = 4, GROUP_ROWS = WARP / WEIGHT_ROWS;
@@ -28,20 +26,23 @@ __device__ __forceinline__ float scatter_sums(float (&values)[WARP]) {
     return values[0];
 }
 
-template <typename W> __device__ float weight_at(const Weight &weight, int64_t row, int column) {
-    float value = (float)((const W *)weight.data)[row * weight.columns + column];
-    if constexpr (std::is_same_v<W, fp8>) value *= scales_of_row(weight, row)[column / FP8_BLOCK];
-    return value;
+template <DType TYPE> __device__ float weight_at(Weight weight, int64_t row, int column) {
+    weight.type = TYPE; // a constant, for the compiler
+    const char *data = (const char *)weight.data + row * weight_row_bytes(&weight);
+    if (TYPE == DTYPE_FP32) return ((const float *)data)[column];
+    if (TYPE == DTYPE_BF16) return to_float(((const bf16 *)data)[column]);
+    size_t block = weight_first_scale(&weight, row) + column / dtype_traits(TYPE).block;
+    return load_as_float(data, TYPE, column) *
+           load_as_float(weight.scales, weight.scale_type, block);
 }
 
-template <typename T, typename W>
+template <typename T, DType TYPE>
 __global__ void __launch_bounds__(WARPS *WARP)
     general_product(const __grid_constant__ ProductGrid grid) {
-    wait_for_earlier_kernels();
-    let_next_kernel_start(); // in this order: see overlap.cuh
+    take_turn();
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
-    BlockWork work = find_work(part, true);
+    BlockWork work = find_work(part);
     int lane = threadIdx.x % WARP, width = warp_outputs(product);
     int first_output = work.first_output + threadIdx.x / WARP * width;
     if (work.rows == 0 || first_output >= product.outputs) return;
@@ -60,7 +61,7 @@ __global__ void __launch_bounds__(WARPS *WARP)
 #pragma unroll
         for (int i = 0; i < WARP; i++) {
             sums[i] += to_float(inputs[i / WEIGHT_ROWS][column]) *
-                       weight_at<W>(product.weight, weight_rows[i % WEIGHT_ROWS], column);
+                       weight_at<TYPE>(product.weight, weight_rows[i % WEIGHT_ROWS], column);
         }
     }
     float sum = scatter_sums(sums);
@@ -70,12 +71,13 @@ __global__ void __launch_bounds__(WARPS *WARP)
     }
 }
 
-void run(CudaDevice *device, const ProductList &products) {
+void run(CudaDevice *device, const ProductList &products, int) {
     DType type = products.at[0].weight.type;
-    auto kernel = device->info.dtype == DTYPE_FP32 ? general_product<float, float>
-                  : type == DTYPE_FP32             ? general_product<bf16, float>
-                  : type == DTYPE_BF16             ? general_product<bf16, bf16>
-                                                   : general_product<bf16, fp8>;
+    auto kernel = device->info.dtype == DTYPE_FP32 ? general_product<float, DTYPE_FP32>
+                  : type == DTYPE_FP32             ? general_product<bf16, DTYPE_FP32>
+                  : type == DTYPE_BF16             ? general_product<bf16, DTYPE_BF16>
+                  : type == DTYPE_FP8              ? general_product<bf16, DTYPE_FP8>
+                                                   : general_product<bf16, DTYPE_INT4>;
     ProductGrid grid = plan_grid(
         products, GROUP_ROWS, [](const Product &product) { return WARPS * warp_outputs(product); });
     launch(device, "general_product", kernel, {grid.blocks, WARPS * WARP}, grid);

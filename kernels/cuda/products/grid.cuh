@@ -1,16 +1,17 @@
 // How the product kernels divide their work among blocks, and write their results.
 #pragma once
 
-#include "kernels/cuda/products/fp8.cuh"
+#include "kernels/cuda/products/formats.cuh"
 #include "kernels/cuda/products/product.cuh"
 
 struct ProductGrid {
+    static constexpr int PARTS = 2; // no more can run at once without `progress`
     struct Part {
         Product product;
         int group_rows, block_outputs;
         int groups, tiles; // a block takes one group of rows and one tile of outputs
         int first_block;
-    } parts[ProductList::CAPACITY];
+    } parts[PARTS];
     int blocks;
 };
 
@@ -18,7 +19,7 @@ struct ProductGrid {
 template <typename BlockOutputs>
 ProductGrid plan_grid(const ProductList &products, int group_rows, BlockOutputs block_outputs) {
     ProductGrid grid = {};
-    for (int i = 0; i < ProductList::CAPACITY; i++) {
+    for (int i = 0; i < ProductGrid::PARTS; i++) {
         ProductGrid::Part &part = grid.parts[i];
         part.first_block = grid.blocks;
         if (i >= products.count) continue;
@@ -41,16 +42,15 @@ struct BlockWork : RowGroup {
     int head, first_output;
 };
 
-// Blocks that read the same weights are near each other, to meet in L2. For a routed product this
-// reads the routing, which must be complete; before the wait, L1 may hold an earlier layer's.
-__device__ __forceinline__ BlockWork find_work(const ProductGrid::Part &part, bool has_waited) {
+// Blocks that read the same weights are near each other, to meet in L2. Only a routed product waits
+// here; any other can start on its weights first.
+__device__ __forceinline__ BlockWork find_work(const ProductGrid::Part &part) {
     const Product &product = part.product;
     unsigned block = blockIdx.x - part.first_block, groups = part.groups, tiles = part.tiles;
     if (product.groups) {
-        auto read = [=](const int32_t &field) { return has_waited ? field : __ldcg(&field); };
-        const RowGroup &from = product.groups[block / tiles];
-        RowGroup group = {read(from.matrix), read(from.first_row), read(from.rows)};
-        return {group, (int)(block / tiles), 0, (int)(block % tiles) * part.block_outputs};
+        wait_for_earlier_kernels();
+        return {product.groups[block / tiles], (int)(block / tiles), 0,
+                (int)(block % tiles) * part.block_outputs};
     }
     int index = block % groups, first_row = index * part.group_rows;
     int tile = block / groups % tiles, head = block / groups / tiles;

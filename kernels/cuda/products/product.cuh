@@ -8,20 +8,6 @@ struct RowGroup {
     int32_t matrix, first_row, rows;
 };
 
-// What a block may do while earlier kernels still run. It may always read weights; see overlap.cuh.
-enum class Start {
-    AFTER_ALL,     // a routed block does nothing; any other prepares
-    ROUTING_KNOWN, // a routed block prepares too
-    AT_ONCE,       // the input is complete, and another product of the launch waits
-    AFTER_GROUP,   // ROUTING_KNOWN, and it goes on as soon as its own group's input is complete
-};
-
-// Counts the finished outputs of each group, for a next product that starts AFTER_GROUP.
-struct GroupProgress {
-    unsigned *signalled = nullptr;
-    const unsigned *awaited = nullptr;
-};
-
 struct Product {
     View input, output;
     Weight weight; // a stack of matrices: one, or one for each head or expert
@@ -29,45 +15,58 @@ struct Product {
     int outputs;        // of one matrix
     bool gated = false; // a matrix has gate rows, then up rows; the output is silu(gate) * up
     bool fp32_output = false, accumulate = false;
+    const float *input_scales = nullptr; // the input is FP8, with [rows, blocks] of these
 
     int heads = 1;
     int64_t input_head_stride = 0, output_head_stride = 0;
 
-    // A routed product's groups are on the device, and the unused ones have no rows.
+    // A routed product's groups are on the device. The unused ones come last, and have no rows.
     const RowGroup *groups = nullptr;
     int group_count = 0;
+    const int32_t *groups_used = nullptr;
     const int32_t *source = nullptr; // optional: the input row of each output row
 
-    Start start = Start::AFTER_ALL;
-    GroupProgress progress = {};
+    // For a product whose output is the input of a later one in the same launch: a zeroed counter
+    // for each group, which both name.
+    unsigned *progress = nullptr;
 };
 
-// One launch serves up to two products, such as the shared and the routed experts.
+// One launch serves several products of one type, such as the shared and the routed experts.
 struct ProductList {
-    static constexpr int CAPACITY = 2;
+    static constexpr int CAPACITY = 4;
     Product at[CAPACITY];
     int count;
+    unsigned *queue = nullptr; // optional: a zeroed counter, by which blocks share uneven work
 };
 
 struct ProductKernel {
     int group_rows; // the most rows that a group may have
-    void (*run)(CudaDevice *device, const ProductList &products);
-    bool tracks_groups = false; // whether it takes a GroupProgress
+    void (*run)(CudaDevice *device, const ProductList &products, int group_rows);
+    bool pipelined = false; // it takes FP8 inputs as codes, `progress`, and a queue
 };
 
 // Any type and shape, without tensor cores.
 ProductKernel general_kernel();
 // Streams the weights through registers, for a few rows a matrix.
 ProductKernel skinny_kernel(int rows);
-// Stages tiles in shared memory, for more.
-ProductKernel tiled_kernel(const CudaDevice *device, int rows);
+// Stages tiles in shared memory, for more rows on any card.
+ProductKernel tiled_kernel(int rows);
+// Hopper's, for any number. `run` is null where it cannot take the product.
+ProductKernel hopper_kernel_for_groups(const CudaDevice *device, const Product &product,
+                                       double mean_rows, int most_rows);
+ProductKernel hopper_kernel_for_dense(const CudaDevice *device, const Product &product);
 
-// Whether skinny and tiled can take it.
+// Whether a kernel other than the general one can take it.
 bool suits_tensor_cores(const CudaDevice *device, const Product &product);
 // Fails the device unless some kernel can take it.
 bool check_weight_type(CudaDevice *device, const Weight &weight);
 
 // Whether multiply() would use cuBLAS, were the product not gated.
 bool prefers_blas(const CudaDevice *device, const Product &product);
-// Runs a product that is not routed, by the fastest means.
-void multiply(CudaDevice *device, const Product &product);
+// Runs a product that is not routed, by the fastest means. `room` is for round_input.
+void multiply(CudaDevice *device, Product product, void *room);
+
+// If the weight asks for FP8 inputs, rounds the input's `rows` rows into `room`, and points the
+// product there: as codes and scales, or else in the device's type.
+void round_input(CudaDevice *device, Product &product, int rows, bool as_codes, void *room);
+size_t rounded_input_bytes(const CudaDevice *device, size_t rows, int columns);

@@ -2,18 +2,20 @@
 // the tensor cores' 16-row operand, and the input rows are its 8-column one. A sum does not care
 // about order, so each lane feeds in 8 adjacent columns of both, and every load is a vector.
 #include "kernels/cuda/mma.cuh"
-#include "kernels/cuda/products/overlap.cuh"
+#include "kernels/cuda/products/grid.cuh"
 
 namespace {
 
 constexpr int WARPS = 8;
 constexpr int MMA_ROWS = 8, LANE_COLUMNS = 8, STEP_COLUMNS = 4 * LANE_COLUMNS;
 constexpr int STEPS = 4, CHUNK_COLUMNS = STEPS * STEP_COLUMNS; // loaded before any is used
-static_assert(CHUNK_COLUMNS == FP8_BLOCK, "a chunk has one scale");
+constexpr int PREFETCHED_CHUNKS = 0;
+constexpr int SKINNY_EARLY = 1;
 
 template <int TILES> constexpr int RESIDENT = TILES == 1 ? 3 : 2; // blocks on a multiprocessor
-// Over a whole launch. An FP8 warp has less to read, and so more start-up cost to repay.
-constexpr int WANTED_WARPS_PER_PROCESSOR = 64, WANTED_FP8_WARPS_PER_PROCESSOR = 32;
+// Over a whole launch. With FP8 or INT4 a warp has less to read, and so more start-up cost to
+// repay.
+constexpr int WANTED_WARPS_PER_PROCESSOR = 64, WANTED_SCALED_WARPS_PER_PROCESSOR = 32;
 
 // A lane holds two weight rows: two outputs, or one's gate and up.
 __host__ __device__ int warp_outputs(const Product &product) {
@@ -47,16 +49,19 @@ template <typename T> __device__ __forceinline__ const T *whole(const T *address
 
 // A lane's share of one chunk of a weight row.
 template <typename W> struct WeightRow {
-    static constexpr bool QUANTISED = sizeof(W) == 1;
-    static constexpr int LOAD_STEPS = VECTOR_BYTES / sizeof(W) / LANE_COLUMNS; // fed by one load
+    static constexpr int STEP_WORDS = bytes_of<W>(LANE_COLUMNS) / sizeof(uint32_t);
+    static constexpr int LOAD_STEPS = VECTOR_BYTES / bytes_of<W>(LANE_COLUMNS); // fed by one load
+    static_assert(W::BLOCK % CHUNK_COLUMNS == 0 || W::BLOCK == LOAD_STEPS * LANE_COLUMNS,
+                  "a share has one scale");
 
-    const W *data;
-    const float *scales;
+    const char *data;
+    const typename W::Scale *scales;
     uint4 loaded[STEPS / LOAD_STEPS];
-    float scale;
+    typename W::Scale scale = {};
 
     __device__ WeightRow(const Weight &weight, int64_t row)
-        : data((const W *)weight.data + row * weight.columns), scales(scales_of_row(weight, row)) {}
+        : data((const char *)weight.data + row * bytes_of<W>(weight.columns)),
+          scales(scales_of_row<W>(weight, row)) {}
 
     static __device__ int first_column(int start) {
         return start + threadIdx.x % 4 * LOAD_STEPS * LANE_COLUMNS;
@@ -68,20 +73,29 @@ template <typename W> struct WeightRow {
     }
 
     __device__ __forceinline__ void load(int start, int columns, uint64_t policy) {
-        if (QUANTISED) scale = start < columns ? scales[start / FP8_BLOCK] : 0;
         int first = first_column(start);
-        const W *from = whole(data + first);
+        if constexpr (W::BLOCK > 0)
+            scale = first < columns ? scales[(unsigned)first / W::BLOCK] : typename W::Scale{};
+        const char *from = whole(data + (unsigned)first * W::BITS / 8);
 #pragma unroll
         for (int step = 0; step < STEPS; step += LOAD_STEPS) {
             int offset = offset_of(step);
-            loaded[step / LOAD_STEPS] = load_once(from + offset, offset < columns - first, policy);
+            loaded[step / LOAD_STEPS] =
+                load_once(from + bytes_of<W>(offset), offset < columns - first, policy);
         }
+    }
+
+    __device__ __forceinline__ void prefetch(int start) const {
+        constexpr int line = 128;
+        for (int byte = 0; byte < bytes_of<W>(CHUNK_COLUMNS); byte += line)
+            prefetch_to_l2(data + bytes_of<W>(start) + byte);
+        if constexpr (W::BLOCK > 0) prefetch_to_l2(scales + start / W::BLOCK);
     }
 
     __device__ __forceinline__ uint4 values(int step) const {
         uint4 bits = loaded[step / LOAD_STEPS];
-        if (!QUANTISED) return bits;
-        return expand_fp8(step % LOAD_STEPS ? uint2{bits.z, bits.w} : uint2{bits.x, bits.y}, scale);
+        const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
+        return W::expand(words + step % LOAD_STEPS * STEP_WORDS, scale);
     }
 };
 
@@ -154,21 +168,30 @@ __device__ void store_tile(const Product &product, const BlockWork &work, int ti
 
 template <typename W, int TILES>
 __global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES>)
-    skinny_product(const __grid_constant__ ProductGrid grid, unsigned resident_blocks) {
+    skinny_product(const __grid_constant__ ProductGrid grid, unsigned resident_blocks,
+                   int prefetched, int early) {
+    if (early) let_next_kernel_start();
     __shared__ float4 partial[WARPS][TILES][WARP];
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
     int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, width = warp_outputs(product);
     int splits = WARPS * width / part.block_outputs, split = warp % splits;
     int output = warp / splits * width + lane / 4, columns = product.weight.columns;
-    BlockStart block(part, blockIdx.x >= resident_blocks);
-    const BlockWork &work = block.work;
+    BlockWork work = find_work(part);
     if (work.rows == 0) return;
     output += work.first_output;
     Chunk<W, TILES> chunk(product, work, output);
     int start = split * CHUNK_COLUMNS;
     chunk.load_weights(start, columns);
-    block.await_input(product);
+    // The first blocks start before their input is ready, and meanwhile bring their weights to L2.
+    for (int i = 1 + lane % 4; blockIdx.x < resident_blocks && i < prefetched; i += 4) {
+        int later = start + i * splits * CHUNK_COLUMNS;
+        if (later >= columns) break;
+        chunk.upper.prefetch(later);
+        chunk.lower.prefetch(later);
+    }
+    wait_for_earlier_kernels();
+    if (!early) let_next_kernel_start();
     chunk.load_inputs(start, columns);
 
     // Loading across the loop's edge keeps the compiler from putting a wait between two loads.
@@ -204,8 +227,8 @@ int column_splits(const CudaDevice *device, const Product &product, int group_ro
     int64_t warps =
         (int64_t)groups * product.heads * divide_up(product.outputs, warp_outputs(product));
     int chunks = divide_up(product.weight.columns, CHUNK_COLUMNS), splits = 1;
-    int wanted = product.weight.type == DTYPE_FP8 ? WANTED_FP8_WARPS_PER_PROCESSOR
-                                                  : WANTED_WARPS_PER_PROCESSOR;
+    int wanted =
+        product.weight.scales ? WANTED_SCALED_WARPS_PER_PROCESSOR : WANTED_WARPS_PER_PROCESSOR;
     while (splits < WARPS && splits < chunks && warps * splits < wanted * device->info.processors) {
         splits *= 2;
     }
@@ -214,15 +237,14 @@ int column_splits(const CudaDevice *device, const Product &product, int group_ro
     return splits;
 }
 
-template <int TILES> void run(CudaDevice *device, const ProductList &products) {
-    constexpr int group_rows = TILES * MMA_ROWS;
+template <int TILES> void run(CudaDevice *device, const ProductList &products, int group_rows) {
     ProductGrid grid = plan_grid(products, group_rows, [&](const Product &product) {
         return WARPS / column_splits(device, product, group_rows) * warp_outputs(product);
     });
-    bool quantised = products.at[0].weight.type == DTYPE_FP8;
-    launch(device, "skinny_product",
-           quantised ? skinny_product<fp8, TILES> : skinny_product<bf16, TILES>,
-           {grid.blocks, WARPS * WARP}, grid, RESIDENT<TILES> * device->info.processors);
+    auto kernel = with_format(products.at[0].weight.type,
+                              [](auto format) { return skinny_product<decltype(format), TILES>; });
+    launch(device, "skinny_product", kernel, {grid.blocks, WARPS * WARP}, grid,
+           RESIDENT<TILES> * device->info.processors, PREFETCHED_CHUNKS, SKINNY_EARLY);
 }
 
 } // namespace

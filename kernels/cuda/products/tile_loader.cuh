@@ -3,8 +3,6 @@
 
 #include "kernels/cuda/products/tile_stores.cuh"
 
-#include <type_traits>
-
 constexpr int PIECES = TILE_ROW_BYTES / VECTOR_BYTES, PIECE_COLUMNS = STAGE_COLUMNS / PIECES;
 
 template <int INPUT_ROWS_, int PANELS_, int STAGES_, int RESIDENT_> struct Tiling {
@@ -16,10 +14,10 @@ template <int INPUT_ROWS_, int PANELS_, int STAGES_, int RESIDENT_> struct Tilin
     static constexpr size_t SHARED_BYTES = STAGES * STAGE_BYTES + TILE_ALIGNMENT;
 };
 
-// A thread copies the same piece of several rows. FP8 lands in the first half of its piece, where
-// the same thread later expands it.
+// A thread copies the same piece of several rows. FP8 and INT4 land at the start of their piece,
+// where the same thread later expands them.
 template <typename Tiles, typename W> struct Loader {
-    static constexpr bool QUANTISED = std::is_same_v<W, fp8>;
+    static constexpr bool QUANTISED = W::BLOCK > 0;
     static constexpr int PASS_ROWS = Tiles::THREADS / PIECES,
                          PASS_BYTES = PASS_ROWS * TILE_ROW_BYTES;
     static constexpr int INPUT_PASSES = Tiles::INPUT_ROWS / PASS_ROWS;
@@ -29,7 +27,7 @@ template <typename Tiles, typename W> struct Loader {
     const int first_row = threadIdx.x / PIECES, piece = threadIdx.x % PIECES;
     const bf16 *inputs[INPUT_PASSES]; // null past the group's end: those sums are never stored
     int weight_rows[WEIGHT_PASSES];
-    float scales[WEIGHT_PASSES]; // FP8: for the next stage to finish
+    typename W::Scale scales[WEIGHT_PASSES]; // for the next stage to finish
 
     __device__ Loader(const Product &product, const BlockWork &work, int block_outputs)
         : weight(product.weight) {
@@ -54,10 +52,11 @@ template <typename Tiles, typename W> struct Loader {
 
     // No cache policy here: it gains nothing, and CUDA 13.0 assembles it into an illegal
     // instruction.
-    static __device__ void copy_weights(uint32_t to, const W *from, bool valid) {
+    static __device__ void copy_weights(uint32_t to, const char *from, bool valid) {
         if constexpr (QUANTISED) {
-            asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 8, %2;" ::"r"(to),
-                         "l"(from), "r"(valid ? 8 : 0)
+            constexpr int bytes = bytes_of<W>(PIECE_COLUMNS);
+            asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], %3, %2;" ::"r"(to),
+                         "l"(from), "r"(valid ? bytes : 0), "n"(bytes)
                          : "memory");
         } else {
             asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to),
@@ -75,13 +74,13 @@ template <typename Tiles, typename W> struct Loader {
 
     __device__ void start_weights(char *stage, int step) const {
         bool valid;
-        const W *from = (const W *)weight.data + column_of(step, valid);
+        const char *from = (const char *)weight.data + bytes_of<W>(column_of(step, valid));
         uint32_t to = shared_address(stage) + Tiles::WEIGHTS_OFFSET + tile_offset(first_row, piece);
 #pragma unroll
         for (int pass = 0; pass < WEIGHT_PASSES; pass++) {
             if (!has_weight_row(pass)) continue;
-            copy_weights(to + pass * PASS_BYTES, from + (int64_t)weight_rows[pass] * weight.columns,
-                         valid);
+            copy_weights(to + pass * PASS_BYTES,
+                         from + weight_rows[pass] * bytes_of<W>(weight.columns), valid);
         }
     }
 
@@ -105,11 +104,13 @@ template <typename Tiles, typename W> struct Loader {
     }
 
     __device__ void load_scales(int step) {
-        int column = step * STAGE_COLUMNS;
-        if (column % FP8_BLOCK != 0 || column >= weight.columns) return;
+        if constexpr (QUANTISED) {
+            if (W::BLOCK > STAGE_COLUMNS && step * STAGE_COLUMNS % W::BLOCK != 0) return;
+            int column = min(step * STAGE_COLUMNS + piece * PIECE_COLUMNS, weight.columns - 1);
 #pragma unroll
-        for (int pass = 0; QUANTISED && pass < WEIGHT_PASSES; pass++) {
-            scales[pass] = scales_of_row(weight, weight_rows[pass])[column / FP8_BLOCK];
+            for (int pass = 0; pass < WEIGHT_PASSES; pass++) {
+                scales[pass] = scales_of_row<W>(weight, weight_rows[pass])[column / W::BLOCK];
+            }
         }
     }
 
@@ -119,8 +120,7 @@ template <typename Tiles, typename W> struct Loader {
 #pragma unroll
         for (int pass = 0; QUANTISED && pass < WEIGHT_PASSES; pass++) {
             uint4 *at = (uint4 *)(mine + pass * PASS_BYTES);
-            if (has_weight_row(pass)) *at = expand_fp8({at->x, at->y}, scales[pass]);
+            if (has_weight_row(pass)) *at = W::expand(&at->x, scales[pass]);
         }
-        publish_tile();
     }
 };

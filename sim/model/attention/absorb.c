@@ -14,19 +14,21 @@ static void *host_memory(Loader *loader, size_t count, size_t size) {
 
 // Some rows of a weight on the device, as host_memory in fp32.
 static float *download_floats(Loader *loader, const Weight *weight, int first_row, int rows) {
-    Weight from = weight_after(weight, first_row), copy = from;
-    size_t scale_count = (size_t)rows * weight_row_scales(weight);
-    void *data = host_memory(loader, rows, weight_row_bytes(weight));
-    float *scales = host_memory(loader, scale_count, sizeof(float));
+    int lead = first_row % (1 << weight->scale_shift); // a copy starts with a block
+    Weight copy = weight_after(weight, first_row - lead);
+    copy.rows = lead + rows;
+    size_t scale_bytes = dtype_bytes(copy.scale_type, weight_scale_count(&copy));
+    void *data = host_memory(loader, copy.rows, weight_row_bytes(weight));
+    void *scales = host_memory(loader, scale_bytes, 1);
     float *floats = host_memory(loader, (size_t)rows * weight->columns, sizeof(float));
     if (floats) {
         Device *device = loader->pool->device;
-        device_download(device, data, from.data, rows * weight_row_bytes(weight));
-        device_download(device, scales, from.scales, scale_count * sizeof(float));
+        device_download(device, data, copy.data, copy.rows * weight_row_bytes(weight));
+        device_download(device, scales, copy.scales, scale_bytes);
         device_wait(device);
         copy.data = data;
-        copy.scales = scales;
-        weight_rows_to_floats(floats, &copy, 0, rows);
+        if (copy.scales) copy.scales = scales;
+        weight_rows_to_floats(floats, &copy, lead, rows);
     }
     free(data);
     free(scales);

@@ -30,20 +30,10 @@ int matrix_slice_count(const Matrix *matrix) {
     return part_count(matrix) * max_int(matrix->experts, 1);
 }
 
-size_t weight_row_bytes(const Weight *weight) {
-    return (size_t)weight->columns * dtype_size(weight->type);
-}
-
-int weight_row_scales(const Weight *weight) {
-    return weight->type == DTYPE_FP8 ? divide_up(weight->columns, FP8_BLOCK) : 0;
-}
-
-Weight weight_after(const Weight *weight, int rows) {
-    Weight rest = *weight;
-    rest.rows -= rows;
-    rest.data = (const char *)weight->data + (size_t)rows * weight_row_bytes(weight);
-    if (rest.scales) rest.scales += (size_t)rows * weight_row_scales(weight);
-    return rest;
+int matrix_fp8_shift(const Matrix *matrix) {
+    unsigned edges = FP8_BLOCK | (matrix->experts ? matrix->parts[0].rows : 0); // as they are fused
+    for (int i = 0; i < part_count(matrix); i++) edges |= kept_rows(&matrix->parts[i]);
+    return __builtin_ctz(edges);
 }
 
 static void append_shape(Text *text, const int64_t *shape, int rank) {
@@ -66,15 +56,22 @@ static bool check_shape(const StoredTensor *tensor, const int64_t *shape, int ra
     return false;
 }
 
+typedef enum { WANT_FLOAT, WANT_FLOAT_OR_FP8, WANT_PACKED } WantedType;
+
 // `shape` is [experts, rows, columns], of which the tensor has the last `rank`.
-static const StoredTensor *find_checked(Checkpoint *checkpoint, const char *name,
-                                        const int64_t shape[3], int rank, bool may_be_fp8,
-                                        Error *err) {
+static const StoredTensor *find_checked(Checkpoint *checkpoint, const char *stem,
+                                        const char *suffix, const int64_t shape[3], int rank,
+                                        WantedType wanted, Error *err) {
+    static const char *const names[] = {[WANT_FLOAT] = "BF16, F16, F32",
+                                        [WANT_FLOAT_OR_FP8] = "BF16, F16, F32 or F8_E4M3",
+                                        [WANT_PACKED] = "I32"};
+    char name[2 * MAX_NAME_BYTES];
+    snprintf(name, sizeof name, "%s%s", stem, suffix);
     const StoredTensor *tensor = checkpoint_find(checkpoint, name, err);
     if (!tensor) return NULL;
-    if (!tensor->is_float || (tensor->type == DTYPE_FP8 && !may_be_fp8)) {
-        error_set(err, ERROR_INPUT, "has the type %s, not BF16, F16, F32%s", tensor->type_name,
-                  may_be_fp8 ? " or F8_E4M3" : "");
+    bool is_float = tensor->is_float && (tensor->type != DTYPE_FP8 || wanted == WANT_FLOAT_OR_FP8);
+    if (!(wanted == WANT_PACKED ? tensor->is_packed : is_float)) {
+        error_set(err, ERROR_INPUT, "has the type %s, not %s", tensor->type_name, names[wanted]);
     } else if (check_shape(tensor, shape + 3 - rank, rank, err)) {
         return tensor;
     }
@@ -82,19 +79,37 @@ static const StoredTensor *find_checked(Checkpoint *checkpoint, const char *name
     return NULL;
 }
 
+static bool has_suffixed(const Checkpoint *checkpoint, const char *stem, const char *suffix) {
+    char name[2 * MAX_NAME_BYTES];
+    snprintf(name, sizeof name, "%s%s", stem, suffix);
+    return checkpoint_has(checkpoint, name);
+}
+
+// An FP8 weight has NAME_scale_inv; an INT4 one is NAME_packed, with NAME_scale.
 static bool find_tensors(Checkpoint *checkpoint, const char *name, const int64_t shape[3], int rank,
-                         Slice *slice, Error *err) {
-    slice->tensor = find_checked(checkpoint, name, shape, rank, rank > 1, err);
+                         int int4_group, Slice *slice, Error *err) {
+    enum { WORD_WEIGHTS = 8 };
+    bool packed = int4_group && rank > 1 && has_suffixed(checkpoint, name, "_packed");
+    int64_t words[3] = {shape[0], shape[1], divide_up(shape[2], WORD_WEIGHTS)};
+    slice->tensor = packed
+                        ? find_checked(checkpoint, name, "_packed", words, rank, WANT_PACKED, err)
+                        : find_checked(checkpoint, name, "", shape, rank,
+                                       rank > 1 ? WANT_FLOAT_OR_FP8 : WANT_FLOAT, err);
     if (!slice->tensor) return false;
-    if (slice->tensor->type != DTYPE_FP8) return true;
-    char scales[MAX_NAME_BYTES + sizeof "_scale_inv"];
-    snprintf(scales, sizeof scales, "%s_scale_inv", name);
-    int64_t blocks[3] = {shape[0], divide_up(shape[1], FP8_BLOCK), divide_up(shape[2], FP8_BLOCK)};
-    slice->scales = find_checked(checkpoint, scales, blocks, rank, false, err);
+    slice->type = packed ? DTYPE_INT4 : slice->tensor->type;
+    if (!dtype_traits(slice->type).block) return true;
+    if (packed) slice->columns = round_up(slice->columns, WORD_WEIGHTS);
+    slice->block_rows = packed ? 1 : FP8_BLOCK;
+    slice->block_columns = packed ? int4_group : FP8_BLOCK;
+    int64_t blocks[3] = {shape[0], divide_up(shape[1], slice->block_rows),
+                         divide_up(shape[2], slice->block_columns)};
+    slice->scales = find_checked(checkpoint, name, packed ? "_scale" : "_scale_inv", blocks, rank,
+                                 WANT_FLOAT, err);
     return slice->scales != NULL;
 }
 
-bool slice_find(Checkpoint *checkpoint, const Matrix *matrix, int index, Slice *slice, Error *err) {
+bool slice_find(Checkpoint *checkpoint, const Matrix *matrix, int index, int int4_group,
+                Slice *slice, Error *err) {
     int expert = index / part_count(matrix), part_index = index % part_count(matrix);
     const MatrixPart *part = &matrix->parts[part_index];
     *slice = (Slice){.rows = kept_rows(part), .columns = matrix->columns};
@@ -102,18 +117,18 @@ bool slice_find(Checkpoint *checkpoint, const Matrix *matrix, int index, Slice *
     char name[MAX_NAME_BYTES];
     if (matrix->experts == 0) {
         snprintf(name, sizeof name, "%s%s", matrix->scope, part->name);
-        return find_tensors(checkpoint, name, shape, matrix->role == ROLE_VECTOR ? 1 : 2, slice,
-                            err);
+        return find_tensors(checkpoint, name, shape, matrix->role == ROLE_VECTOR ? 1 : 2,
+                            int4_group, slice, err);
     }
     snprintf(name, sizeof name, "%s%s", matrix->scope, matrix->fused_name);
-    if (checkpoint_has(checkpoint, name)) {
+    if (checkpoint_has(checkpoint, name) || has_suffixed(checkpoint, name, "_packed")) {
         slice->expert = expert;
         slice->first_row = part_index * matrix->parts[0].rows;
         shape[1] = matrix->parts[0].rows + matrix->parts[1].rows;
-        return find_tensors(checkpoint, name, shape, 3, slice, err);
+        return find_tensors(checkpoint, name, shape, 3, int4_group, slice, err);
     }
     snprintf(name, sizeof name, "%s%d.%s", matrix->scope, expert, part->name);
-    return find_tensors(checkpoint, name, shape, 2, slice, err);
+    return find_tensors(checkpoint, name, shape, 2, int4_group, slice, err);
 }
 
 // The index of the first element of a row, in the slice's tensor or in its scales.
@@ -122,30 +137,32 @@ static size_t row_start(const Slice *slice, const StoredTensor *tensor, int row)
     return (rows_before + row) * tensor->shape[tensor->rank - 1];
 }
 
-// A checkpoint has a scale per block; a Weight has one per row and block of columns, so that
-// tensors of any height can be stacked.
-static bool read_row_scales(const Slice *slice, int first_row, int rows, float *scales,
-                            Error *err) {
-    size_t width = divide_up(slice->columns, FP8_BLOCK);
-    int first_block = first_row / FP8_BLOCK;
-    size_t blocks = divide_up(first_row + rows, FP8_BLOCK) - first_block;
-    Window window;
+// The scales of `from`, which is the slice's rows from `first_row` on. Its blocks may be smaller
+// than the checkpoint's, so that tensors of any height can be stacked.
+static bool read_scales(const Slice *slice, int first_row, const Weight *from, float *scales,
+                        Error *err) {
     const StoredTensor *stored = slice->scales;
-    if (!window_open(&window, stored, row_start(slice, stored, first_block), blocks * width, err)) {
+    size_t stored_width = stored->shape[stored->rank - 1];
+    int first_block = first_row / slice->block_rows, width = weight_row_scales(from);
+    size_t blocks = divide_up(first_row + from->rows, slice->block_rows) - first_block;
+    Window window;
+    if (!window_open(&window, stored, row_start(slice, stored, first_block), blocks * stored_width,
+                     err)) {
         return false;
     }
-    for (int row = 0; row < rows; row++) {
-        size_t block = (first_row + row) / FP8_BLOCK - first_block;
-        const char *source = (const char *)window.data + block * width * dtype_size(stored->type);
-        convert_to_floats(scales + row * width, source, stored->type, width);
+    int repeats = slice->block_columns / dtype_traits(from->type).block;
+    bool ok = true;
+    for (int row = 0; ok && row < from->rows; row += 1 << from->scale_shift) {
+        size_t start = ((first_row + row) / slice->block_rows - first_block) * stored_width;
+        for (int i = 0; ok && i < width; i++) {
+            float scale = *scales++ = load_as_float(window.data, stored->type, start + i / repeats);
+            ok = fabsf(scale) < WEIGHT_SCALE_LIMIT ||
+                 error_input(err, "%s: %s holds the scale %g, but scales must be below %d",
+                             stored->file->path, stored->name, scale, WEIGHT_SCALE_LIMIT);
+        }
     }
     window_close(&window);
-    for (size_t i = 0; i < rows * width; i++) {
-        if (fabsf(scales[i]) < FP8_SCALE_LIMIT) continue;
-        return error_input(err, "%s: %s holds the scale %g, but scales must be below %d",
-                           stored->file->path, stored->name, scales[i], FP8_SCALE_LIMIT);
-    }
-    return true;
+    return ok;
 }
 
 // Uploads the first `kept` bytes of each row, by way of `spare`, which whole rows do not need.
@@ -161,8 +178,18 @@ static void upload_cut(Device *device, const void *to, const void *from, int row
 // Host memory for one window's rows.
 typedef struct {
     float *scales, *floats;
-    void *packed;
+    void *packed, *packed_scales;
 } Workspace;
+
+static void upload_scales(Device *device, const Weight *from, const Weight *to, char *packed) {
+    int width = weight_row_scales(from), kept = weight_row_scales(to);
+    size_t blocks = weight_scale_count(from) / width, bytes = dtype_bytes(to->scale_type, kept);
+    for (size_t i = 0; i < blocks; i++) {
+        convert_from_floats(packed + i * bytes, to->scale_type,
+                            (const float *)from->scales + i * width, kept);
+    }
+    device_upload(device, (void *)to->scales, packed, blocks * bytes);
+}
 
 static void upload_rows(Device *device, const Weight *from, const Weight *to,
                         const Workspace *work) {
@@ -170,10 +197,7 @@ static void upload_rows(Device *device, const Weight *from, const Weight *to,
     if (from->type == to->type) {
         upload_cut(device, to->data, from->data, from->rows, weight_row_bytes(from), row_bytes,
                    work->packed);
-        if (!from->scales) return;
-        upload_cut(device, to->scales, from->scales, from->rows,
-                   weight_row_scales(from) * sizeof(float), weight_row_scales(to) * sizeof(float),
-                   work->packed);
+        if (from->scales) upload_scales(device, from, to, work->packed_scales);
         return;
     }
 #pragma omp parallel for if ((size_t)from->rows * from->columns > WINDOW_ELEMENTS / 4)
@@ -187,31 +211,36 @@ static void upload_rows(Device *device, const Weight *from, const Weight *to,
 
 bool slice_upload(const Slice *slice, Device *device, const Weight *to, Error *err) {
     const StoredTensor *tensor = slice->tensor;
-    int step = min_int(max_int(WINDOW_ELEMENTS / slice->columns, 1), slice->rows);
-    size_t elements = (size_t)step * slice->columns;
-    bool repacks = tensor->type != to->type || to->columns != slice->columns;
+    int step = round_up(max_int(WINDOW_ELEMENTS / slice->columns, 1), 1 << to->scale_shift);
+    step = min_int(step, slice->rows);
+    Weight from = {.type = slice->type,
+                   .rows = step,
+                   .columns = slice->columns,
+                   .scale_shift = to->scale_shift};
+    size_t elements = (size_t)step * slice->columns, scales = weight_scale_count(&from);
+    bool repacks = from.type != to->type || to->columns != slice->columns;
     Workspace work = {
-        .scales = slice->scales ? NEW(float, step *divide_up(slice->columns, FP8_BLOCK)) : NULL,
-        .floats = tensor->type != to->type ? NEW(float, elements) : NULL,
+        .scales = scales ? NEW(float, scales) : NULL,
+        .packed_scales = scales ? NEW(float, scales) : NULL,
+        .floats = from.type != to->type ? NEW(float, elements) : NULL,
         .packed = repacks ? NEW(float, elements) : NULL,
     };
+    from.scales = work.scales;
     bool ok = true;
     for (int done = 0; ok && done < slice->rows; done += step) {
-        int row = slice->first_row + done, rows = min_int(step, slice->rows - done);
+        int row = slice->first_row + done;
+        from.rows = min_int(step, slice->rows - done);
         Window window;
         ok = window_open(&window, tensor, row_start(slice, tensor, row),
-                         (size_t)rows * slice->columns, err) &&
-             (!slice->scales || read_row_scales(slice, row, rows, work.scales, err));
-        Weight from = {.data = window.data,
-                       .scales = work.scales,
-                       .type = tensor->type,
-                       .rows = rows,
-                       .columns = slice->columns};
+                         (size_t)from.rows * tensor->shape[tensor->rank - 1], err) &&
+             (!scales || read_scales(slice, row, &from, work.scales, err));
+        from.data = window.data;
         Weight rest = weight_after(to, done);
         if (ok) upload_rows(device, &from, &rest, &work);
         window_close(&window);
     }
     free(work.scales);
+    free(work.packed_scales);
     free(work.floats);
     free(work.packed);
     return ok;

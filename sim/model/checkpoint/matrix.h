@@ -2,12 +2,13 @@
 #pragma once
 
 #include "kernels/device.h"
+#include "kernels/weight.h"
 #include "sim/model/checkpoint/checkpoint.h"
 
 typedef enum {
-    ROLE_LINEAR, // stays FP8 where the device allows
-    ROLE_PLAIN,  // never FP8
-    ROLE_ROUTER, // never FP8, and never rounded: a small change can choose another expert
+    ROLE_LINEAR, // stays quantised where the device allows
+    ROLE_PLAIN,  // never quantised
+    ROLE_ROUTER, // never quantised or rounded: a small change can choose another expert
     ROLE_VECTOR, // one row, in fp32
 } MatrixRole;
 
@@ -33,21 +34,22 @@ typedef struct {
 int matrix_rows(const Matrix *matrix); // that are kept, over all parts and experts
 int matrix_columns(const Matrix *matrix);
 int matrix_slice_count(const Matrix *matrix);
+// The scale_shift of FP8 blocks as high as the checkpoint's, or as the parts' edges allow.
+int matrix_fp8_shift(const Matrix *matrix);
 
 // The rows of one tensor that go into a matrix.
 typedef struct {
-    const StoredTensor *tensor, *scales; // the scales of an FP8 tensor
-    int expert;                          // its index along a fused tensor's first axis
+    const StoredTensor *tensor, *scales; // the scales of a quantised tensor
+    DType type;
+    int block_rows, block_columns; // that share a stored scale
+    int expert;                    // its index along a fused tensor's first axis
     int first_row, rows, columns;
 } Slice;
 
-// Finds the matrix's slice number `index`, and checks its shape and type.
-bool slice_find(Checkpoint *checkpoint, const Matrix *matrix, int index, Slice *slice, Error *err);
+// Finds the matrix's slice number `index`, and checks its shape and type. `int4_group` is the
+// config's group size, or 0 if it has no INT4.
+bool slice_find(Checkpoint *checkpoint, const Matrix *matrix, int index, int int4_group,
+                Slice *slice, Error *err);
 
 // Writes the slice to the first rows of `to`, in that weight's type and cut to its columns.
 bool slice_upload(const Slice *slice, Device *device, const Weight *to, Error *err);
-
-// The weight without its first `rows` rows.
-Weight weight_after(const Weight *weight, int rows);
-size_t weight_row_bytes(const Weight *weight);
-int weight_row_scales(const Weight *weight); // 0 unless FP8

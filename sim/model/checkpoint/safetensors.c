@@ -29,6 +29,7 @@ static bool parse_type(const json_t *entry, StoredTensor *tensor, Error *err) {
         tensor->is_float = true;
         tensor->type = type;
     }
+    tensor->is_packed = string_equals(name, "I32");
     return true;
 }
 
@@ -46,7 +47,7 @@ static bool parse_shape(const json_t *shape, StoredTensor *tensor, Error *err) {
             return error_input(err, "shape has a size that is negative, fractional or too large");
         }
     }
-    if (!tensor->is_float || bytes == tensor->bytes) return true;
+    if (!(tensor->is_float || tensor->is_packed) || bytes == tensor->bytes) return true;
     return error_input(err, "its shape and dtype take %zu bytes, but its data_offsets span %zu",
                        bytes, tensor->bytes);
 }

@@ -15,6 +15,7 @@ typedef struct {
     char *name;
     char type_name[16]; // as the file spells it
     bool is_float;      // whether `type` means anything
+    bool is_packed;     // I32, which holds eight INT4 weights; `type` is then fp32, for its size
     DType type;
     int rank;
     int64_t shape[MAX_TENSOR_RANK];
@@ -42,7 +43,8 @@ typedef struct {
     size_t page_bytes;
 } Window;
 
-// Maps `count` elements of a float tensor. Fails if the file has changed since it was opened.
+// Maps `count` elements of a float or packed tensor. Fails if the file has changed since it was
+// opened.
 bool window_open(Window *window, const StoredTensor *tensor, size_t first, size_t count,
                  Error *err);
 void window_close(Window *window); // safe on a zeroed window

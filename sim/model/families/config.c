@@ -13,26 +13,6 @@ static void refuse_other_variants(const ConfigReader *reader) {
     }
 }
 
-// Returns whether the weights are block FP8.
-static bool read_quantization(const ConfigReader *reader) {
-    ConfigReader section = config_section(reader, "quantization_config");
-    if (json_object_size(section.object) == 0) return false;
-    const char *method = config_text_or(&section, "quant_method", "");
-    if (!string_equals(method, "fp8")) {
-        config_refuse(&section, "quant_method",
-                      "\"%.60s\" is not supported: use a bf16, fp16, fp32 or block FP8 checkpoint",
-                      method);
-    }
-    config_choice(&section, "fmt", (const char *const[]){"e4m3", NULL});
-    const json_t *block = config_value(&section, "weight_block_size");
-    if (json_array_size(block) != 2 || json_number_value(json_array_get(block, 0)) != FP8_BLOCK ||
-        json_number_value(json_array_get(block, 1)) != FP8_BLOCK) {
-        config_refuse(&section, "weight_block_size", "must be [%d, %d]: no other FP8 is supported",
-                      FP8_BLOCK, FP8_BLOCK);
-    }
-    return true;
-}
-
 static DType read_stored_type(const ConfigReader *reader) {
     const char *name = config_text_or(reader, "dtype", config_text_or(reader, "torch_dtype", ""));
     if (string_equals(name, "float32")) return DTYPE_FP32;
@@ -109,14 +89,13 @@ static bool read_as(ModelConfig *config, const ConfigFile *file, const ConfigRea
                     const Family *family, const ModelOptions *options, Error *err) {
     *config = (ModelConfig){.options = *options, .digest = file->digest};
     if (!config_file_check(file, err)) return false;
-    bool outer = config_value(&file->reader, "quantization_config");
-    config->fp8 = read_quantization(outer ? &file->reader : object);
     json_t *completed = object->object ? json_deep_copy(object->object) : json_object();
     family_add_defaults(family, completed);
     ConfigReader reader = *object;
     reader.object = completed;
     read_text_model(&reader, family, config);
     json_decref(completed);
+    quantization_read(&config->quantization, file, object, config->full_layers);
     return config_file_check(file, err) &&
            (take_share(config, err) || error_prefix(err, "%s", file->path));
 }

@@ -5,23 +5,26 @@
 #include "kernels/layers.h"
 #include "sim/model/attention/gqa.h"
 #include "sim/model/attention/mla.h"
-#include "sim/model/families/config_reader.h"
+#include "sim/model/families/quantization.h"
 
 typedef enum { WEIGHTS_CHECKPOINT, WEIGHTS_SYNTHETIC } WeightsKind;
 
 typedef enum { CACHE_DTYPE_AUTO, CACHE_DTYPE_FP8, CACHE_DTYPE_FP8_DS_MLA } CacheDtype;
+
+typedef enum { ACTIVATIONS_AUTO, ACTIVATIONS_FP8 } ActivationsKind;
 
 // The settings that change what is loaded.
 typedef struct {
     AttentionKind attention;
     WeightsKind weights;
     CacheDtype cache_dtype;
+    ActivationsKind activations;
     int tensor_parallel;  // one rank's share of heads, MLP widths and vocabulary; 1 is all
     int layers;           // only the first so many; 0 is all
     bool serving_epsilon; // the two latent norms take rms_norm_eps, as in vLLM and SGLang
 } ModelOptions;
 
-enum { MAX_END_TOKENS = 8, MAX_MODEL_LAYERS = 1024 };
+enum { MAX_END_TOKENS = 8 };
 
 // Far above any released model, and low enough that a matrix's rows fit an int.
 enum {
@@ -73,8 +76,8 @@ typedef struct {
     int window;
     bool has_mtp; // always, with synthetic weights; model_open clears it if the tensors are absent
     bool tied_head;    // the head is the embedding
-    DType stored_type; // of the matrices that are not FP8
-    bool fp8;
+    DType stored_type; // of the matrices that are not quantised
+    Quantization quantization;
     float norm_epsilon;
     Rope rope;
     float softmax_scale; // YaRN's factor included

@@ -1,0 +1,134 @@
+// Hopper's product kernel: one persistent block on each multiprocessor, whose loading warps keep a
+// ring of stages full across tiles and products. The weights are the tensor cores' 64-row operand,
+// so that few input rows waste nothing. See plan.cuh for the words.
+#include "kernels/cuda/products/hopper/results.cuh"
+#include "kernels/cuda/products/hopper/stage.cuh"
+
+namespace {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// Tells the compiler that the whole warp has the same value.
+__device__ __forceinline__ int uniform(int value) {
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
+template <int ROWS, typename Layout>
+__device__ __forceinline__ void multiply_tile(StageRing<Layout> &ring, const ProductPlan &plan,
+                                              const Item &item, int warpgroup) {
+    constexpr int row_step = 32;
+    if constexpr (Layout::PANELS > 1 && ROWS > row_step) { // a short group takes less arithmetic
+        if (uniform(item.work.rows) <= ROWS - row_step) {
+            return multiply_tile<ROWS - row_step>(ring, plan, item, warpgroup);
+        }
+    }
+    float sums[Layout::PANELS][ROWS / 8][4] = {}, block[ROWS / 8][4] = {};
+#pragma unroll 1
+    for (int left = uniform(item.steps); left > 0; left--) {
+        barrier_wait(ring.full(), ring.parity);
+        add_stage(sums, StageView<Layout>{ring.stage(), warpgroup}, block);
+        __syncwarp();
+        barrier_arrive_if(threadIdx.x % WARP == 0, ring.empty());
+        ring.advance();
+    }
+    const ProductPlan::Part &part = plan.parts[item.part];
+    if constexpr (Layout::PANELS == 1) {
+        if (item.split < part.splits - 1) {
+            send_sums(sums[0], plan, item);
+            return __syncwarp();
+        }
+        gather_sums(sums[0], plan, item);
+    }
+#pragma unroll
+    for (int panel = 0; panel < Layout::PANELS; panel++) {
+        int tile_row = (warpgroup * Layout::PANELS + panel) * PANEL + threadIdx.x / WARP % 4 * 16;
+        store_panel(sums[panel], SUM_FACTOR<Layout>, part.product, item.work, tile_row,
+                    ring.shared);
+    }
+    if (part.product.progress && !part.awaited)
+        count_progress(part.product.progress + item.work.index);
+}
+
+template <typename Layout>
+__device__ __forceinline__ void multiply_items(StageRing<Layout> ring, const ProductPlan &plan) {
+    int warpgroup = uniform(threadIdx.x / WARPGROUP);
+    wait_for_earlier_kernels();
+    for (Item item = ring.next_item(); uniform(item.part) >= 0; item = ring.next_item()) {
+#pragma unroll 1
+        for (int left = uniform(item.tiles); left > 0; left--) {
+            multiply_tile<Layout::ROWS>(ring, plan, item, warpgroup);
+            item.work.first_output += plan.parts[item.part].tile_outputs;
+        }
+    }
+}
+
+#endif
+
+// With one panel two blocks fit, so that the next product loads its weights while this one runs.
+template <typename Layout>
+__global__ void __launch_bounds__(PRODUCT_THREADS, Layout::PANELS == 1 ? 2 : 1)
+    hopper_product(const __grid_constant__ ProductPlan plan) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    extern __shared__ ProductShared shared[];
+    let_next_kernel_start();
+    if (threadIdx.x < plan.count) prefetch_map(&plan.parts[threadIdx.x].weights);
+    if (threadIdx.x < ProductShared::ITEMS)
+        barrier_init(shared_address(&shared->published[threadIdx.x]), 1);
+    if (threadIdx.x < MOST_STAGES) {
+        barrier_init(shared_address(&shared->full[threadIdx.x]), 1 + WARP + LOADING_THREADS);
+        barrier_init(shared_address(&shared->empty[threadIdx.x]), MULTIPLYING_WARPS);
+        fence_shared_writes();
+    }
+    __syncthreads();
+    StageRing<Layout> ring = {*shared, plan.stages};
+    int thread = uniform(threadIdx.x);
+    if (thread < MULTIPLYING_THREADS) {
+        raise_registers<Layout::PANELS == 1 ? 96 : 224>();
+        multiply_items(ring, plan);
+    } else {
+        lower_registers<Layout::PANELS == 1 ? 48 : 56>();
+        if (thread < MULTIPLYING_THREADS + LOADING_THREADS) {
+            load_inputs(ring, plan);
+        } else {
+            load_weights(ring, plan);
+        }
+        asm volatile("cp.async.wait_all;" ::: "memory");
+    }
+#endif
+}
+
+template <typename Format, bool FP8_INPUTS, int PANELS, int ROWS>
+HopperVariant variant(DType type) {
+    using Layout = StageLayout<Format, FP8_INPUTS, PANELS, ROWS>;
+    return {hopper_product<Layout>, type,         FP8_INPUTS, ROWS, Layout::WEIGHT_ROWS,
+            Layout::COLUMNS,        Layout::BYTES};
+}
+
+} // namespace
+
+const HopperVariant &hopper_variant(DType type, bool fp8_inputs, int rows) {
+    static const HopperVariant variants[] = {
+        variant<Bf16Weights, false, 1, 16>(DTYPE_BF16),
+        variant<Bf16Weights, false, 1, 32>(DTYPE_BF16),
+        variant<Bf16Weights, false, 1, 64>(DTYPE_BF16),
+        variant<Bf16Weights, false, 2, 160>(DTYPE_BF16),
+        variant<Fp8Weights, false, 1, 16>(DTYPE_FP8),
+        variant<Fp8Weights, false, 1, 32>(DTYPE_FP8),
+        variant<Fp8Weights, false, 1, 64>(DTYPE_FP8),
+        variant<Fp8Weights, false, 2, 128>(DTYPE_FP8),
+        variant<Fp8Weights, true, 1, 16>(DTYPE_FP8),
+        variant<Fp8Weights, true, 1, 32>(DTYPE_FP8),
+        variant<Fp8Weights, true, 1, 64>(DTYPE_FP8),
+        variant<Fp8Weights, true, 2, 128>(DTYPE_FP8),
+        variant<Int4Weights, false, 1, 16>(DTYPE_INT4),
+        variant<Int4Weights, false, 1, 32>(DTYPE_INT4),
+        variant<Int4Weights, false, 1, 64>(DTYPE_INT4),
+    };
+    const HopperVariant *found = variants;
+    for (const HopperVariant &other : variants) {
+        if (other.type != type || other.fp8_inputs != fp8_inputs) continue;
+        found = &other;
+        if (other.rows >= rows) break;
+    }
+    return *found;
+}
