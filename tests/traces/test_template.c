@@ -62,6 +62,9 @@ Test(template, gives_the_prompt_the_reply_and_its_end, .timeout = 120) {
         {EACH("{{ '' + m.content }}{% for c in m.tool_calls %}{{ c.function.name + "
               "c.function.arguments }}{% endfor %};"),
          CALL("{'x':1}"), "Q;|f{\"x\": 1};"},
+        {EACH("{{ m.tool_calls[0].function.name + '<|begin|>' if m.tool_calls else m.content + "
+              "'<|end|>' }}"),
+         CALL("{}"), "Q<|end|>|f<|begin|>"},
         {EACH("{{ m.content }};"), CALL("{}"),
          "the chat template does not write a reply's tool calls"},
         {"{{ raise_exception('no') }}", ANSWER, "the chat template: no"},

@@ -83,7 +83,6 @@ static bool open_template(Chat *chat, const char *path, Error *err) {
     chat->format = &template_format;
     chat->templates = path ? json_object() : json_incref(chat->notes->templates);
     if (path && !template_file_read(chat->templates, "default", path, err)) return false;
-    chat->family = format_of_template(json_text_or(chat->templates, "default", ""));
     return template_open(chat, chat->templates, err);
 }
 
@@ -107,7 +106,8 @@ void chat_close(Chat *chat) {
     json_decref(chat->affixes);
     json_decref(chat->templates);
     json_decref(chat->variables);
-    free(chat->end_text);
+    free(chat->ends[0]);
+    free(chat->ends[1]);
     *chat = (Chat){0};
 }
 
@@ -137,8 +137,5 @@ bool chat_reply(Chat *chat, const Conversation *conversation, size_t index, bool
 
 const char *chat_end(const Chat *chat, bool calls_tools) {
     const Message reply = {.call_count = calls_tools};
-    if (!chat->templates) return chat->format->end_token(chat, &reply);
-    // No rendering shows it, as the next speaker is not known yet.
-    return calls_tools && chat->family == &glm_format ? glm_format.end_token(chat, &reply)
-                                                      : chat->end_text;
+    return chat->templates ? chat->ends[calls_tools] : chat->format->end_token(chat, &reply);
 }

@@ -21,10 +21,9 @@ typedef struct {
     // Where a template runs.
     Jinja jinja;
     const Tokenizer *tokenizer;
-    const ChatFormat *family; // the named format that it resembles, or NULL
     json_t *templates, *variables;
     Thinking asked_thinking;
-    char *end_text;
+    char *ends[2]; // of an answer, and of tool calls
 } Chat;
 
 // `name` is a built-in format, a JSON file of role prefixes or a .jinja file. NULL is the model's

@@ -22,6 +22,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 import jinja2
+import jinja2.exceptions
 import jinja2.ext
 import jinja2.sandbox
 import jinja2.utils
@@ -53,7 +54,7 @@ class PublicNamespace(jinja2.utils.Namespace):
 
     def __setitem__(self, name: str, value: object) -> None:
         if str(name).startswith("_"):
-            raise jinja2.sandbox.SecurityError(f"a namespace may not hold {name}")
+            raise jinja2.exceptions.SecurityError(f"a namespace may not hold {name}")
         super().__setitem__(name, value)
 
 
@@ -148,7 +149,7 @@ def answer(work: Callable[[Object], str], request: Object) -> Object:
     except jinja2.TemplateSyntaxError as failure:
         return {"error": f"line {failure.lineno}: {failure.message}", "fatal": True}
     except Exception as failure:
-        fatal = isinstance(failure, (TimeoutError, MemoryError, jinja2.sandbox.SecurityError))
+        fatal = isinstance(failure, (TimeoutError, MemoryError, jinja2.exceptions.SecurityError))
         return {"error": str(failure) or type(failure).__name__, "fatal": fatal}
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)

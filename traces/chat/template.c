@@ -58,9 +58,10 @@ bool template_prompt(Chat *chat, const Conversation *conversation, size_t count,
 }
 
 // What a whole conversation has from a reply's start: the part before its end token.
-static void append_body(const Chat *chat, Bytes rest, Text *out) {
-    size_t after = after_last(rest, chat->end_text).length;
-    if (after < rest.length) rest.length -= after + strlen(chat->end_text);
+static void append_body(const Chat *chat, const Message *reply, Bytes rest, Text *out) {
+    const char *end = chat->ends[reply->call_count > 0];
+    size_t after = after_last(rest, end).length;
+    if (after < rest.length) rest.length -= after + strlen(end);
     append_span(out, rest);
 }
 
@@ -80,7 +81,8 @@ static bool reply_by_mark(Chat *chat, const Conversation *conversation, size_t i
     json_put_text(json_array_get(messages, index), "content", MARK);
     Text whole = {0};
     bool ok = render(chat, conversation, messages, false, &whole, err);
-    if (has(whole_text(&whole), MARK)) append_body(chat, after_last(whole_text(&whole), MARK), out);
+    if (has(whole_text(&whole), MARK))
+        append_body(chat, reply, after_last(whole_text(&whole), MARK), out);
     text_free(&whole);
     return ok;
 }
@@ -105,7 +107,7 @@ bool template_reply(Chat *chat, const Conversation *conversation, size_t index, 
     bool may_reason = !ends_with(trimmed(whole_text(&prompt)), THINK_END);
     size_t start = out->length;
     if (goes_on && shows(rest, thought.answer) && (!may_reason || shows(rest, thought.reasoning))) {
-        append_body(chat, rest, out);
+        append_body(chat, reply, rest, out);
     } else {
         ok = ok && reply_by_mark(chat, conversation, index, whole_text(&prompt), out, err);
     }
@@ -117,19 +119,19 @@ bool template_reply(Chat *chat, const Conversation *conversation, size_t index, 
     return ok;
 }
 
-// A rendering of the first `count` of three marked messages; empty where the template refuses.
-static Text probe(Chat *chat, size_t count, Error *err) {
-    static const char *const said[][2] = {
-        {"user", "Hello"}, {"assistant", MARK}, {"user", NEXT_MARK}};
-    json_t *messages = json_array();
-    for (size_t i = 0; i < count; i++) {
-        json_array_append_new(messages,
-                              json_pack("{ssss}", "role", said[i][0], "content", said[i][1]));
-    }
+#define SAYS(role, text) "{\"role\": \"" role "\", \"content\": \"" text "\"}"
+#define ASKED "[" SAYS("user", "Hello")
+#define ANSWERED ASKED "," SAYS("assistant", MARK)
+#define CALL                                                                                       \
+    "{\"id\": \"call00001\", \"type\": \"function\", \"function\": {\"name\": \"" MARK             \
+    "\", \"arguments\": {}}}"
+#define CALLED ASKED ", {\"role\": \"assistant\", \"tool_calls\": [" CALL "]}"
+
+// Empty where the template refuses these messages.
+static Text probe(Chat *chat, const char *messages, bool opens_reply, Error *err) {
     Text text = {0};
     if (!chat->jinja.spent)
-        render(chat, &(Conversation){0}, json_incref(messages), count != 2, &text, err);
-    json_decref(messages);
+        render(chat, &(Conversation){0}, json_loads(messages, 0, NULL), opens_reply, &text, err);
     return text;
 }
 
@@ -138,14 +140,45 @@ static Bytes after_reply(const Text *rendering) {
     return has(text, MARK) ? trimmed(before(after_last(text, MARK), NEXT_MARK)) : (Bytes){"", 0};
 }
 
-// What follows a last reply, up to its first special token. GLM's replies end only where the next
-// speaker is named.
-static void learn_end(Chat *chat, const Text *last, const Text *followed) {
-    Bytes end = after_reply(last), token = tokenizer_first_added(chat->tokenizer, end);
-    if (token.length) end = trimmed(token);
-    if (!end.length) end = trimmed(tokenizer_first_added(chat->tokenizer, after_reply(followed)));
-    chat->end_text = end.length ? string_format("%.*s", (int)end.length, end.data)
-                                : string_copy(chat->notes->end_token);
+static Bytes last_added(const Tokenizer *tokenizer, Bytes text) {
+    Bytes last = {"", 0};
+    for (Bytes token; (token = tokenizer_first_added(tokenizer, text)).length; last = token) {
+        text =
+            (Bytes){token.data + token.length, text.data + text.length - token.data - token.length};
+    }
+    return last;
+}
+
+static char *copy_or(Bytes text, const char *fallback) {
+    text = trimmed(text);
+    return text.length ? string_format("%.*s", (int)text.length, text.data) : string_copy(fallback);
+}
+
+// GLM's replies end only where the next speaker is named.
+static char *next_speaker(Chat *chat, const char *messages, const char *fallback, Error *err) {
+    Text followed = probe(chat, messages, true, err);
+    char *token = copy_or(tokenizer_first_added(chat->tokenizer, after_reply(&followed)), fallback);
+    text_free(&followed);
+    return token;
+}
+
+// As a rule, the first special token after a last reply.
+static void learn_ends(Chat *chat, Bytes tail, Error *err) {
+    if (tail.length == 0) {
+        chat->ends[0] = next_speaker(chat, ANSWERED "," SAYS("user", NEXT_MARK) "]",
+                                     chat->notes->end_token, err);
+        chat->ends[1] =
+            next_speaker(chat, ANSWERED "," SAYS("tool", NEXT_MARK) "]", chat->ends[0], err);
+        return;
+    }
+    Bytes token = tokenizer_first_added(chat->tokenizer, tail);
+    chat->ends[0] = copy_or(token.length ? token : tail, "");
+    Text called = probe(chat, CALLED "]", false, err);
+    tail = after_reply(&called);
+    chat->ends[1] = has(tail, chat->ends[0])
+                        ? string_copy(chat->ends[0])
+                        : copy_or(last_added(chat->tokenizer, tail), chat->ends[0]);
+    text_free(&called);
 }
 
 bool template_open(Chat *chat, const json_t *templates, Error *err) {
@@ -156,8 +189,8 @@ bool template_open(Chat *chat, const json_t *templates, Error *err) {
     chat->source = json_text_or(templates, "default", "");
     chat->variables =
         chat->notes->special_tokens ? json_copy(chat->notes->special_tokens) : json_object();
-    Text prompt = probe(chat, 1, err), last = probe(chat, 2, err), followed = probe(chat, 3, err);
-    learn_end(chat, &last, &followed);
+    Text prompt = probe(chat, ASKED "]", true, err), last = probe(chat, ANSWERED "]", false, err);
+    learn_ends(chat, after_reply(&last), err);
     chat->thinking = ends_with(trimmed(whole_text(&prompt)), THINK_BEGIN);
     chat->space_before_reply = string_starts_with(text_string(&last), text_string(&prompt)) &&
                                string_starts_with(text_string(&last) + prompt.length, " " MARK);
@@ -167,7 +200,6 @@ bool template_open(Chat *chat, const json_t *templates, Error *err) {
     }
     text_free(&prompt);
     text_free(&last);
-    text_free(&followed);
     if (!chat->jinja.spent) *err = (Error){0};
     return !chat->jinja.spent;
 }
