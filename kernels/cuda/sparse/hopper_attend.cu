@@ -70,27 +70,29 @@ template <CacheEncoding FORMAT> struct SparseBlock {
     __device__ __forceinline__ void gather() const {
         if (tiles == 0) return;
         Gatherer<FORMAT> gatherer = {call.cache, slot_list(call.lists, row) + 1, count};
-        gatherer.look_up(first_tile);
+        gatherer.look_up(gatherer.slots, first_tile);
+        gatherer.look_up(gatherer.next_slots, first_tile + 1);
+        if (FORMAT != CACHE_PLAIN) {
+#pragma unroll
+            for (int i = 0; i < gatherer.OWN; i++) gatherer.load(i);
+            if (tiles > 1) gatherer.advance(first_tile + 1);
+        }
         for (int tile = 0; tile < tiles; tile++) {
             char *stage = shared.stages[tile % STAGES];
+            wait_until_freed(tile - STAGES);
             if (FORMAT == CACHE_PLAIN) {
-                wait_until_freed(tile - STAGES);
                 gatherer.copy_into(stage);
-            } else {
-                gatherer.load();
-            }
-            if (tile + 1 < tiles) {
-                gatherer.look_up(first_tile + tile + 1);
-                if (!(call.tune & 1)) gatherer.prefetch();
-            }
-            if (FORMAT == CACHE_PLAIN) {
+                if (tile + 1 < tiles) gatherer.advance(first_tile + tile + 1);
                 wait_for_copies<0>();
             } else {
-                wait_until_freed(tile - STAGES);
-                gatherer.expand_into(stage);
+#pragma unroll
+                for (int i = 0; i < gatherer.OWN; i++) {
+                    gatherer.expand_into(stage, i);
+                    if (tile + 1 < tiles) gatherer.load(i);
+                }
             }
-            fence_shared_writes();
             arrive(shared.filled[tile % STAGES]);
+            if (FORMAT != CACHE_PLAIN && tile + 2 < tiles) gatherer.advance(first_tile + tile + 2);
         }
     }
 
@@ -113,6 +115,7 @@ template <CacheEncoding FORMAT> struct SparseBlock {
         Operand queries = Operand::chunks(shared_address(shared.query), {});
         Operand keys = Operand::chunks(shared_address(shared.stages[tile % STAGES]), {});
         wait_until_filled(tile);
+        fence_shared_writes(); // the gatherer's: there, the fence would wait for its loads
         begin_products();
         multiply(scores, queries, keys);
 #pragma unroll
@@ -325,10 +328,11 @@ __global__ void combine_sparse_kernel(const __grid_constant__ SparseCall call, u
 
 // The number that finishes soonest. Costs are in tiles.
 int choose_splits(int processors, int blocks, int tiles) {
-    constexpr int block_cost = 3, combine_cost = 2;
+    constexpr float block_cost = 2, combine_cost = 1.5, partial_cost = 2.5; // the last for a wave
     auto cost = [&](int splits) {
-        return divide_up(blocks * splits, processors) * (divide_up(tiles, splits) + block_cost) +
-               (splits > 1) * combine_cost;
+        float waves = (float)blocks * splits / processors;
+        return ceilf(waves) * (divide_up(tiles, splits) + block_cost) +
+               (splits > 1) * (combine_cost + partial_cost * waves);
     };
     int best = 1, most = std::min(MAX_SPLITS, SPLIT_WAVES * processors / blocks);
     for (int splits = 2; splits <= most; splits++) {
@@ -359,7 +363,7 @@ bool attend_sparse_on_hopper(CudaDevice *device, const AttendSparseArgs &args) {
                                         : hopper_sparse_kernel<CACHE_FP8_TILES>;
     const Scratch &scratch = device->scratch[SCRATCH_SPARSE];
     if (args.shape.latent != LATENT || args.shape.rope != ROPE || args.rows.count == 0 ||
-        !runs_on_hopper(device, args.kernel, kernel)) {
+        !runs_on_hopper(device, args.kernel)) {
         return false;
     }
     SparseCall call = {};
@@ -377,6 +381,7 @@ bool attend_sparse_on_hopper(CudaDevice *device, const AttendSparseArgs &args) {
         choose_splits(device->info.processors, blocks, (args.lists.stride + TILE / 2) / TILE);
     if (getenv("SP_TUNE")) call.tune = atoi(getenv("SP_TUNE"));
     if (call.tune & 2) call.splits = (call.splits + 1) / 2;
+    if (call.tune & 1 && blocks * call.splits <= 66 && call.splits <= 16) call.splits *= 2;
     size_t partials = (size_t)args.rows.count * call.heads * call.splits;
     if (call.splits > 1 && carve_partials(&call, scratch.data, partials) > scratch.bytes) {
         device_fail(device, "attend_sparse: too little scratch memory was reserved");

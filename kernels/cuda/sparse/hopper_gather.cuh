@@ -44,7 +44,7 @@ template <CacheEncoding FORMAT> struct Gatherer {
     const char *cache;
     const int32_t *list;
     int count;
-    int32_t slots[OWN];
+    int32_t slots[OWN], next_slots[OWN];
     uint4 latents[OWN][SCALES], ropes[OWN];
     float4 scales[OWN];
 
@@ -59,54 +59,51 @@ template <CacheEncoding FORMAT> struct Gatherer {
     }
 
     // Past its end, the list repeats its last entry, so that no NaN is read.
-    __device__ __forceinline__ void look_up(int tile) {
+    __device__ __forceinline__ void look_up(int32_t (&to)[OWN], int tile) const {
 #pragma unroll
-        for (int i = 0; i < OWN; i++) slots[i] = list[min(tile * TILE + row(i), count - 1)];
+        for (int i = 0; i < OWN; i++) to[i] = list[min(tile * TILE + row(i), count - 1)];
     }
 
-    __device__ __forceinline__ void prefetch() const {
+    // On to `tile`, whose slots were looked up a turn ago. Its entries start on their way to L2.
+    __device__ __forceinline__ void advance(int tile) {
         constexpr int line = 128;
 #pragma unroll
         for (int i = 0; i < OWN; i++) {
-            for (int at = lane() * line; at < SLOT_BYTES; at += LANES * line) {
-                prefetch_to_l2(entry(i) + at);
+            slots[i] = next_slots[i];
+#pragma unroll
+            for (int first = 0; first < SLOT_BYTES; first += LANES * line) {
+                int at = first + lane() * line;
+                if (at < SLOT_BYTES) prefetch_to_l2(entry(i) + at);
             }
         }
+        look_up(next_slots, tile + 1);
     }
 
     // FP8 entries wait in registers until a stage is free.
-    __device__ __forceinline__ void load() {
+    __device__ __forceinline__ void load(int i) {
+        const uint4 *from = (const uint4 *)entry(i);
 #pragma unroll
-        for (int i = 0; i < OWN; i++) {
-            const uint4 *from = (const uint4 *)entry(i);
-#pragma unroll
-            for (int j = 0; j < SCALES; j++) latents[i][j] = __ldcg(from + j * LANES + lane());
-            if (SCALED) {
-                scales[i] = __ldcg((const float4 *)(entry(i) + LATENT));
-                ropes[i] = __ldcg((const uint4 *)(entry(i) + ROPE_AT) + lane());
-            } else {
-                uint2 rope = __ldcg((const uint2 *)(entry(i) + ROPE_AT) + lane());
-                scales[i] = {1, 1, 1, 1};
-                ropes[i] = {rope.x, rope.y};
-            }
+        for (int j = 0; j < SCALES; j++) latents[i][j] = __ldcg(from + j * LANES + lane());
+        if (SCALED) {
+            scales[i] = __ldcg((const float4 *)(entry(i) + LATENT));
+            ropes[i] = __ldcg((const uint4 *)(entry(i) + ROPE_AT) + lane());
+        } else {
+            uint2 rope = __ldcg((const uint2 *)(entry(i) + ROPE_AT) + lane());
+            scales[i] = {1, 1, 1, 1};
+            ropes[i] = {rope.x, rope.y};
         }
     }
 
-    __device__ __forceinline__ void expand_into(char *stage) const {
+    __device__ __forceinline__ void expand_into(char *stage, int i) const {
+        char *to = stage + in_chunks(row(0), lane()) + i * APART * CHUNK_ROW_BYTES;
+        auto put = [&](int chunk, uint4 values) { *(uint4 *)(to + chunk * CHUNK_BYTES) = values; };
+        float factors[] = {scales[i].x, scales[i].y, scales[i].z, scales[i].w};
 #pragma unroll
-        for (int i = 0; i < OWN; i++) {
-            char *to = stage + in_chunks(row(0), lane()) + i * APART * CHUNK_ROW_BYTES;
-            auto put = [&](int chunk, uint4 values) {
-                *(uint4 *)(to + chunk * CHUNK_BYTES) = values;
-            };
-            float factors[] = {scales[i].x, scales[i].y, scales[i].z, scales[i].w};
-#pragma unroll
-            for (int j = 0; j < SCALES; j++) {
-                put(2 * j, expand_exactly(latents[i][j].x, latents[i][j].y, factors[j]));
-                put(2 * j + 1, expand_exactly(latents[i][j].z, latents[i][j].w, factors[j]));
-            }
-            put(LATENT_CHUNKS, SCALED ? ropes[i] : expand_exactly(ropes[i].x, ropes[i].y, 1));
+        for (int j = 0; j < SCALES; j++) {
+            put(2 * j, expand_exactly(latents[i][j].x, latents[i][j].y, factors[j]));
+            put(2 * j + 1, expand_exactly(latents[i][j].z, latents[i][j].w, factors[j]));
         }
+        put(LATENT_CHUNKS, SCALED ? ropes[i] : expand_exactly(ropes[i].x, ropes[i].y, 1));
     }
 
     __device__ __forceinline__ void copy_into(char *stage) const {

@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(WARPGROUP, blocks_per_processor(CHUNKS))
         if (CHUNKS == 1 && threadIdx.x % 8 == 0) prefetch_to_l2(args.keys.scales + slot);
     };
     int entry = threadIdx.x / WARP * 16 + threadIdx.x % WARP / QUAD;
-    float *scores =
+    uint32_t *scores =
         window.scores_of(blockIdx.x, threadIdx.x / 2 % 2) + first + entry + threadIdx.x % 2 * 8;
     Operand queries = Operand::chunks(shared_address(shared.queries), {});
     KeyFragment<CHUNKS> next;
@@ -178,7 +178,7 @@ __global__ void __launch_bounds__(WARPGROUP, blocks_per_processor(CHUNKS))
         for (int row = 0; row < ROWS; row += 2) {
             float score = trade(trade(totals[row][0], totals[row][1], 1),
                                 trade(totals[row + 1][0], totals[row + 1][1], 1), 2);
-            scores[(int64_t)row * window.pitch + at] = score * keys.scale;
+            scores[(int64_t)row * window.pitch + at] = order_key(score * keys.scale);
         }
     }
 #else
@@ -201,8 +201,7 @@ template <int CHUNKS> void launch_scores(CudaDevice *device, const ScoreWindow &
 int hopper_group_rows(const CudaDevice *device, const SelectEntriesArgs &args) {
     int heads = args.shape.heads;
     bool fits = args.shape.width == KEY_WIDTH && (heads == COLUMNS / 2 || heads == COLUMNS / 4);
-    return fits && runs_on_hopper(device, args.kernel, hopper_score_kernel<1, 2>) ? COLUMNS / heads
-                                                                                  : 0;
+    return fits && runs_on_hopper(device, args.kernel) ? COLUMNS / heads : 0;
 }
 
 void score_on_hopper(CudaDevice *device, const ScoreWindow &window) {

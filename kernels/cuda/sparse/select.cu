@@ -46,7 +46,7 @@ __global__ void score_kernel(const __grid_constant__ ScoreWindow window, DType t
             }
         }
         if (args.keys.scales) score *= args.keys.scales[slot];
-        window.scores_of(blockIdx.x, blockIdx.z)[index] = score;
+        window.scores_of(blockIdx.x, blockIdx.z)[index] = order_key(score);
     }
 }
 
@@ -79,7 +79,7 @@ struct Cut {
 
 // A warp takes a consecutive part of the scores, and a lane four at a time.
 struct RowScores {
-    const float *scores;
+    const uint32_t *scores;
     int count;
 
     // Calls `visit(keys, index)` in all lanes. Keys past the end are 0, which no score has.
@@ -89,20 +89,17 @@ struct RowScores {
         int begin = threadIdx.x / WARP * part, end = min(begin + part, count);
         for (int first = begin; first < end; first += batch * step) {
             int own = first + threadIdx.x % WARP * 4;
-            float4 loaded[batch];
+            uint4 loaded[batch];
 #pragma unroll
             for (int i = 0; i < batch; i++) {
                 loaded[i] =
-                    own + i * step < end ? *(const float4 *)(scores + own + i * step) : float4{};
+                    own + i * step < end ? *(const uint4 *)(scores + own + i * step) : uint4{};
             }
 #pragma unroll
             for (int i = 0; i < batch; i++) {
                 if (first + i * step >= end) break;
                 int index = own + i * step;
-                float values[] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
-                unsigned keys[4];
-#pragma unroll
-                for (int j = 0; j < 4; j++) keys[j] = order_key(values[j]);
+                unsigned keys[] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
                 if (first + (i + 1) * step > end) {
 #pragma unroll
                     for (int j = 0; j < 4; j++) keys[j] = index + j < end ? keys[j] : 0;
@@ -233,7 +230,7 @@ void cuda_select_entries(CudaDevice *device, const SelectEntriesArgs *args) {
     ScoreWindow window = {};
     window.args = *args;
     window.group_rows = hopper_rows ? hopper_rows : 1;
-    window.scores = (float *)scratch.data;
+    window.scores = (uint32_t *)scratch.data;
     window.pitch = pitch_for(most);
     int groups = rows.count / window.group_rows + rows.span_count;
     int longest = std::max(rows.decode_query_length, rows.prefill_query_length);

@@ -13,10 +13,10 @@ struct ScoreWindow {
     SelectEntriesArgs args;
     int group_rows, first_group, groups;
     int groups_per_span; // 0 where spans differ too much in length for an equal allowance
-    float *scores;       // [groups, group_rows, pitch]
+    uint32_t *scores;    // [groups, group_rows, pitch], as order keys
     int pitch;
 
-    __device__ float *scores_of(int group, int row) const {
+    __device__ uint32_t *scores_of(int group, int row) const {
         return scores + ((int64_t)group * group_rows + row) * pitch;
     }
 
@@ -55,11 +55,6 @@ size_t sparse_partial_bytes(const CudaDevice *device);
 // False if it cannot serve.
 bool attend_sparse_on_hopper(CudaDevice *device, const AttendSparseArgs &args);
 
-// A build for older cards alone runs on Hopper too, but without the bodies of its kernels.
-template <typename Kernel>
-bool runs_on_hopper(const CudaDevice *device, DecodeKernel choice, Kernel kernel) {
-    cudaFuncAttributes compiled;
-    return device->info.compute_capability == 90 && device->info.dtype == DTYPE_BF16 &&
-           choice == DECODE_KERNEL_AUTO &&
-           cudaFuncGetAttributes(&compiled, kernel) == cudaSuccess && compiled.ptxVersion == 90;
+inline bool runs_on_hopper(const CudaDevice *device, DecodeKernel choice) {
+    return device->runs_sm_90a && device->info.dtype == DTYPE_BF16 && choice == DECODE_KERNEL_AUTO;
 }
