@@ -1,3 +1,4 @@
+#include "kernels/cpu/entries.h"
 #include "kernels/cpu/query_block.h"
 #include "kernels/cpu/small_product.h"
 #include "kernels/cpu/transpose.h"
@@ -196,17 +197,6 @@ static size_t attend_bytes(const MlaShape *shape) {
     return carve_attend(shape, min_int(shape->heads, HEADS_PER_TASK), NULL).bytes;
 }
 
-static void read_entry(float *to, const PagedCache *cache, size_t slot) {
-    size_t bytes = entry_bytes(cache->format, cache->width, DTYPE_FP32);
-    const char *entry = (const char *)cache->entries + slot * bytes;
-    if (cache->format.encoding == CACHE_PLAIN) {
-        memcpy(to, entry, bytes);
-        return;
-    }
-    for (int i = 0; i < cache->width; i++)
-        to[i] = entry_value(entry, cache->format, cache->width, i);
-}
-
 static void attend_listed(const void *context, int task, void *workspace) {
     const AttendSparseArgs *args = context;
     int latent = args->shape.latent, width = latent + args->shape.rope;
@@ -222,6 +212,7 @@ static void attend_listed(const void *context, int task, void *workspace) {
     }
     SparseBuffers buffers = carve_attend(&args->shape, heads, workspace);
     QueryBlock *block = &buffers.block;
+    EntryFormat format = args->cache.format;
     query_block_set(block, 0, (View){(float *)args->query + first_query * width, width}, width,
                     args->scale);
     for (int head = 0; head < heads; head++) block->visible[head] = list[0];
@@ -232,7 +223,8 @@ static void attend_listed(const void *context, int task, void *workspace) {
                         .first = first,
                         .count = min_int(KEY_TILE, list[0] - first)};
         for (int i = 0; i < tile.count; i++) {
-            read_entry(buffers.gathered + i * width, &args->cache, list[1 + first + i]);
+            const void *entry = entry_at(args->cache.entries, format, width, list[1 + first + i]);
+            entry_load(buffers.gathered + i * width, entry, format, width, 0, width);
         }
         query_block_attend(block, &tile);
     }

@@ -21,6 +21,7 @@ typedef struct {
     float softmax_scale;
     View residual, update, normed;
     float *rotations;
+    View lists; // sparse attention: by row, the slots that it attends to, kept from layer to layer
     MlaBuffers mla;
     GqaBuffers gqa;
 } Forward;
@@ -39,6 +40,7 @@ typedef struct {
     TapList taps;             // optional
     Tail tail;                // optional, for a scan's decode rows
     int32_t *experts_touched; // optional, as in FeedForwardArgs
+    bool has_lists;           // the caller has filled the forward's lists, so no indexer runs
     bool started;             // a layer has run, so there is an update and a plan
 } Pass;
 

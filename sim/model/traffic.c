@@ -1,5 +1,6 @@
 #include "sim/model/traffic.h"
 
+#include "kernels/cache_entry.h"
 #include "sim/model/attention/attention.h"
 
 // A checkpoint has one FP8 scale for 16,384 weights, which counts for nothing.
@@ -37,7 +38,13 @@ Traffic layers_traffic(const Model *model, const LayerWeights *layers, int count
     for (const LayerWeights *layer = layers; layer < layers + count; layer++) {
         AttentionCost attention = config->attention->cost(config, layer);
         CacheLayout cache = cache_layout_of(config, dtype, layer->index, 1);
-        traffic.per_token += (double)cache_layout_token_bytes(&cache);
+        double all_planes = (double)cache_layout_token_bytes(&cache);
+        double attended = entry_bytes(cache.planes[0].format, cache.planes[0].width, dtype);
+        traffic.per_token += attended;
+        traffic.top_k = attention.top_k;
+        traffic.indexer.fixed += attention.indexer_bytes;
+        traffic.indexer.per_token += all_planes - attended;
+        traffic.indexer.flops_per_pair += attention.indexer_flops_per_pair;
         traffic.flops_per_pair += attention.flops_per_pair;
         traffic.flops_per_row += attention.flops_per_row + row_flops(layer);
         traffic.fixed += attention.weight_bytes + mlp_bytes(&layer->shared);

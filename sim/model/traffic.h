@@ -4,6 +4,11 @@
 
 #include "sim/model/model.h"
 
+// Sparse attention's indexers, which meet every token.
+typedef struct {
+    double fixed, per_token, flops_per_pair;
+} IndexerTraffic;
+
 typedef struct {
     double fixed;      // the weights that every pass reads
     double per_expert; // for each routed expert that a layer touches
@@ -11,6 +16,8 @@ typedef struct {
     int moe_layers;
     double flops_per_row;  // of the products
     double flops_per_pair; // of a row's attention to one token, on the prefill path
+    int top_k;             // if not 0, a row attends to no more tokens
+    IndexerTraffic indexer;
 } Traffic;
 
 double weight_bytes(const Weight *weight);

@@ -108,6 +108,36 @@ void teacher_build_rows(Teacher *teacher) {
     }
 }
 
+static bool shares_lists(const ModelConfig *config, int layer) {
+    return config->mla.indexer.top_k && layer < config->layers && !config->has_indexer[layer];
+}
+
+static size_t list_bytes(const Teacher *teacher, size_t rows) {
+    return rows * teacher->forward.lists.stride * dtype_size(teacher->forward.dtype);
+}
+
+// Sparse attention's lists wait on the host for the layers that share them. They name slots, which
+// every layer assigns alike.
+static bool make_room_for_lists(Teacher *teacher, int layer, Error *err) {
+    if (teacher->lists || !shares_lists(teacher->forward.config, layer + 1)) return true;
+    size_t rows = teacher->states.first_rows[teacher->job->traces->count];
+    teacher->lists = try_allocate(list_bytes(teacher, rows + 1), 1, err);
+    return teacher->lists ||
+           error_prefix(err, "sparse attention's lists (scan fewer traces at a time)");
+}
+
+static void forward_with_lists(Teacher *teacher, const LayerWeights *weights, Pass *pass) {
+    const Forward *forward = &teacher->forward;
+    size_t offset = list_bytes(teacher, teacher->chunks.first_state);
+    size_t bytes = list_bytes(teacher, teacher->chunks.rows);
+    bool shares = shares_lists(forward->config, weights->index);
+    if (shares) device_upload(teacher->device, forward->lists.data, teacher->lists + offset, bytes);
+    layer_forward(forward, weights, pass);
+    if (!shares && shares_lists(forward->config, weights->index + 1)) {
+        device_download(teacher->device, teacher->lists + offset, forward->lists.data, bytes);
+    }
+}
+
 static bool run_layer(Teacher *teacher, const LayerWeights *weights, bool first, Error *err) {
     const Forward *forward = &teacher->forward;
     for (chunks_rewind(&teacher->chunks); chunks_next(&teacher->chunks);) {
@@ -119,7 +149,7 @@ static bool run_layer(Teacher *teacher, const LayerWeights *weights, bool first,
         } else {
             upload_states(teacher);
         }
-        layer_forward(forward, weights, &pass);
+        forward_with_lists(teacher, weights, &pass);
         forward_finish(forward, &pass, NULL);
         device_download(teacher->device, chunk_states(teacher), forward->residual.data,
                         chunk_bytes(teacher));
@@ -135,7 +165,8 @@ static bool compute_states(Teacher *teacher, Error *err) {
     for (int layer = 0; ok && layer < target->config.layers; layer++) {
         Pool pool = {.device = teacher->device};
         LayerWeights streamed;
-        ok = (target->layers || load_layer(target->source, &pool, layer, &streamed, err)) &&
+        ok = make_room_for_lists(teacher, layer, err) &&
+             (target->layers || load_layer(target->source, &pool, layer, &streamed, err)) &&
              run_layer(teacher, target->layers ? &target->layers[layer] : &streamed, layer == 0,
                        err);
         pool_release(&pool);
@@ -162,6 +193,7 @@ void teacher_close(Teacher *teacher) {
     if (!teacher->device) return;
     device_wait(teacher->device);
     states_free(&teacher->states);
+    free(teacher->lists);
     pool_release(&teacher->pool);
     device_release_scratch(teacher->device);
     *teacher = (Teacher){0};

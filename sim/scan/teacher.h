@@ -19,6 +19,7 @@ typedef struct {
     int first_tail_slot; // the network's cache has K - 1 private slots for each row from here on
     RowBuffer rows;
     States states;
+    char *lists; // by state, where layers share sparse attention's lists
     float *logits;
     // By row, on the device and staged.
     int32_t *tokens, *host_tokens;

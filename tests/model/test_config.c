@@ -4,6 +4,7 @@
 #include <math.h>
 
 #define LLAMA "\"model_type\": \"llama\""
+#define V32 "\"model_type\": \"deepseek_v32\""
 #define V3 "\"model_type\": \"deepseek_v3\""
 
 static const char *config_file(const char *members) {
@@ -120,10 +121,25 @@ Test(config, a_nested_text_config_is_the_model) {
     cr_assert(config.end_token_count == 2 && config.end_tokens[1] == 9);
 }
 
-Test(config, sparse_attention_limits_the_context) {
-    ModelConfig config = read_members("\"model_type\": \"deepseek_v32\"");
-    cr_assert_eq(config.context, 2048);
-    cr_assert_str_eq(config.context_key, "index_topk");
+static const char *indexer_layers(const char *members) {
+    ModelConfig config = read_members(keep_until_exit(
+        string_format("\"model_type\": \"glm_moe_dsa\", \"num_hidden_layers\": 8%s", members)));
+    char *letters = keep_until_exit(NEW(char, 10));
+    for (int layer = 0; layer <= 8; layer++) letters[layer] = config.has_indexer[layer] ? 'F' : 'S';
+    return letters;
+}
+
+// The last letter is the MTP layer's.
+Test(config, the_first_rule_present_says_which_layers_share_a_list) {
+#define EVERY_FOURTH ", \"index_topk_freq\": 4"
+#define PATTERN EVERY_FOURTH ", \"index_topk_pattern\": \"FSFSFSSS\""
+    cr_assert_str_eq(indexer_layers(""), "FFFFFFFFF");
+    cr_assert_str_eq(indexer_layers(EVERY_FOURTH), "FFSSSFSSF");
+    cr_assert_str_eq(indexer_layers(EVERY_FOURTH ", \"index_skip_topk_offset\": 3"), "FFFSSSFSF");
+    cr_assert_str_eq(indexer_layers(PATTERN), "FSFSFSSSF");
+    cr_assert_str_eq(indexer_layers(PATTERN ", \"indexer_types\": [\"full\", \"full\", \"shared\", "
+                                            "\"full\", \"full\", \"full\", \"full\", \"shared\"]"),
+                     "FFSFFFFSF");
 }
 
 Test(config, what_cannot_be_computed_is_refused_with_its_line) {
@@ -131,6 +147,10 @@ Test(config, what_cannot_be_computed_is_refused_with_its_line) {
         {"\n\"model_type\": \"gemma\"", "config.json:2: model_type \"gemma\" is not supported"},
         {LLAMA ", \"num_key_value_heads\": 5", "must divide the 32 attention heads"},
         {LLAMA ", \"hidden_size\": 96", "head_dim is 3, but must be even"},
+        {V32 ", \"index_topk_pattern\": \"FS\"", "must give F or S for each of the 61 layers"},
+        {V32 ", \"indexer_types\": [\"full\"]", "indexer_types must give \"full\" or \"shared\""},
+        {V32 ", \"index_topk_freq\": 2, \"index_skip_topk_offset\": 0", "the first layer"},
+        {V32 ", \"index_head_dim\": 32", "index_head_dim must be at least qk_rope_head_dim"},
         {LLAMA ", \"mlp_bias\": true", "mlp_bias is not supported"},
         {LLAMA ", \"layer_types\": [\"linear_attention\"]", "layer_types must give"},
         {LLAMA ", \"rope_scaling\": {\"rope_type\": \"llama3\", \"factor\": 8}",

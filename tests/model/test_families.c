@@ -135,10 +135,6 @@ static Stage *with_one_trace(const char *model) {
     return stage;
 }
 
-Test(families, a_token_beyond_index_topk_is_refused) {
-    assert_contains(job_refusal(&with_one_trace("tests/data/families/glm-5")->job), "context");
-}
-
 static const int32_t *drafts_of(GeneratedModel how) {
     Stage *stage = with_one_trace(scratch_model("", how));
     stage->job.engine.keep_drafts = true;

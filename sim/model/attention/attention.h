@@ -8,6 +8,9 @@ typedef struct {
     double weight_bytes;   // that a pass on the decode path reads
     double flops_per_row;  // of the products, on the prefill path
     double flops_per_pair; // of a row's attention to one token, on the prefill path
+    // Sparse attention: a row attends to `top_k` tokens, and its indexer meets them all.
+    int top_k;
+    double indexer_bytes, indexer_flops_per_pair;
 } AttentionCost;
 
 typedef struct AttentionType {

@@ -1,6 +1,7 @@
 #include "base/json.h"
 #include "sim/model/attention/absorb.h"
 #include "sim/model/attention/attention.h"
+#include "sim/model/attention/indexer.h"
 #include "sim/model/attention/mla_forward.h"
 #include "sim/model/families/placement.h"
 #include "sim/model/families/rope.h"
@@ -26,13 +27,7 @@ static void read_keys(const ConfigReader *reader, const Family *family, ModelCon
     config->rope.interleaved =
         family->always_interleaved || config_bool_or(reader, "rope_interleave", true);
     config->softmax_scale = config->yarn_factor / sqrtf(shape->nope + shape->rope);
-
-    // Sparse attention picks index_topk tokens, so up to there it is dense attention.
-    int picked = config_int_or(reader, "index_topk", config->context, 1, MAX_CONTEXT);
-    if (picked < config->context) {
-        config->context = picked;
-        config->context_key = "index_topk";
-    }
+    indexer_read(reader, config);
 }
 
 static bool take_share(ModelConfig *config, int ranks, Error *err) {
@@ -51,6 +46,7 @@ static void describe(const ModelConfig *config, json_t *sizes, Text *words) {
     text_printf(words, "%d heads, latent %d + %d, key %d + %d, value %d, query rank %d",
                 shape->heads, shape->latent, shape->rope, shape->nope, shape->rope, shape->value,
                 config->mla.q_lora_rank);
+    indexer_describe(config, sizes, words);
 }
 
 static void describe_cache(const ModelConfig *config, CachePlane planes[MAX_CACHE_PLANES]) {
@@ -65,6 +61,7 @@ static void describe_cache(const ModelConfig *config, CachePlane planes[MAX_CACH
         [CACHE_DTYPE_FP8_DS_MLA] = {.encoding = CACHE_FP8_TILES, .tail = shape->rope}};
     planes[0].width = shape->latent + shape->rope;
     planes[0].format = formats[config->options.cache_dtype];
+    indexer_describe_cache(config, planes);
 }
 
 static Matrix by_head(const ModelConfig *config, const char *scope, const char *name,
@@ -101,6 +98,7 @@ static void place(Loader *loader, const char *scope, int input_width, LayerWeigh
     weights->output = loader_place(loader, &output);
     if (config->options.attention == ATTENTION_ABSORBED) absorb_split(loader, weights);
     if (config->options.attention == ATTENTION_MERGED) absorb_merge(loader, weights);
+    indexer_place(loader, scope, input_width, layer);
 }
 
 static AttentionCost cost(const ModelConfig *config, const LayerWeights *layer) {
@@ -112,15 +110,18 @@ static AttentionCost cost(const ModelConfig *config, const LayerWeights *layer) 
             ? weight_bytes(&weights->merged_query) + weight_bytes(&weights->merged_output)
             : weight_bytes(&weights->query) + weight_bytes(&weights->kv_b) +
                   weight_bytes(&weights->output);
-    return (AttentionCost){
+    AttentionCost cost = {
         .weight_bytes = weight_bytes(&weights->down) + by_head,
         .flops_per_row = weight_flops(&weights->down) + weight_flops(&weights->query) +
                          weight_flops(&weights->kv_b) + weight_flops(&weights->output),
         .flops_per_pair = 2.0 * shape.heads * (shape.nope + shape.rope + shape.value)};
+    indexer_add_cost(config, layer, &cost);
+    return cost;
 }
 
 static void add_limits(const ModelConfig *config, DeviceLimits *limits) {
     limits->shape = config->mla.shape;
+    limits->indexer = config->mla.indexer;
 }
 
 const AttentionType mla_attention = {

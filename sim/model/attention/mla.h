@@ -13,7 +13,16 @@ typedef struct {
     MlaShape shape;
     int q_lora_rank;      // 0: queries come from one projection
     float latent_epsilon; // of q_a_layernorm and kv_a_layernorm
+    // Sparse attention. A dense model's top_k is 0.
+    IndexerShape indexer;
+    bool indexer_interleaved;
+    bool mtp_reuses_list; // draft steps attend to the list of the row that gave the first draft
 } MlaConfig;
+
+typedef struct {
+    Weight query, key, by_head; // wq_b, wk, weights_proj
+    const float *gain, *bias;   // k_norm
+} IndexerWeights;
 
 typedef struct {
     const float *query_gain, *latent_gain;
@@ -27,12 +36,19 @@ typedef struct {
     Weight w_uk; // [heads * latent, nope]
     Weight w_uv; // [heads * value, latent]
     // ATTENTION_MERGED only.
-    Weight merged_query;  // [heads * (latent + rope), as `query`]
-    Weight merged_output; // [hidden, heads * latent]
+    Weight merged_query;    // [heads * (latent + rope), as `query`]
+    Weight merged_output;   // [hidden, heads * latent]
+    IndexerWeights indexer; // of a layer that has one
 } MlaWeights;
 
 typedef struct {
+    View key, query, rotated;
+    float *weights;
+} IndexerBuffers;
+
+typedef struct {
     View down, query, expanded, head_outputs;
-    View latent_query, latent_output; // for the decode path's rows only
+    View latent_query, latent_output; // for the rows that attend to latents
     float *lse;
+    IndexerBuffers indexer;
 } MlaBuffers;

@@ -1,6 +1,6 @@
 #include "sim/model/attention/mla_forward.h"
 
-#include "sim/model/attention/attention.h"
+#include "sim/model/attention/indexer.h"
 
 // The arguments that every step of the block shares.
 typedef struct {
@@ -20,7 +20,8 @@ void mla_allocate(Forward *forward, Pool *pool) {
     const MlaConfig *config = &forward->config->mla;
     MlaBuffers *buffers = &forward->mla;
     MlaShape shape = config->shape;
-    int rows = forward->setup.rows, decode_rows = forward->setup.decode_rows;
+    int rows = forward->setup.rows;
+    int decode_rows = config->indexer.top_k ? rows : forward->setup.decode_rows;
     int entry = shape.latent + shape.rope;
     buffers->down = forward_new_view(forward, pool, rows, config->q_lora_rank + entry);
     buffers->query = forward_new_view(forward, pool, rows, shape.heads * (shape.nope + shape.rope));
@@ -34,6 +35,7 @@ void mla_allocate(Forward *forward, Pool *pool) {
     buffers->latent_output =
         forward_new_view(forward, pool, decode_rows, shape.heads * shape.latent);
     buffers->lse = POOL_NEW(pool, float, (size_t)decode_rows *shape.heads);
+    indexer_allocate(forward, pool);
 }
 
 static Block block_of(const Forward *forward, const LayerWeights *layer, const Pass *pass) {
@@ -49,10 +51,15 @@ static Block block_of(const Forward *forward, const LayerWeights *layer, const P
                    .rows = pass->rows};
 }
 
-// The same block for the rows that hold the decode path's spans.
+// Sparse attention reads latents for the spans of both paths.
+static bool is_sparse(const Block *block) {
+    return block->config->indexer.top_k > 0;
+}
+
+// The same block for the rows that attend to latents.
 static Block decode_part(const Block *block) {
     Block part = *block;
-    if (block->pass->decode_rows) part.rows.count = block->pass->decode_rows;
+    if (block->pass->decode_rows && !is_sparse(block)) part.rows.count = block->pass->decode_rows;
     return part;
 }
 
@@ -171,6 +178,18 @@ static void attend_latent(const Block *block) {
     if (pass->tail.length) op_attend_tail(block->device, &(AttendTailArgs){args, pass->tail});
 }
 
+static void attend_sparse(const Block *block) {
+    op_attend_sparse(block->device,
+                     &(AttendSparseArgs){.query = block->buffers->latent_query.data,
+                                         .output = block->buffers->latent_output.data,
+                                         .cache = block->cache,
+                                         .lists = indexer_lists(block->forward),
+                                         .rows = block->rows,
+                                         .shape = block->shape,
+                                         .scale = block->forward->softmax_scale,
+                                         .kernel = block->forward->setup.decode_kernel});
+}
+
 static void clear(const Block *block, View view) {
     op_copy_rows(
         block->device,
@@ -211,17 +230,19 @@ void mla_run(const Forward *forward, const LayerWeights *layer, const Pass *pass
     Block block = block_of(forward, layer, pass), decode = decode_part(&block);
     const MlaWeights *weights = block.weights;
     const MlaBuffers *buffers = block.buffers;
-    bool mha = block.kind == ATTENTION_MHA;
-    bool latent_path = !mha && pass->rows.decode_query_length > 0;
-    bool full_path = mha || pass->rows.prefill_query_length > 0;
+    bool mha = block.kind == ATTENTION_MHA, sparse = is_sparse(&block);
+    bool latent_path = sparse || (!mha && pass->rows.decode_query_length > 0);
+    bool full_path = mha || (!sparse && pass->rows.prefill_query_length > 0);
     bool merged = latent_path && block.kind == ATTENTION_MERGED;
-    make_queries(&block, project_down(&block, input), latent_path, full_path);
+    View query_input = project_down(&block, input);
+    indexer_run(forward, layer, pass, input, query_input);
+    make_queries(&block, query_input, latent_path, full_path);
     if (merged && full_path) {
         // The two paths' outputs are added, so each must be zero in the other's rows.
         clear(&decode, buffers->latent_output);
         clear(&decode, buffers->head_outputs);
     }
-    if (latent_path) attend_latent(&decode);
+    if (latent_path) (sparse ? attend_sparse : attend_latent)(&decode);
     if (latent_path && !merged) {
         project_heads(&decode, "w_uv", buffers->latent_output, weights->w_uv,
                       buffers->head_outputs);
@@ -243,4 +264,5 @@ void mla_write_cache(const Forward *forward, const LayerWeights *layer, const Pa
     Weight kv_a = weight_after(&layer->mla.down, block.config->q_lora_rank);
     project(&block, "kv_a_proj", input, kv_a, cache_entry(&block));
     rotate(&block, (HeadView){0}, (HeadView){0});
+    indexer_run(forward, layer, pass, input, (View){0});
 }

@@ -72,6 +72,7 @@ typedef struct {
     DividedSizes whole; // over all ranks
     bool has_router_bias;
     bool has_experts[MAX_MODEL_LAYERS + 1]; // by layer; the MTP layer's index is full_layers
+    bool has_indexer[MAX_MODEL_LAYERS + 1]; // likewise; other sparse layers share the last list
     bool slides[MAX_MODEL_LAYERS + 1]; // by layer: whether it sees only the last `window` tokens
     int window;
     bool has_mtp; // always, with synthetic weights; model_open clears it if the tensors are absent

@@ -44,7 +44,8 @@ static const Family deepseek_v32 = {
     .read_experts = read_deepseek_experts,
     .base = &deepseek_v3,
     .always_interleaved = true,
-    .defaults = JSON({"max_position_embeddings": 163840, "index_topk": 2048}),
+    .defaults = JSON({"max_position_embeddings": 163840, "index_topk": 2048,
+                      "index_n_heads": 64, "index_head_dim": 128}),
 };
 
 static const Family kimi_k2 = {
@@ -79,7 +80,8 @@ static const Family glm_moe_dsa = {
         "hidden_size": 6144, "num_hidden_layers": 78, "num_attention_heads": 64,
         "q_lora_rank": 2048, "first_k_dense_replace": 3, "intermediate_size": 12288,
         "moe_intermediate_size": 2048, "n_routed_experts": 256, "num_experts_per_tok": 8,
-        "routed_scaling_factor": 2.5, "index_topk": 2048}),
+        "routed_scaling_factor": 2.5, "index_topk": 2048, "index_n_heads": 32,
+        "index_head_dim": 128, "indexer_rope_interleave": true}),
 };
 
 static const Family llama = {

@@ -70,7 +70,7 @@ static void copy_kept(const Network *network, int from, int to) {
                  &(CopyRowsArgs){.input = view_from(forward, network->kept, from, 0),
                                  .output = view_from(forward, network->kept, to, 0),
                                  .rows = 1,
-                                 .width = forward->config->hidden});
+                                 .width = (int)network->kept.stride});
 }
 
 void drafter_save_state(const Drafter *drafter, int proposal) {

@@ -11,6 +11,12 @@ typedef struct {
 
 static bool open_mtp(Drafter *drafter, Error *err) {
     const Model *target = drafter->setup.target;
+    if (target->config.mla.mtp_reuses_list && !target->config.mla.indexer.top_k) {
+        return error_input(
+            err,
+            "%s: its draft steps reuse a list of sparse attention, which attention = mha lacks",
+            target->path);
+    }
     return target->config.has_mtp ||
            error_input(err,
                        "%s: the model has no MTP layer. Use drafter = ngram, draft_model or "
@@ -71,6 +77,7 @@ static bool prepare_mtp(Drafter *drafter, Pool *pool, Error *err) {
     network->drafting.fixed += weight_bytes(&weights->eh_proj);
     network->drafting.flops_per_row += weight_flops(&weights->eh_proj);
     network->observing = network->drafting;
+    if (target->config.mla.mtp_reuses_list) network->drafting.indexer = (IndexerTraffic){0};
     return true;
 }
 

@@ -37,8 +37,15 @@ void stepwise_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room, cons
                        int first_layer, int layers) {
     network_allocate(drafter, pool, room, model, first_layer, layers);
     Network *network = &drafter->network;
+    const Forward *forward = &network->forward;
+    bool reuses = first_layer == model->config.full_layers && model->config.mla.mtp_reuses_list;
+    int list_width = reuses ? (int)forward->lists.stride : 0;
+    if (reuses) {
+        ((Stepwise *)drafter)->lists =
+            forward_new_view(forward, pool, forward->setup.rows, list_width);
+    }
     network->kept =
-        forward_new_view(&network->forward, pool, 2 * room->proposals, model->config.hidden);
+        forward_new_view(forward, pool, 2 * room->proposals, model->config.hidden + list_width);
 }
 
 void stepwise_prepare(Stepwise *stepwise, const Model *model, const LayerWeights *layers) {
@@ -48,6 +55,16 @@ void stepwise_prepare(Stepwise *stepwise, const Model *model, const LayerWeights
     if (has_fault(drafter->setup.spec->faults, FAULT_DRAFT_STATE_BEFORE_NORM)) {
         stepwise->feeds_normed = false;
     }
+}
+
+// A reused list goes wherever its row's state goes.
+static void move_lists(const Stepwise *stepwise, CopyRowsArgs move) {
+    move.width = (int)stepwise->lists.stride;
+    if (move.width) op_copy_rows(stepwise->drafter.network.forward.device, &move);
+}
+
+static View kept_lists(const Network *network) {
+    return view_from(&network->forward, network->kept, 0, network->forward.config->hidden);
 }
 
 void stepwise_observe(const Stepwise *stepwise, Pass *pass, View states) {
@@ -60,6 +77,10 @@ void stepwise_observe(const Stepwise *stepwise, Pass *pass, View states) {
                                                   .to = row_buffer_destinations(&network->rows),
                                                   .rows = pass->rows.count,
                                                   .width = forward->config->hidden});
+    move_lists(stepwise, (CopyRowsArgs){.input = forward->lists,
+                                        .output = kept_lists(network),
+                                        .to = row_buffer_destinations(&network->rows),
+                                        .rows = pass->rows.count});
 }
 
 static void pick_drafts(const Stepwise *stepwise, Drafting *drafting, int step) {
@@ -85,13 +106,27 @@ void stepwise_propose(const Drafter *drafter, Drafting *drafting) {
                                                   .from = drafting->kept,
                                                   .rows = drafting->count,
                                                   .width = forward->config->hidden});
+    move_lists(stepwise, (CopyRowsArgs){.input = kept_lists(&drafter->network),
+                                        .output = stepwise->lists,
+                                        .from = drafting->kept,
+                                        .rows = drafting->count});
     Pass pass = {.rows.count = drafting->count};
     for (int step = 1;; step++) {
         forward_finish(forward, &pass, stepwise->final_gain);
         pick_drafts(stepwise, drafting, step);
         if (step == drafting->length) return;
+        if (step > 1) {
+            move_lists(stepwise, (CopyRowsArgs){.input = forward->lists,
+                                                .output = stepwise->lists,
+                                                .rows = pass.rows.count});
+        }
         pass = drafting->next_pass(drafting, step);
         if (pass.rows.count == 0) return;
+        pass.has_lists = stepwise->lists.stride > 0;
+        move_lists(stepwise, (CopyRowsArgs){.input = stepwise->lists,
+                                            .output = forward->lists,
+                                            .from = pass.rows.source,
+                                            .rows = pass.rows.count});
         stepwise->forward(stepwise, &pass,
                           stepwise->feeds_normed ? forward->normed : forward->residual);
     }

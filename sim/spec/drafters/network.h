@@ -19,6 +19,7 @@ struct Stepwise {
     void (*forward)(const Stepwise *stepwise, Pass *pass, View states);
     const float *final_gain;
     Weight head;
+    View lists;        // where draft steps reuse sparse attention's lists: those of the last pass
     bool feeds_normed; // the next step takes the state after the final norm
 };
 
