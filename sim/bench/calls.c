@@ -18,7 +18,18 @@ void call_planner(const Fixture *fixture) {
     op_plan_attention(fixture->forward.device, &args);
 }
 
-static void call_kernels(const Fixture *fixture, Weight kv_b, PagedCache cache) {
+static void call_gqa_kernels(const Fixture *fixture, PagedCache cache) {
+    const Forward *forward = &fixture->forward;
+    op_attend_gqa(forward->device, &(AttendGqaArgs){.query = forward->gqa.qkv,
+                                                    .output = forward->gqa.head_outputs,
+                                                    .cache = cache,
+                                                    .rows = fixture->rows,
+                                                    .shape = forward->config->gqa.shape,
+                                                    .scale = forward->softmax_scale,
+                                                    .kernel = fixture->cell.decode_kernel});
+}
+
+static void call_mla_kernels(const Fixture *fixture, Weight kv_b, PagedCache cache) {
     const Forward *forward = &fixture->forward;
     const int *rows_by_route = fixture->requests.rows_by_route;
     MlaShape shape = fixture->cell.shape;
@@ -44,8 +55,10 @@ static void call_kernels(const Fixture *fixture, Weight kv_b, PagedCache cache) 
 void call_attention(const Fixture *fixture, int layer) {
     LayerWeights weights = fixture_weights(fixture, layer);
     LayerCache cache = cache_layer(&fixture->cache, layer);
-    if (fixture->cell.scope == SCOPE_KERNEL) {
-        call_kernels(fixture, weights.mla.kv_b, cache.planes[0]);
+    if (fixture->cell.scope == SCOPE_KERNEL && fixture->cell.key_heads) {
+        call_gqa_kernels(fixture, cache.planes[0]);
+    } else if (fixture->cell.scope == SCOPE_KERNEL) {
+        call_mla_kernels(fixture, weights.mla.kv_b, cache.planes[0]);
     } else {
         layer_attention(&fixture->forward, &weights,
                         &(Pass){.rows = fixture->rows, .cache = cache, .started = true},

@@ -17,6 +17,9 @@ enum { MAX_CELL_HEADS = 128, MAX_CELL_CONTEXT = 1 << 20, MAX_CELL_TOKENS = 1 << 
 typedef struct {
     Scope scope;
     MlaShape shape;
+    int key_heads,
+        head_size; // with key heads it is grouped-query, and `shape` gives only the heads
+    CacheDtype cache_dtype;
     int hidden, q_lora_rank; // SCOPE_BLOCK only
     int batch_size, q_len;
     int context; // the mean over requests, their query tokens included
@@ -30,6 +33,9 @@ typedef struct {
     bool cuda_graph;
     uint64_t seed;
 } Cell;
+
+// A model that has nothing but the cell's attention.
+ModelConfig cell_config(const Cell *cell);
 
 // The streams of random numbers under a cell's seed.
 typedef enum {

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "kernels/convert.h"
+#include "kernels/cache_entry.h"
 #include "kernels/reference.h"
 
 // One head of one row, with its inputs and results on the host.
@@ -10,7 +10,7 @@ typedef struct {
     int index, head; // the row's index in its request
     double *query, *actual;
     double *kv_b;  // ROUTE_EXPANDED: the head's [nope + value, latent]
-    void *entries; // the request's context in the device's type; shared, unless ROUTE_HEADS
+    void *entries; // the request's context as it is cached; shared if it is latents
     double squared_error, squared_size;
 } Probe;
 
@@ -20,11 +20,24 @@ typedef struct {
     int query_width, result_width;           // of a head
     int entry_width;                         // of what a head reads of a cached token
     int key_width, value_start, value_width; // within that
+    int group; // heads that read the same part of an entry; 0 where all read the latents
 } RouteData;
 
 static RouteData route_data(const Fixture *fixture, Route route) {
     const Forward *forward = &fixture->forward;
     MlaShape shape = fixture->cell.shape;
+    if (route == ROUTE_GQA) {
+        int size = fixture->cell.head_size;
+        return (RouteData){.queries = forward->gqa.qkv,
+                           .results = forward->gqa.head_outputs,
+                           .query_width = size,
+                           .result_width = size,
+                           .entry_width = 2 * size,
+                           .key_width = size,
+                           .value_start = size,
+                           .value_width = size,
+                           .group = shape.heads / fixture->cell.key_heads};
+    }
     int entry = shape.latent + shape.rope, key = shape.nope + shape.rope;
     bool latent = route == ROUTE_LATENT, own_heads = route == ROUTE_HEADS;
     return (RouteData){.queries = latent ? forward->mla.latent_query : forward->mla.query,
@@ -34,7 +47,8 @@ static RouteData route_data(const Fixture *fixture, Route route) {
                        .entry_width = own_heads ? key + shape.value : entry,
                        .key_width = own_heads ? key : entry,
                        .value_start = own_heads ? key : 0,
-                       .value_width = own_heads ? shape.value : shape.latent};
+                       .value_width = own_heads ? shape.value : shape.latent,
+                       .group = own_heads};
 }
 
 static void *download(const Forward *forward, const void *from, size_t count) {
@@ -86,23 +100,29 @@ static bool check_written(const Fixture *fixture, const CellRequest *request, Vi
     return ok;
 }
 
-static void *download_context(const Fixture *fixture, const CellRequest *request, int column,
-                              int width) {
+static EntryFormat cache_format(const Fixture *fixture) {
+    return fixture->cache.layout.planes[0].format;
+}
+
+// Part number `part`, of `values` values, of each entry.
+static void *download_context(const Fixture *fixture, const CellRequest *request, int part,
+                              int values) {
     const Forward *forward = &fixture->forward;
+    int width = entry_bytes(cache_format(fixture), values, forward->dtype) /
+                (int)dtype_size(forward->dtype);
     int32_t *slots = NEW(int32_t, request->context);
     for (int i = 0; i < request->context; i++) {
         slots[i] = block_table_slot(&fixture->table, request->span.request_slot, i);
     }
     device_upload(forward->device, fixture->slots, slots, request->context * sizeof *slots);
     free(slots);
-    PagedCache cache = cache_layer(&fixture->cache, fixture->layers - 1).planes[0];
-    op_copy_rows(
-        forward->device,
-        &(CopyRowsArgs){.input = view_from(forward, (View){cache.entries, cache.width}, 0, column),
-                        .output = {fixture->gathered, width},
-                        .from = fixture->slots,
-                        .rows = request->context,
-                        .width = width});
+    View entries = fixture_entries(fixture, fixture->layers - 1);
+    op_copy_rows(forward->device,
+                 &(CopyRowsArgs){.input = view_from(forward, entries, 0, part * width),
+                                 .output = {fixture->gathered, width},
+                                 .from = fixture->slots,
+                                 .rows = request->context,
+                                 .width = width});
     return download(forward, fixture->gathered, (size_t)request->context * width);
 }
 
@@ -114,9 +134,8 @@ static void load_probe(const Fixture *fixture, const CellRequest *request, Probe
         download_doubles(forward, data.queries, row, head * data.query_width, data.query_width);
     probe->actual =
         download_doubles(forward, data.results, row, head * data.result_width, data.result_width);
-    if (request->route == ROUTE_HEADS) {
-        probe->entries =
-            download_context(fixture, request, head * data.entry_width, data.entry_width);
+    if (data.group) {
+        probe->entries = download_context(fixture, request, head / data.group, data.entry_width);
     } else if (request->route == ROUTE_EXPANDED) {
         Weight kv_b = fixture_weights(fixture, fixture->layers - 1).mla.kv_b;
         int rows = kv_b.rows / fixture->cell.shape.heads;
@@ -137,6 +156,17 @@ static void absorb_query(Probe *probe, MlaShape shape) {
     probe->query = absorbed;
 }
 
+static void widen_entry(const Fixture *fixture, double *to, const char *entries, size_t index,
+                        int width) {
+    EntryFormat format = cache_format(fixture);
+    const char *entry = entries + index * entry_bytes(format, width, fixture->forward.dtype);
+    if (format.encoding == CACHE_PLAIN) {
+        widen(to, entry, fixture->forward.dtype, 0, width);
+    } else {
+        for (int i = 0; i < width; i++) to[i] = entry_value(entry, format, width, i);
+    }
+}
+
 static void compare_probe(const Fixture *fixture, const CellRequest *request, Probe *probe) {
     MlaShape shape = fixture->cell.shape;
     RouteData data = route_data(fixture, request->route);
@@ -144,8 +174,7 @@ static void compare_probe(const Fixture *fixture, const CellRequest *request, Pr
     double *entry = NEW(double, data.entry_width), *mixed = NEW(double, data.value_width);
     ReferenceSoftmax softmax = reference_softmax(mixed, data.value_width);
     for (int key = 0; key < request_visible(request, probe->index); key++) {
-        widen(entry, probe->entries, fixture->forward.dtype, (size_t)key * data.entry_width,
-              data.entry_width);
+        widen_entry(fixture, entry, probe->entries, key, data.entry_width);
         double score = reference_dot(probe->query, entry, data.key_width);
         reference_softmax_add(&softmax, fixture->forward.softmax_scale * score,
                               entry + data.value_start);
@@ -190,10 +219,8 @@ static bool check_request(const Fixture *fixture, const CellRequest *request, Ch
         probes[i].index = rng_between(&verdict->rng, 0, last_row);
         probes[i].head = rng_between(&verdict->rng, 0, last_head);
     }
-    void *latents =
-        request->route == ROUTE_HEADS
-            ? NULL
-            : download_context(fixture, request, 0, fixture->cache.layout.planes[0].width);
+    RouteData data = route_data(fixture, request->route);
+    void *latents = data.group ? NULL : download_context(fixture, request, 0, data.entry_width);
     for (int i = 0; i < CHECKED_HEADS; i++) {
         probes[i].entries = latents;
         load_probe(fixture, request, &probes[i]);

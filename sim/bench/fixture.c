@@ -2,27 +2,13 @@
 
 #include "base/random.h"
 #include "base/text.h"
-#include "sim/model/attention/attention.h"
+#include "kernels/cpu/entries.h"
 
 #include <math.h>
 
 enum { MATRIX_ALIGNMENT = 128 }; // in elements
-
-static ModelConfig config_of(const Cell *cell) {
-    bool block = cell->scope == SCOPE_BLOCK;
-    return (ModelConfig){
-        .options = {.attention = cell->attention},
-        .hidden = block ? cell->hidden : 0,
-        .attention = &mla_attention,
-        .mla = {cell->shape, block ? cell->q_lora_rank : 0, .latent_epsilon = 1e-6f},
-        .rope = {.width = cell->shape.rope,
-                 .interleaved = true,
-                 .theta = 10000,
-                 .factor = 1,
-                 .ramp_start = -1,
-                 .amplitude = 1},
-        .softmax_scale = 1 / sqrtf((float)(cell->shape.nope + cell->shape.rope))};
-}
+enum { ENTRY_PADDING = 8 };      // the most values by which an FP8 entry outgrows a plain one
+enum { DISTINCT_CODED_ENTRIES = 1021 }; // a prime, so that no two pages are alike for long
 
 // A call that reads several times ROTATED_BYTES evicts its own data.
 static int layers_for(const DeviceInfo *device, double bytes) {
@@ -74,6 +60,7 @@ static void allocate_working(Fixture *fixture, const DeviceInfo *device) {
     if (device->kind == DEVICE_CUDA) fixture->unrelated = pool_allocate(pool, ROTATED_BYTES);
     int widest =
         cell->shape.rope + max_int(cell->shape.latent, cell->shape.nope + cell->shape.value);
+    widest = max_int(widest + ENTRY_PADDING, 2 * cell->head_size);
     fixture->slots = POOL_NEW(pool, int32_t, requests->longest);
     fixture->gathered = forward_new_view(&fixture->forward, pool, requests->longest, widest).data;
 }
@@ -84,8 +71,7 @@ static MemoryPlan allocate_all(Fixture *fixture, const Cell *cell, Device *devic
     *fixture = (Fixture){.cell = *cell, .requests = cell_requests(cell), .pool = {.device = owner}};
     fixture->work = cell_work(cell, &fixture->requests, info->dtype);
     fixture->layers = layers_for(info, fixture->work.bytes);
-    fixture->model = (Model){
-        .config = config_of(cell), .device = device, .options = {.attention = cell->attention}};
+    fixture->model = (Model){.config = cell_config(cell), .device = device};
     MemoryPlan memory = {0};
     allocate_weights(fixture, info->dtype);
     memory.weights = fixture->pool.bytes;
@@ -122,14 +108,47 @@ static void fill(const Fixture *fixture, Rng *rng, const void *data, size_t coun
                                                       rng_next(rng), deviation});
 }
 
+// Random bytes are no valid entries, so the host encodes some and the device repeats them.
+static void fill_coded_cache(const Fixture *fixture, Rng *rng) {
+    const Forward *forward = &fixture->forward;
+    PagedCache cache = cache_layer(&fixture->cache, 0).planes[0];
+    int slots = cache.pages * cache.page_size, distinct = min_int(slots, DISTINCT_CODED_ENTRIES);
+    size_t bytes = entry_bytes(cache.format, cache.width, forward->dtype);
+    char *encoded = allocate(distinct, bytes);
+    float *values = NEW(float, cache.width);
+    for (int slot = 0; slot < distinct; slot++) {
+        for (int i = 0; i < cache.width; i++)
+            values[i] = (2 * random_uniform(rng_next(rng)) - 1) * sqrtf(3);
+        entry_store(encoded + slot * bytes, cache.format, cache.width, values);
+    }
+    for (int layer = 0; layer < fixture->layers; layer++) {
+        View entries = fixture_entries(fixture, layer);
+        device_upload(forward->device, entries.data, encoded, distinct * bytes);
+        for (int done = distinct; done < slots; done += min_int(done, slots - done)) {
+            op_copy_rows(forward->device,
+                         &(CopyRowsArgs){.input = entries,
+                                         .output = view_from(forward, entries, done, 0),
+                                         .rows = min_int(done, slots - done),
+                                         .width = (int)entries.stride});
+        }
+    }
+    free(values);
+    free(encoded);
+}
+
 // Products keep the size of their inputs, so scores have a deviation between 1 and 2 at the
 // production shapes.
 static void fill_all(Fixture *fixture) {
     const Forward *forward = &fixture->forward;
     Rng rng = {.key = random_key(fixture->cell.seed, STREAM_DATA)};
-    size_t cache_bytes = fixture->cache.layer_bytes[0] * fixture->layers;
-    fill(fixture, &rng, fixture->cache.entries[0], cache_bytes / dtype_size(forward->dtype), 1);
-    const View inputs[] = {forward->normed, forward->mla.query, forward->mla.latent_query};
+    if (fixture->cache.layout.planes[0].format.encoding == CACHE_PLAIN) {
+        size_t cache_bytes = fixture->cache.layer_bytes[0] * fixture->layers;
+        fill(fixture, &rng, fixture->cache.entries[0], cache_bytes / dtype_size(forward->dtype), 1);
+    } else {
+        fill_coded_cache(fixture, &rng);
+    }
+    const View inputs[] = {forward->normed, forward->mla.query, forward->mla.latent_query,
+                           forward->gqa.qkv};
     for (size_t i = 0; i < COUNT_OF(inputs); i++) {
         fill(fixture, &rng, inputs[i].data, (size_t)inputs[i].stride * fixture->requests.rows, 1);
     }
@@ -171,6 +190,13 @@ LayerWeights fixture_weights(const Fixture *fixture, int layer) {
             (const char *)weight->data + layer * matrix_stride(matrix) * dtype_size(weight->type);
     }
     return weights;
+}
+
+View fixture_entries(const Fixture *fixture, int layer) {
+    PagedCache cache = cache_layer(&fixture->cache, layer).planes[0];
+    DType type = fixture->forward.dtype;
+    return (View){cache.entries,
+                  entry_bytes(cache.format, cache.width, type) / (int)dtype_size(type)};
 }
 
 void fixture_evict(const Fixture *fixture) {

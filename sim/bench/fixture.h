@@ -35,4 +35,6 @@ bool fixture_open(Fixture *fixture, const Cell *cell, Device *device, Error *err
 void fixture_close(Fixture *fixture);
 
 LayerWeights fixture_weights(const Fixture *fixture, int layer);
+// A layer's cache by slot, in elements of the device's type whatever its format.
+View fixture_entries(const Fixture *fixture, int layer);
 void fixture_evict(const Fixture *fixture); // queues work that pushes its data out of L2

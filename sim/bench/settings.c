@@ -12,17 +12,37 @@ static CHOICE_NAMES(lengths_name, Lengths,
     return ((const BenchSettings *)fields)->cell.scope == SCOPE_BLOCK;
 }
 
+static bool is_mla(const void *fields) {
+    return ((const BenchSettings *)fields)->cell.key_heads == 0;
+}
+
+static bool is_grouped(const void *fields) {
+    return !is_mla(fields);
+}
+
+static bool is_mla_block(const void *fields) {
+    return is_mla(fields) && is_block(fields);
+}
+
 static bool caches_latents(const void *fields) {
-    return ((const BenchSettings *)fields)->cell.attention != ATTENTION_MHA;
+    return is_mla(fields) && ((const BenchSettings *)fields)->cell.attention != ATTENTION_MHA;
+}
+
+static bool is_not_mha(const void *fields) {
+    return is_grouped(fields) || caches_latents(fields);
 }
 
 static bool decodes_on_gpu(const void *fields) {
-    return caches_latents(fields) && ((const BenchSettings *)fields)->device != USE_CPU;
+    return is_not_mha(fields) && ((const BenchSettings *)fields)->device != USE_CPU;
 }
 
 static const Applicability in_block = {"scope = block", is_block};
+static const Applicability in_mla = {"MLA (num_key_value_heads = 0)", is_mla};
+static const Applicability in_mla_block = {"MLA and scope = block", is_mla_block};
+static const Applicability in_groups = {"num_key_value_heads above 0", is_grouped};
 static const Applicability with_latents = {"attention = absorbed or merged", caches_latents};
-static const Applicability on_gpu = {"a GPU and attention = absorbed or merged", decodes_on_gpu};
+static const Applicability without_mha = {"any attention but mha", is_not_mha};
+static const Applicability on_gpu = {"a GPU and any attention but mha", decodes_on_gpu};
 
 // A stored run's keys leave out settings at their defaults, so a default must never change.
 // clang-format off
@@ -48,6 +68,10 @@ static const Setting rows[] = {
 
     {CELL("heads", shape.heads, INT, "16"), .min = 1, .max = MAX_CELL_HEADS,
      .help = "query heads on this GPU"},
+    {CELL("num_key_value_heads", key_heads, INT, "0"), .max = MAX_CELL_HEADS,
+     .help = "above 0, times grouped-query attention instead of MLA"},
+    {CELL("head_dim", head_size, INT, "128"), .min = 2, .max = MAX_HEAD_WIDTH,
+     .applies = &in_groups, .help = "the width of a query, key or value; even"},
     {CELL("q_len", q_len, INT, "1"), .min = 1, .max = MAX_QUERY_LENGTH,
      .help = "query tokens per request, one more than the draft length"},
     {CELL("batch_size", batch_size, INT, "16"), .min = 1, .max = MAX_BATCH_SIZE,
@@ -59,7 +83,7 @@ static const Setting rows[] = {
     {CELL("ragged_queries", ragged_queries, SWITCH, "off"),
      .help = "requests after the first have from 1 to q_len query tokens"},
 
-    {CELL("attention", attention, CHOICE, "absorbed"), .choice = attention_name,
+    {CELL("attention", attention, CHOICE, "absorbed"), .choice = attention_name, .applies = &in_mla,
      .help = "how W_UK and W_UV are applied; merged differs from absorbed only in scope = block"},
     {CELL("query_len", query_len, CHOICE, "varlen"), .choice = query_len_name,
      .applies = &with_latents, .help = "the query lengths that the decode kernel takes"},
@@ -69,20 +93,22 @@ static const Setting rows[] = {
      .applies = &on_gpu, .help = "forces a decode kernel"},
     {CELL("cuda_graph", cuda_graph, SWITCH, "on"),
      .help = "replays the calls as a graph, so that the host's launches are not timed"},
+    {CELL("cache_dtype", cache_dtype, CHOICE, "auto"), .choice = cache_dtype_name,
+     .applies = &without_mha, .help = "the cache's format; auto is dtype"},
     {CELL("page_size", page_size, INT, "64"), .min = 1, .max = MAX_PAGE_SIZE,
      .help = "tokens in a page of the cache"},
 
     {CELL("kv_lora_rank", shape.latent, INT, "512"), .min = 1, .max = MAX_HEAD_WIDTH,
-     .help = "the width of a cached latent"},
+     .applies = &in_mla, .help = "the width of a cached latent"},
     {CELL("qk_rope_head_dim", shape.rope, INT, "64"), .min = 2, .max = MAX_HEAD_WIDTH,
-     .help = "the rotated part of a query or key; even"},
+     .applies = &in_mla, .help = "the rotated part of a query or key; even"},
     {CELL("qk_nope_head_dim", shape.nope, INT, "128"), .min = 1, .max = MAX_HEAD_WIDTH,
-     .help = "the rest of an expanded key"},
+     .applies = &in_mla, .help = "the rest of an expanded key"},
     {CELL("v_head_dim", shape.value, INT, "128"), .min = 1, .max = MAX_HEAD_WIDTH,
-     .help = "the width of an expanded value"},
+     .applies = &in_mla, .help = "the width of an expanded value"},
     {CELL("hidden_size", hidden, INT, "7168"), .min = 1, .max = MAX_HIDDEN, .applies = &in_block,
      .help = "the width of the block's input and output"},
-    {CELL("q_lora_rank", q_lora_rank, INT, "1536"), .max = MAX_HIDDEN, .applies = &in_block,
+    {CELL("q_lora_rank", q_lora_rank, INT, "1536"), .max = MAX_HIDDEN, .applies = &in_mla_block,
      .help = "the width between the two query projections; 0 has only one"},
 };
 // clang-format on

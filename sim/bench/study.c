@@ -33,14 +33,24 @@ static void explain_merged(BenchState *state, const Cell *cell) {
                             "scope = block times the projections, in which they differ");
 }
 
+static const char *contradiction_in(const Cell *cell) {
+    if (cell->context < cell->q_len)
+        return "context includes the query tokens, so it cannot be less than q_len";
+    if (!cell->key_heads) return NULL;
+    if (cell->shape.heads % cell->key_heads) return "num_key_value_heads must divide heads";
+    return cell->cache_dtype == CACHE_DTYPE_FP8_DS_MLA ? "cache_dtype = fp8_ds_mla needs MLA"
+                                                       : NULL;
+}
+
 static bool resolve(void *context, Point *point, Error *err) {
     BenchState *state = context;
     Cell cell = cell_of(point);
     if (cell.shape.rope % 2) return error_input(err, "qk_rope_head_dim must be even");
+    if (cell.head_size % 2) return error_input(err, "head_dim must be even");
     point->kind = "bench";
-    point->skipped = cell.context < cell.q_len
-                         ? "context includes the query tokens, so it cannot be less than q_len"
-                         : resources_choose_device(&state->resources, point->settings);
+    point->skipped = contradiction_in(&cell);
+    if (!point->skipped)
+        point->skipped = resources_choose_device(&state->resources, point->settings);
     if (point->skipped) return true;
     explain_merged(state, &cell);
     if (!resources_open_device(&state->resources, point->settings, err)) return false;

@@ -1,34 +1,42 @@
 #include "sim/bench/work.h"
 
-#include "sim/model/attention/attention.h"
+#include "sim/model/forward.h"
 
 #define ADD_MATRIX(work, member, rows, columns, inputs)                                            \
     ((work)->matrices[(work)->matrix_count++] =                                                    \
-         (CellMatrix){offsetof(LayerWeights, mla.member), rows, columns, inputs})
+         (CellMatrix){offsetof(LayerWeights, member), rows, columns, inputs})
 
 // Those that layer_attention multiplies by, on these routes. Each takes all rows.
-static void add_projections(CellWork *work, const Cell *cell, const CellRequests *requests) {
+static void add_mla_projections(CellWork *work, const Cell *cell, const CellRequests *requests) {
     MlaShape shape = cell->shape;
     int rows = requests->rows, entry = shape.latent + shape.rope;
     int query_inputs = cell->q_lora_rank ? cell->q_lora_rank : cell->hidden;
     int latent_rows = requests->rows_by_route[ROUTE_LATENT];
     bool merged = latent_rows && cell->attention == ATTENTION_MERGED;
-    ADD_MATRIX(work, down, cell->q_lora_rank + entry, cell->hidden, rows);
+    ADD_MATRIX(work, mla.down, cell->q_lora_rank + entry, cell->hidden, rows);
     if (merged) {
-        ADD_MATRIX(work, merged_query, shape.heads * entry, query_inputs, rows);
-        ADD_MATRIX(work, merged_output, cell->hidden, shape.heads * shape.latent, rows);
+        ADD_MATRIX(work, mla.merged_query, shape.heads * entry, query_inputs, rows);
+        ADD_MATRIX(work, mla.merged_output, cell->hidden, shape.heads * shape.latent, rows);
     } else if (latent_rows) {
-        ADD_MATRIX(work, w_uk, shape.heads * shape.latent, shape.nope, rows);
-        ADD_MATRIX(work, w_uv, shape.heads * shape.value, shape.latent, rows);
+        ADD_MATRIX(work, mla.w_uk, shape.heads * shape.latent, shape.nope, rows);
+        ADD_MATRIX(work, mla.w_uv, shape.heads * shape.value, shape.latent, rows);
     }
     if (merged && latent_rows == rows) return;
-    ADD_MATRIX(work, query, shape.heads * (shape.nope + shape.rope), query_inputs, rows);
-    ADD_MATRIX(work, output, cell->hidden, shape.heads * shape.value, rows);
+    ADD_MATRIX(work, mla.query, shape.heads * (shape.nope + shape.rope), query_inputs, rows);
+    ADD_MATRIX(work, mla.output, cell->hidden, shape.heads * shape.value, rows);
 }
 
-static double attention_flops(MlaShape shape, const CellRequest *request) {
-    int key_and_value =
-        shape.rope + (request->route == ROUTE_LATENT ? 2 * shape.latent : shape.nope + shape.value);
+static void add_gqa_projections(CellWork *work, const Cell *cell, int rows) {
+    int queries = cell->shape.heads * cell->head_size, keys = cell->key_heads * cell->head_size;
+    ADD_MATRIX(work, gqa.qkv, queries + 2 * keys, cell->hidden, rows);
+    ADD_MATRIX(work, gqa.output, cell->hidden, queries, rows);
+}
+
+static double attention_flops(const Cell *cell, const CellRequest *request) {
+    MlaShape shape = cell->shape;
+    int key_and_value = request->route == ROUTE_GQA      ? 2 * cell->head_size
+                        : request->route == ROUTE_LATENT ? shape.rope + 2 * shape.latent
+                                                         : shape.rope + shape.nope + shape.value;
     double pairs = 0;
     for (int i = 0; i < request->span.row_count; i++) pairs += request_visible(request, i);
     return 2 * pairs * shape.heads * key_and_value;
@@ -37,23 +45,24 @@ static double attention_flops(MlaShape shape, const CellRequest *request) {
 CellWork cell_work(const Cell *cell, const CellRequests *requests, DType type) {
     MlaShape shape = cell->shape;
     double size = (double)dtype_size(type);
-    ModelConfig config = {.options = {.attention = cell->attention},
-                          .attention = &mla_attention,
-                          .mla = {.shape = shape}};
+    ModelConfig config = cell_config(cell);
     CacheLayout cache = cache_layout_of(&config, type, ANY_LAYER, 1);
     CellWork work = {.cache_bytes_per_token = (double)cache_layout_token_bytes(&cache)};
     int expanded_tokens = cell->scope == SCOPE_BLOCK ? requests->rows_by_route[ROUTE_HEADS] : 0;
     for (int i = 0; i < requests->count; i++) {
         const CellRequest *request = &requests->items[i];
         work.bytes += request->context * work.cache_bytes_per_token;
-        work.flops += attention_flops(shape, request);
+        work.flops += attention_flops(cell, request);
         if (request->route == ROUTE_EXPANDED) expanded_tokens += request->context;
     }
     if (expanded_tokens) {
-        ADD_MATRIX(&work, kv_b, shape.heads * (shape.nope + shape.value), shape.latent,
+        ADD_MATRIX(&work, mla.kv_b, shape.heads * (shape.nope + shape.value), shape.latent,
                    expanded_tokens);
     }
-    if (cell->scope == SCOPE_BLOCK) add_projections(&work, cell, requests);
+    if (cell->scope == SCOPE_BLOCK) {
+        cell->key_heads ? add_gqa_projections(&work, cell, requests->rows)
+                        : add_mla_projections(&work, cell, requests);
+    }
     for (int i = 0; i < work.matrix_count; i++) {
         double elements = (double)work.matrices[i].rows * work.matrices[i].columns;
         work.bytes += elements * size;

@@ -28,6 +28,16 @@ static void expect_refusal(const Fixture *fixture, const char *cause) {
     assert_contains(err.message, cause);
 }
 
+static void expect_agreement(Rig *rig, const Cell *cell, int choice) {
+    Fixture fixture;
+    Error err = {0};
+    double error = NAN;
+    open_and_attend(&fixture, cell, rig->device);
+    cr_assert(check_results(&fixture, &error, &err), "choice %d: %s", choice, err.message);
+    cr_assert(error > 0 && error < tolerance_of(rig->type), "choice %d: %g", choice, error);
+    fixture_close(&fixture);
+}
+
 TestOnEveryDevice(cells, every_path_agrees_with_float64) {
     for (int choice = 0; choice < 2 * 3 * 3; choice++) {
         Cell cell = small_cell;
@@ -37,19 +47,28 @@ TestOnEveryDevice(cells, every_path_agrees_with_float64) {
         cell.lengths = LENGTHS_RAGGED;
         cell.ragged_queries = true;
         cell.q_lora_rank = cell.query_len == QUERY_LEN_SINGLE ? 0 : cell.q_lora_rank;
-        Fixture fixture;
-        Error err = {0};
-        double error = NAN;
-        open_and_attend(&fixture, &cell, rig->device);
-        cr_assert(check_results(&fixture, &error, &err), "choice %d: %s", choice, err.message);
-        cr_assert(error > 0 && error < tolerance_of(rig->type), "choice %d: %g", choice, error);
-        fixture_close(&fixture);
+        expect_agreement(rig, &cell, choice);
+    }
+}
+
+TestOnEveryDevice(cells, groups_and_fp8_caches_agree_with_float64) {
+    for (int choice = 0; choice < 2 * 3 * 3; choice++) {
+        Cell cell = small_cell;
+        cell.scope = choice % 2;
+        cell.cache_dtype = choice / 2 % 3;
+        cell.query_len = choice / 6 == 1 ? QUERY_LEN_SINGLE : QUERY_LEN_VARLEN;
+        cell.key_heads = choice / 6 == 2 ? 2 : 0;
+        cell.shape.heads = 6;
+        cell.head_size = 24;
+        cell.context = 200; // more slots than a fixture encodes
+        if (cell.key_heads && cell.cache_dtype == CACHE_DTYPE_FP8_DS_MLA) continue;
+        expect_agreement(rig, &cell, choice);
     }
 }
 
 Test(cells, the_check_refuses_wrong_missing_and_nan_results) {
     Rig rig = rig_open(DEVICE_CPU, DTYPE_FP32);
-    for (int choice = 0; choice < ROUTES; choice++) {
+    for (int choice = 0; choice <= ROUTE_HEADS; choice++) {
         Cell cell = small_cell;
         cell.attention = choice == ROUTE_HEADS ? ATTENTION_MHA : ATTENTION_ABSORBED;
         cell.query_len = choice == ROUTE_EXPANDED ? QUERY_LEN_SINGLE : QUERY_LEN_VARLEN;
@@ -133,6 +152,27 @@ Test(cells, work_is_that_of_deepseek_v3) {
     cell.attention = ATTENTION_MERGED;
     weights = 7168.0 * 2112 + 1536.0 * 128 * 576 + 7168.0 * 128 * 512;
     expect_work(&cell, 1152e3 + 2 * weights, 2 * scores * 1088 + 4 * weights);
+}
+
+Test(cells, work_is_that_of_llama_3_and_of_fp8_caches) {
+    Cell cell = {.shape = {.heads = 32, .latent = 512, .rope = 64},
+                 .key_heads = 8,
+                 .head_size = 128,
+                 .hidden = 4096,
+                 .batch_size = 1,
+                 .q_len = 2,
+                 .context = 1000,
+                 .page_size = 16};
+    double scores = 32.0 * (999 + 1000), weights = 4096.0 * (6144 + 4096);
+    expect_work(&cell, 4096e3, 2 * scores * 256);
+    cell.scope = SCOPE_BLOCK;
+    cell.cache_dtype = CACHE_DTYPE_FP8;
+    expect_work(&cell, 2048e3 + 2 * weights, 2 * scores * 256 + 4 * weights);
+    cell.scope = SCOPE_KERNEL;
+    cell.key_heads = 0;
+    expect_work(&cell, 576e3, 2 * scores * 1088);
+    cell.cache_dtype = CACHE_DTYPE_FP8_DS_MLA;
+    expect_work(&cell, 656e3, 2 * scores * 1088);
 }
 
 Test(cells, the_plan_holds_what_is_allocated_and_graphs_follow_the_setting) {

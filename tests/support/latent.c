@@ -18,6 +18,10 @@ LatentCall latent_call(Rig *rig, PagedBatch batch, MlaShape shape, float sharpne
     return call;
 }
 
+EntryFormat latent_format(CacheEncoding encoding, int rope) {
+    return (EntryFormat){encoding, encoding == CACHE_FP8_TILES ? rope : 0, .scale = 0.37f};
+}
+
 static void reference_row(LatentCall *call, int request_slot, int row, int tail) {
     const PagedBatch *batch = &call->batch;
     int heads = call->args.shape.heads, visible = batch->host_rows.visible[row];

@@ -1,5 +1,7 @@
 #include "tests/support/paged.h"
 
+#include "kernels/cpu/entries.h"
+
 static int32_t *shuffled(Rng *rng, int count) {
     int32_t *order = HOST_NEW(int32_t, count);
     for (int i = 0; i < count; i++) {
@@ -98,6 +100,33 @@ PagedBatch paged_batch(Rig *rig, const Request *requests, int count, int page_si
     fill_rows(&batch, requests, request_slots);
     upload_layout(rig, &batch);
     return batch;
+}
+
+void paged_batch_encode(Rig *rig, PagedBatch *batch, EntryFormat format, int head_size) {
+    if (format.encoding == CACHE_PLAIN) return;
+    int width = batch->cache.width;
+    size_t bytes = entry_bytes(format, width, rig->type), slots = batch->entries.rows;
+    char *encoded = memset(HOST_NEW(char, slots *bytes), 0xff, slots * bytes); // NaN in every type
+    float *floats = HOST_NEW(float, width);
+    EntryFormat of_values = format;
+    of_values.scale = format.value_scale;
+    for (size_t slot = 0; slot < slots; slot++) {
+        double *values = array_row(&batch->entries, slot), factor = 1;
+        if (isnan(values[0])) continue;
+        for (int i = 0; i < width; i++) {
+            if (i % FP8_BLOCK == 0)
+                factor = exp2(-rng_between(&rig->rng, 0, 2)); // so that scales differ
+            floats[i] = (float)(values[i] * factor);
+        }
+        entry_store(encoded + slot * bytes, format, width, floats);
+        for (int i = 0; i < width; i++) {
+            bool is_value = head_size && i / head_size % 2;
+            values[i] =
+                entry_value(encoded + slot * bytes, is_value ? of_values : format, width, i);
+        }
+    }
+    batch->cache.format = batch->host_cache.format = format;
+    batch->cache.entries = rig_upload(rig, encoded, slots * bytes);
 }
 
 void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape) {

@@ -22,6 +22,9 @@ enum { FILLER_ROWS = 3 };
 
 // Each row's slot is that of the last entry that it sees. FILLER_ROWS follow the live rows.
 PagedBatch paged_batch(Rig *rig, const Request *requests, int count, int page_size, int width);
+// Puts the cache into an FP8 format, and leaves the exact values of its codes in `entries.values`.
+// `head_size` is that of grouped-query attention, whose values have their own scale, or else 0.
+void paged_batch_encode(Rig *rig, PagedBatch *batch, EntryFormat format, int head_size);
 // Reserves scratch memory for exactly this batch.
 void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape);
 double *paged_entry(const PagedBatch *batch, int request_slot, int index);
