@@ -1,7 +1,5 @@
 #include "analysis/observed/diagnosis.h"
 
-#include "analysis/observed/totals_fit.h"
-
 #include <gsl/gsl_cdf.h>
 #include <math.h>
 
@@ -16,9 +14,14 @@
 #define BIAS_PER_NEAR_TIE 0.05
 // Two independent draws of every round.
 #define SAMPLED_DISPERSION 2.0
-// An approximate hypothesis may miss this share of the rounds that it changes, and its loss may be
-// off by as much.
+// The loss of an approximate hypothesis may be off by this share.
 #define APPROXIMATION 0.5
+// A broken drafter is told from another by the few drafts that it still gets right: at least so
+// many, and as many as in the replay within this share.
+#define MIN_TELLING_DRAFTS 3.0
+#define TELLING_TOLERANCE 0.2
+// A fault is offered as the closest only if it leaves at most this share of the distance.
+#define CLOSEST_SHARE 0.5
 enum { SCALE_STEPS = 25 }; // tried on each side of its own loss
 
 typedef struct {
@@ -33,11 +36,6 @@ typedef struct {
 const char *verdict_name(DiagnosisVerdict verdict) {
     static const char *const names[] = {"correct", "fault", "cannot_tell", "none_of_these"};
     return names[verdict];
-}
-
-// The chance of at least `hits` in `tries`.
-static double binomial_tail(double hits, double tries, double chance) {
-    return hits < 1 || chance >= 1 ? 1 : gsl_cdf_beta_P(chance, hits, tries - hits + 1);
 }
 
 static TotalsFit fit_scaled(const HypothesisTrial *trial, const PredictedTotals *own, Leeway leeway,
@@ -65,13 +63,27 @@ static double request_distance(const Evidence *evidence, const RoundMap *replay,
     return sum;
 }
 
+static double near_ties_p(Agreement agreement, double share) {
+    return binomial_tail(agreement.differing, agreement.shared, share);
+}
+
+// Where the fault cannot act, its replay is exact.
+static double rounds_fit_p(const HypothesisTrial *trial, const Hypothesis *hypothesis,
+                           AgreementByKind agreement, double footprint) {
+    Approximation approximation = hypothesis->approximation;
+    double p = near_ties_p(agreement.all, trial->near_ties + approximation.missed * footprint);
+    if (!approximation.needs_rejection) return p;
+    return fmin(p, fmin(near_ties_p(agreement.first_drafts, trial->near_ties),
+                        near_ties_p(agreement.after_no_rejection, trial->near_ties)));
+}
+
 static Candidate measure(const HypothesisTrial *trial, const Hypothesis *hypothesis) {
     const Evidence *evidence = trial->evidence;
     const RoundMap *replay = &hypothesis->rounds;
     PredictedTotals prediction = predict_totals(replay, evidence->included);
     Agreement effect = round_maps_agreement(replay, &trial->correct->rounds, evidence->included);
-    double missed = hypothesis->approximate ? APPROXIMATION * differing_share(effect) : 0;
-    int steps = hypothesis->approximate ? SCALE_STEPS : 0;
+    double missed = is_approximate(hypothesis) ? APPROXIMATION * differing_share(effect) : 0;
+    int steps = is_approximate(hypothesis) ? SCALE_STEPS : 0;
     Leeway own = {trial->leeway.dispersion + DISPERSION_PER_NEAR_TIE * missed, trial->leeway.bias};
     TotalsFit fit = fit_scaled(trial, &prediction, own, steps);
     double length = histogram_length(&prediction.by_convention[LAST_CUT]);
@@ -83,10 +95,11 @@ static Candidate measure(const HypothesisTrial *trial, const Hypothesis *hypothe
         .fit_p = gsl_cdf_chisq_Q(fit.chi_square, fit.degrees_of_freedom),
         .beaten_p = 1};
     if (trial->detail == DETAIL_ROUNDS) {
-        Agreement agreement = round_maps_agreement(&evidence->rounds, replay, evidence->included);
-        candidate.distance = differing_share(agreement);
-        candidate.fit_p = fmin(candidate.fit_p, binomial_tail(agreement.differing, agreement.shared,
-                                                              trial->near_ties + missed));
+        AgreementByKind agreement =
+            round_maps_agreement_by_kind(&evidence->rounds, replay, evidence->included);
+        candidate.distance = differing_share(agreement.all);
+        candidate.fit_p =
+            fmin(candidate.fit_p, rounds_fit_p(trial, hypothesis, agreement, candidate.footprint));
     } else if (trial->detail == DETAIL_REQUESTS) {
         for (size_t trace = 0; trace < evidence->traces; trace++) {
             if (!evidence->included[trace]) continue;
@@ -128,7 +141,7 @@ static double beaten_p(const HypothesisTrial *trial, const Candidate *best,
                        const Candidate *rival) {
     const Evidence *evidence = trial->evidence;
     if (trial->detail < DETAIL_REQUESTS) {
-        if (rival->hypothesis->approximate) return 1; // its distance is not on the same scale
+        if (is_approximate(rival->hypothesis)) return 1; // its distance is not on the same scale
         return gsl_cdf_ugaussian_Q(sqrt(fmax(rival->distance - best->distance, 0)));
     }
     const RoundMap *first = &best->hypothesis->rounds, *second = &rival->hypothesis->rounds;
@@ -162,7 +175,7 @@ static int fitting_first(const void *left, const void *right) {
     return order ? order : by_fit(left, right);
 }
 
-static void decide(Diagnosis *diagnosis, const HypothesisTrial *trial) {
+static void rank(Diagnosis *diagnosis, const HypothesisTrial *trial) {
     Candidate *ranking = diagnosis->ranking, *end = ranking + diagnosis->count;
     qsort(ranking, diagnosis->count, sizeof(Candidate), by_fit);
     double level = ranking->hypothesis == trial->correct ? CLEARING_LEVEL : NAMING_LEVEL;
@@ -172,6 +185,10 @@ static void decide(Diagnosis *diagnosis, const HypothesisTrial *trial) {
             rival->standing = STANDING_BEATEN;
         }
     }
+}
+
+static void decide(Diagnosis *diagnosis, const HypothesisTrial *trial) {
+    Candidate *ranking = diagnosis->ranking, *end = ranking + diagnosis->count;
     qsort(ranking, diagnosis->count, sizeof(Candidate), fitting_first);
     size_t fitting = 0;
     double correct_lag = 0;
@@ -183,12 +200,52 @@ static void decide(Diagnosis *diagnosis, const HypothesisTrial *trial) {
         diagnosis->consistent = candidate->standing == STANDING_FITS;
     }
     // An approximate fault bends to fit the totals of many others.
-    bool telling = correct_lag >= NAMING_CHI_SQUARE && !ranking->hypothesis->approximate;
+    bool telling = correct_lag >= NAMING_CHI_SQUARE && !is_approximate(ranking->hypothesis);
     bool clear = diagnosis->consistent || trial->detail >= DETAIL_REQUESTS || telling;
     diagnosis->verdict = fitting == 0            ? VERDICT_NONE_OF_THESE
                          : fitting > 1 || !clear ? VERDICT_CANNOT_TELL
                          : diagnosis->consistent ? VERDICT_CORRECT
                                                  : VERDICT_FAULT;
+}
+
+static bool tells_collapses_apart(const Diagnosis *diagnosis, const HypothesisTrial *trial) {
+    const Totals *totals = &trial->evidence->totals;
+    PredictedTotals own =
+        predict_totals(&diagnosis->ranking->hypothesis->rounds, trial->evidence->included);
+    TotalsFit fit = fit_totals(totals, &own, trial->leeway);
+    double expected = (fit.length - 1) * totals->drafts;
+    return diagnosis->verdict == VERDICT_FAULT && fit.coverage == 1 &&
+           totals->accepted >= MIN_TELLING_DRAFTS &&
+           fabs(totals->accepted - expected) <= 1 + TELLING_TOLERANCE * expected;
+}
+
+// Pooled counts may fit a replay that does not show what the engine does.
+static void heed_symptoms(Diagnosis *diagnosis, const HypothesisTrial *trial) {
+    Symptoms symptoms =
+        symptoms_find(&(SymptomSearch){.evidence = trial->evidence,
+                                       .correct = &trial->correct->rounds,
+                                       .correct_totals = &trial->correct_totals,
+                                       .correct_length = diagnosis->correct->length,
+                                       .sampled_drafts = diagnosis->options.sampled_drafts,
+                                       .consistent = diagnosis->consistent});
+    if (symptoms.in_no_replay && (diagnosis->consistent || trial->detail < DETAIL_REQUESTS)) {
+        for (size_t i = 0; i < diagnosis->count; i++) {
+            Standing *standing = &diagnosis->ranking[i].standing;
+            if (*standing == STANDING_FITS || *standing == STANDING_BEATEN)
+                *standing = STANDING_MISFIT;
+        }
+        decide(diagnosis, trial);
+    }
+    diagnosis->look_alike = symptoms.collapsed && !tells_collapses_apart(diagnosis, trial);
+    if (diagnosis->look_alike) diagnosis->verdict = VERDICT_CANNOT_TELL;
+    const Candidate *first = diagnosis->ranking, *correct = diagnosis->correct;
+    diagnosis->explained = symptoms.have_causes;
+    if (diagnosis->verdict == VERDICT_NONE_OF_THESE && !diagnosis->explained &&
+        totals_length(&trial->evidence->totals) < correct->length &&
+        first->distance < CLOSEST_SHARE * correct->distance) {
+        diagnosis->closest = first;
+    }
+    diagnosis->symptoms = symptoms_take(&symptoms, diagnosis->verdict != VERDICT_FAULT);
 }
 
 // How the engine counts last rounds is known only through the replay that fits best.
@@ -239,13 +296,18 @@ void diagnose(Diagnosis *diagnosis, const Evidence *evidence, const Hypothesis *
                              .count = count,
                              .notes = json_copy(evidence->notes)};
     for (size_t i = 0; i < count; i++) diagnosis->ranking[i] = measure(&trial, &hypotheses[i]);
+    rank(diagnosis, &trial);
     decide(diagnosis, &trial);
     count_alike(diagnosis);
+    heed_symptoms(diagnosis, &trial);
+    diagnosis->length_error = length_error(&evidence->totals, &trial.correct_totals, trial.leeway);
     add_notes(diagnosis, &trial);
 }
 
 void diagnosis_free(Diagnosis *diagnosis) {
     free(diagnosis->ranking);
+    json_decref(diagnosis->symptoms);
     json_decref(diagnosis->notes);
+    json_decref(diagnosis->fitting_engines);
     *diagnosis = (Diagnosis){0};
 }

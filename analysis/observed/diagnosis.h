@@ -2,18 +2,29 @@
 // method.
 #pragma once
 
-#include "analysis/observed/evidence.h"
+#include "analysis/observed/symptoms.h"
 #include "base/io/sheet.h"
 
 // The share of rounds that rounding alone may change.
 #define DEFAULT_NEAR_TIES 0.02
+#define FP32_NEAR_TIES 0.001 // where both the engine and the replay compute in fp32
+
+// How far a replay can only imitate what a fault does in an engine. Zeroed, it is exact.
+typedef struct {
+    double missed;        // the rounds that it may get wrong, as a share of those that it changes
+    bool needs_rejection; // it acts only on the later drafts of a round after a rejection
+} Approximation;
 
 // The first of a list is the correct drafter.
 typedef struct {
     char *name;
     RoundMap rounds;
-    bool approximate; // the engine's fault would act like this one, but not in the same rounds
+    Approximation approximation;
 } Hypothesis;
+
+static inline bool is_approximate(const Hypothesis *hypothesis) {
+    return hypothesis->approximation.missed > 0;
+}
 
 typedef enum {
     STANDING_FITS,
@@ -54,8 +65,14 @@ typedef struct {
     size_t count;
     const Candidate *correct;
     DiagnosisVerdict verdict;
-    bool consistent; // a correct drafter explains the report
-    json_t *notes;
+    bool consistent;          // a correct drafter explains the report
+    bool look_alike;          // so little is accepted that any broken drafter would fit
+    bool explained;           // a symptom has causes of its own
+    const Candidate *closest; // with VERDICT_NONE_OF_THESE: a fault worth a look, or NULL
+    double length_error;      // the standard error that near-ties give the engine's length
+    json_t *symptoms, *notes;
+    const char *engine;      // optional: whose conventions the hypotheses follow
+    json_t *fitting_engines; // optional: all whose conventions fit as well
 } Diagnosis;
 
 void diagnose(Diagnosis *diagnosis, const Evidence *evidence, const Hypothesis *hypotheses,

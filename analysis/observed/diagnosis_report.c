@@ -20,33 +20,30 @@ static const struct {
     [DETAIL_ROUNDS] = {"counts by round", "rounds differ"},
 };
 
-static const char *shown_name(const Diagnosis *diagnosis, const Candidate *candidate) {
-    return candidate == diagnosis->correct ? "a correct drafter" : candidate->hypothesis->name;
-}
-
 static void append_fitting_faults(const Diagnosis *diagnosis, Text *out) {
     const char *before = "";
     for (size_t i = 0; i < diagnosis->count; i++) {
         const Candidate *candidate = &diagnosis->ranking[i];
         if (candidate->standing != STANDING_FITS || candidate == diagnosis->correct) continue;
-        text_printf(out, "%s%s (%+.1f%%)", before, candidate->hypothesis->name,
-                    100 * candidate->cost);
+        text_printf(out, "%s%s (%+.1f%%%s)", before, candidate->hypothesis->name,
+                    100 * candidate->cost,
+                    is_approximate(candidate->hypothesis) ? ", approximate" : "");
         before = ", ";
     }
 }
 
 static void append_verdict(const Diagnosis *diagnosis, Text *out) {
-    if (diagnosis->consistent && diagnosis->correct != diagnosis->ranking) {
-        text_printf(out, "closest to %s, but a correct drafter fits too; cannot tell it from ",
-                    diagnosis->ranking->hypothesis->name);
-        append_fitting_faults(diagnosis, out);
-        return;
-    }
     text_printf(out, "%s with a correct drafter",
                 diagnosis->consistent ? "consistent" : "not consistent");
+    if (diagnosis->look_alike) {
+        text_append(out, "; several causes fit, and these counts cannot tell them apart");
+        return;
+    }
     if (diagnosis->verdict == VERDICT_NONE_OF_THESE) {
-        text_printf(out, ", and none of these faults fits; the closest is %s",
-                    shown_name(diagnosis, diagnosis->ranking));
+        text_append(out, diagnosis->count > 1 ? ", and none of these faults fits" : "");
+        if (diagnosis->closest) {
+            text_printf(out, "; the closest is %s", diagnosis->closest->hypothesis->name);
+        }
     } else if (diagnosis->verdict == VERDICT_FAULT) {
         text_append(out, "; the fault is ");
     } else if (diagnosis->verdict == VERDICT_CANNOT_TELL) {
@@ -59,7 +56,7 @@ static void append_verdict(const Diagnosis *diagnosis, Text *out) {
 static void add_row(const Diagnosis *diagnosis, const Candidate *candidate, Sheet *sheet) {
     sheet_add_row(sheet);
     sheet_put(sheet, "fault", ALIGN_LEFT, "%s%s", candidate->hypothesis->name,
-              candidate->hypothesis->approximate ? " (approximate)" : "");
+              is_approximate(candidate->hypothesis) ? " (approximate)" : "");
     sheet_put(sheet, "acceptance length", ALIGN_RIGHT, "%.3f", candidate->length);
     sheet_put(sheet, "change", ALIGN_RIGHT, "%+.2f%%", 100 * candidate->cost);
     const char *distance = details[diagnosis->detail].distance;
@@ -72,6 +69,7 @@ static void add_row(const Diagnosis *diagnosis, const Candidate *candidate, Shee
 }
 
 static void write_advice(const Diagnosis *diagnosis, Format format, Text *out) {
+    if (diagnosis->explained) return;
     if (diagnosis->verdict == VERDICT_NONE_OF_THESE) {
         note_write(out, format,
                    "It may be another fault, or two at once (--fault A+B). Check too that model, "
@@ -85,9 +83,17 @@ static void write_advice(const Diagnosis *diagnosis, Format format, Text *out) {
     }
 }
 
+static void write_sentences(const json_t *sentences, Format format, const char *after, Text *out) {
+    for (size_t i = 0; i < json_array_size(sentences); i++) {
+        note_write(out, format, "%s", json_string_value(json_array_get(sentences, i)));
+        text_append(out, after);
+    }
+}
+
 void diagnosis_write(const Diagnosis *diagnosis, Format format, Text *out) {
     const Evidence *evidence = diagnosis->evidence;
     const char *between = format == FORMAT_TEXT ? "" : "\n";
+    write_sentences(diagnosis->symptoms, format, "\n", out);
     Text verdict = {0};
     append_verdict(diagnosis, &verdict);
     note_write(out, format, "The engine is %s.", verdict.data);
@@ -105,9 +111,7 @@ void diagnosis_write(const Diagnosis *diagnosis, Format format, Text *out) {
         add_row(diagnosis, &diagnosis->ranking[i], &sheet);
     sheet_write(&sheet, format, out);
     sheet_free(&sheet);
-    for (size_t i = 0; i < json_array_size(diagnosis->notes); i++) {
-        note_write(out, format, "%s", json_string_value(json_array_get(diagnosis->notes, i)));
-    }
+    write_sentences(diagnosis->notes, format, "", out);
     write_advice(diagnosis, format, out);
 }
 
@@ -115,7 +119,7 @@ static json_t *candidate_json(const Candidate *candidate) {
     json_t *row = json_object();
     json_put_text(row, "fault", candidate->hypothesis->name);
     json_put_text(row, "standing", standings[candidate->standing].key);
-    json_put_bool(row, "approximate", candidate->hypothesis->approximate);
+    json_put_bool(row, "approximate", is_approximate(candidate->hypothesis));
     json_put_real(row, "acceptance_length", candidate->length);
     json_put_real(row, "change", candidate->cost);
     json_put_real(row, "changed_round_share", candidate->footprint);
@@ -132,6 +136,11 @@ json_t *diagnosis_json(const Diagnosis *diagnosis) {
     json_put_text(row, "verdict", verdict_name(diagnosis->verdict));
     json_put_bool(row, "consistent", diagnosis->consistent);
     json_put_text(row, "fault", named ? diagnosis->ranking->hypothesis->name : NULL);
+    json_object_set(row, "symptoms", diagnosis->symptoms);
+    json_put_text(row, "engine", diagnosis->engine);
+    json_object_set_new(row, "fitting_engines",
+                        diagnosis->fitting_engines ? json_incref(diagnosis->fitting_engines)
+                                                   : json_array());
     json_put_text(row, "evidence", detail_name(diagnosis->detail));
     json_put_int(row, "num_traces", (int64_t)evidence->covered);
     json_put_int(row, "draft_length", diagnosis->correct->hypothesis->rounds.draft_length);

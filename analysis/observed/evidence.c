@@ -14,6 +14,25 @@ void notes_add(json_t *notes, const char *format, ...) {
     va_end(arguments);
 }
 
+Served served_of_traces(const TraceSet *traces) {
+    char **ids = NEW(char *, traces->count);
+    int32_t *prompts = NEW(int32_t, traces->count), *outputs = NEW(int32_t, traces->count);
+    for (size_t i = 0; i < traces->count; i++) {
+        ids[i] = traces->items[i].id;
+        prompts[i] = traces->items[i].prompt_length;
+        outputs[i] = traces->items[i].length - traces->items[i].prompt_length;
+    }
+    return (Served){
+        .ids = ids, .output_tokens = outputs, .count = traces->count, .prompt_tokens = prompts};
+}
+
+void served_free(Served *served) {
+    free((void *)served->ids);
+    free((void *)served->output_tokens);
+    free((void *)served->prompt_tokens);
+    *served = (Served){0};
+}
+
 // How an engine writes a request's list of rounds.
 typedef struct {
     int bonus;   // 1 if each entry includes the target's own token
@@ -131,13 +150,24 @@ static bool count_request(const Matching *matching, size_t trace, Histogram *his
 
 static bool count_requests(Evidence *evidence, const Matching *matching, Error *err) {
     size_t misfits = 0, example = 0;
+    double draft_tokens = 0, rounds = 0; // of the requests that state their drafts
     for (size_t trace = 0; trace < evidence->traces; trace++) {
         if (!matching->requests[trace]) continue;
         int8_t *cells = evidence->rounds.cells ? round_map_trace(&evidence->rounds, trace) : NULL;
         evidence->included[trace] =
             count_request(matching, trace, &evidence->histograms[trace], cells);
         evidence->covered += evidence->included[trace];
+        const ObservedRequest *request = matching->requests[trace];
+        if (evidence->included[trace] && request->draft_tokens) {
+            draft_tokens += request->draft_tokens;
+            rounds += request_rounds(request);
+        }
         if (!evidence->included[trace] && !misfits++) example = trace;
+    }
+    for (size_t trace = 0; rounds && trace < evidence->traces; trace++) {
+        if (!evidence->included[trace]) continue;
+        evidence->totals.draft_tokens +=
+            histogram_rounds(&evidence->histograms[trace]) * draft_tokens / rounds;
     }
     if (misfits > evidence->covered) {
         return error_input(err,
@@ -173,7 +203,10 @@ static bool sum_requests(Evidence *evidence, const Served *served, Error *err) {
     while (longest > 1 && sum.rounds[longest] == 0) longest--;
     if (!evidence->draft_length) {
         evidence->draft_length = longest;
-        notes_add(evidence->notes, "draft_length = %d is the most that a round accepted.", longest);
+        notes_add(evidence->notes,
+                  "draft_length = %d is the most that a round accepted. If the engine drafts more, "
+                  "its later drafts are never accepted: give its --set draft_length=K.",
+                  longest);
     } else if (longest > evidence->draft_length) {
         return error_input(err, "a round accepted %d drafts, but draft_length is %d", longest,
                            evidence->draft_length);
@@ -192,8 +225,8 @@ static bool gather_requests(Evidence *evidence, const Observed *observed, const 
     size_t kinds[COUNTS_ROUNDS_ONLY + 1] = {0};
     for (size_t i = 0; i < observed->count; i++) kinds[observed->requests[i].kind]++;
     evidence->rounds_only = kinds[COUNTS_ROUNDS_ONLY] == observed->count;
-    bool by_round = kinds[COUNTS_BY_ROUND] == observed->count && !served->skips_steps;
-    evidence->detail = by_round ? DETAIL_ROUNDS : DETAIL_REQUESTS;
+    bool by_round = kinds[COUNTS_BY_ROUND] == observed->count;
+    evidence->detail = by_round && !served->skips_steps ? DETAIL_ROUNDS : DETAIL_REQUESTS;
     evidence->histograms = NEW(Histogram, served->count);
     bool ok =
         match_requests(&matching, observed, evidence->notes, err) &&
@@ -235,7 +268,18 @@ bool evidence_gather(Evidence *evidence, const Observed *observed, const Served 
                                served->draft_length ? served->draft_length : observed->draft_length,
                            .traces = served->count,
                            .included = NEW(bool, served->count),
+                           .intervals = intervals_copy(&observed->intervals),
+                           .stated = observed->stated,
+                           .skips_steps = served->skips_steps,
+                           .ids = json_array(),
                            .notes = json_array()};
+    for (size_t i = 0; i < served->count; i++) {
+        json_array_append_new(evidence->ids, json_string_nocheck(served->ids[i]));
+    }
+    if (served->prompt_tokens) {
+        evidence->prompt_tokens = duplicate(served->prompt_tokens, served->count * sizeof(int32_t));
+    }
+    if (observed->note.length) notes_add(evidence->notes, "%s", observed->note.data);
     if (observed->draft_length && observed->draft_length != evidence->draft_length) {
         return error_input(err, "the engine drafted %d tokens a round, but draft_length is %d",
                            observed->draft_length, evidence->draft_length);
@@ -249,6 +293,9 @@ void evidence_free(Evidence *evidence) {
     free(evidence->included);
     free(evidence->histograms);
     round_map_free(&evidence->rounds);
+    intervals_free(&evidence->intervals);
+    json_decref(evidence->ids);
+    free(evidence->prompt_tokens);
     json_decref(evidence->notes);
     *evidence = (Evidence){0};
 }

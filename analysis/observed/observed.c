@@ -3,6 +3,7 @@
 #include "analysis/observed/round_map.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 // How far rounded shares may stray from the counts, in standard deviations.
@@ -16,6 +17,13 @@ void observed_add_request(Observed *observed, const ObservedRequest *request) {
     observed->requests =
         grow(observed->requests, &observed->capacity, observed->count + 1, sizeof copy);
     observed->requests[observed->count++] = copy;
+}
+
+double request_rounds(const ObservedRequest *request) {
+    if (request->kind == COUNTS_BY_ROUND) return (double)request->count;
+    double sum = 0;
+    for (size_t i = 0; i < request->count; i++) sum += request->counts[i];
+    return sum;
 }
 
 bool observed_add_run(Observed *observed, const Record *record, Error *err) {
@@ -34,7 +42,11 @@ bool observed_add_run(Observed *observed, const Record *record, Error *err) {
         free(request.counts);
     }
     observed->format = "a stored run";
-    observed->draft_length = map.draft_length;
+    observed->stated = (Stated){
+        .engine = engine_named_in(json_text_or(record->settings, "engine", "")),
+        .quantised = !string_equals(json_text_or(record->settings, "cache_dtype", "auto"), "auto"),
+        .draft_length = map.draft_length};
+    stated_set_dtype(&observed->stated, json_text_or(record->settings, "dtype", ""));
     round_map_free(&map);
     return true;
 }
@@ -60,15 +72,9 @@ static double position_sum(const Totals *totals) {
     return sum;
 }
 
-// The drafts of a round, where every round had as many; else 0.
-static int drafts_per_round(const Totals *totals) {
-    double ratio = totals->draft_tokens / totals->drafts;
-    return ratio == floor(ratio) && ratio <= MAX_OBSERVED_DRAFTS ? (int)ratio : 0;
-}
-
 static bool reconcile_positions(Totals *totals, Error *err) {
     double slack = ROUNDING_LIMIT * sqrt(totals->rounding_variance * totals->positions);
-    if (totals->positions > 1 && totals->positions == drafts_per_round(totals) + 1 &&
+    if (totals->positions > 1 && totals->draft_tokens == (totals->positions - 1) * totals->drafts &&
         totals->at[0] >= totals->drafts - slack) {
         memmove(totals->at, totals->at + 1, --totals->positions * sizeof(double));
     }
@@ -90,25 +96,62 @@ static bool reconcile_positions(Totals *totals, Error *err) {
            error_input(err, "more than the limit of %d positions", MAX_OBSERVED_DRAFTS);
 }
 
-bool observed_finish(Observed *observed, Error *err) {
+static bool finish_totals(Observed *observed, Error *err) {
     Totals *totals = &observed->totals;
-    if (!observed->format) {
-        return error_input(err,
-                           "no acceptance counts; 'specsim diagnose --help' lists the formats");
-    }
-    if (observed->count) return true;
     if (totals->drafts < 1) {
         *totals = (Totals){.length = totals->length, .length_unit = totals->length_unit};
         return (totals->length >= 1 && totals->length <= MAX_OBSERVED_DRAFTS + 1) ||
                error_input(err, "%s: no round with drafts was counted", observed->format);
     }
     if (totals->positions && !reconcile_positions(totals, err)) return false;
-    if (totals->accepted > totals->drafts * (MAX_OBSERVED_DRAFTS + 1)) {
-        return error_input(err, "%.0f accepted tokens are too many for %.0f rounds",
-                           totals->accepted, totals->drafts);
+    return totals->accepted <= totals->drafts * (MAX_OBSERVED_DRAFTS + 1) ||
+           error_input(err, "%.0f accepted tokens are too many for %.0f rounds", totals->accepted,
+                       totals->drafts);
+}
+
+static int most_accepted(const ObservedRequest *request) {
+    int most = 0;
+    for (size_t i = 0; i < request->count; i++) {
+        if (request->kind == COUNTS_BY_ROUND) most = max_int(most, request->counts[i]);
+        if (request->kind == COUNTS_HISTOGRAM && request->counts[i]) most = (int)i;
     }
-    if (totals->positions) observed->draft_length = totals->positions;
-    if (!observed->draft_length) observed->draft_length = drafts_per_round(totals);
+    return most;
+}
+
+// What was accepted says little of the draft length, as the later drafts may all be wrong.
+static double length_by_drafted(const Observed *observed, int given_length) {
+    double drafts = observed->totals.drafts, draft_tokens = observed->totals.draft_tokens;
+    double least = given_length;
+    for (size_t i = 0; i < observed->count; i++) {
+        const ObservedRequest *request = &observed->requests[i];
+        double rounds = request_rounds(request);
+        if (!request->draft_tokens || !rounds) continue;
+        drafts += rounds;
+        draft_tokens += request->draft_tokens;
+        least = fmax(least, fmax(most_accepted(request), ceil(request->draft_tokens / rounds)));
+    }
+    if (!drafts || !draft_tokens) return 0;
+    double mean = draft_tokens / drafts;
+    return mean == floor(mean) && least <= fmax(mean, given_length) ? mean
+                                                                    : fmax(ceil(mean), least);
+}
+
+bool observed_finish(Observed *observed, int given_length, Error *err) {
+    if (!observed->format) {
+        return error_input(err,
+                           "no acceptance counts; 'specsim diagnose --help' lists the formats");
+    }
+    if (!observed->count && !finish_totals(observed, err)) return false;
+    Totals *totals = &observed->totals;
+    int listed = max_int(totals->positions, observed->stated.draft_length);
+    double length = length_by_drafted(observed, listed ? 0 : given_length);
+    if (length > MAX_OBSERVED_DRAFTS) {
+        return error_input(err, "%.0f drafts a round are above the limit of %d", length,
+                           MAX_OBSERVED_DRAFTS);
+    }
+    observed->draft_length = max_int(listed, (int)length);
+    // An engine may list only the positions that it has accepted.
+    if (totals->positions) totals->positions = observed->draft_length;
     return true;
 }
 
@@ -118,5 +161,66 @@ void observed_free(Observed *observed) {
         free(observed->requests[i].counts);
     }
     free(observed->requests);
+    intervals_free(&observed->intervals);
+    text_free(&observed->note);
     *observed = (Observed){0};
+}
+
+// A log need not be UTF-8, and its labels go into JSON.
+static void make_printable(char *text) {
+    for (; *text; text++) {
+        if (*text < ' ' || *text > '~') *text = '?';
+    }
+}
+
+Interval *intervals_add(Intervals *intervals, const char *source, const char *name) {
+    char *label = string_copy(source);
+    make_printable(label);
+    if (!intervals->sources) intervals->sources = json_object();
+    if (!json_object_get(intervals->sources, label))
+        json_put_text(intervals->sources, label, label);
+    intervals->items =
+        grow(intervals->items, &intervals->capacity, intervals->count + 1, sizeof(Interval));
+    Interval *interval = &intervals->items[intervals->count++];
+    *interval = (Interval){.source = json_text_or(intervals->sources, label, "")};
+    snprintf(interval->name, sizeof interval->name, "%s", name);
+    make_printable(interval->name);
+    free(label);
+    return interval;
+}
+
+Intervals intervals_copy(const Intervals *intervals) {
+    if (!intervals->count) return (Intervals){0};
+    return (Intervals){duplicate(intervals->items, intervals->count * sizeof(Interval)),
+                       intervals->count, intervals->count, json_incref(intervals->sources)};
+}
+
+void intervals_free(Intervals *intervals) {
+    free(intervals->items);
+    json_decref(intervals->sources);
+    *intervals = (Intervals){0};
+}
+
+const char *engine_named_in(const char *name) {
+    static const char *const engines[] = {"vllm", "sglang", "reference"};
+    for (size_t i = 0; i < COUNT_OF(engines); i++) {
+        if (strcasestr(name, engines[i])) return engines[i];
+    }
+    return NULL;
+}
+
+bool stated_set_dtype(Stated *stated, const char *name) {
+    static const struct {
+        const char *name;
+        bool fp32;
+    } types[] = {{"fp32", true},      {"float32", true}, {"float", true},
+                 {"bf16", false},     {"fp16", false},   {"fp8", false},
+                 {"bfloat16", false}, {"half", false},   {"float16", false}};
+    if (string_starts_with(name, "torch.")) name += strlen("torch.");
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        if (strcasecmp(name, types[i].name) != 0) continue;
+        stated->fp32 = types[i].fp32;
+        return true;
+    }
+    return false;
 }

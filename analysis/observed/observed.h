@@ -1,4 +1,4 @@
-// What a serving engine reported, as it reported it. docs/faults.md lists the formats.
+// What a serving engine reported, as it reported it. reports/ reads it from files.
 #pragma once
 
 #include "base/record.h"
@@ -16,6 +16,21 @@ typedef struct {
     double length, length_unit; // with no counts: the acceptance length, and its last digit's value
 } Totals;
 
+// What one engine of a server did between two log lines or scrapes.
+typedef struct {
+    const char *source; // the engine's label, or ""; equal labels are one pointer
+    char name[64];      // for people: "01-02 17:00:00, line 8"
+    double drafts, accepted;
+    double loose_draft_tokens; // drafted in rounds that the report does not count
+} Interval;
+
+// In the report's order. A zeroed value is empty.
+typedef struct {
+    Interval *items;
+    size_t count, capacity;
+    json_t *sources; // owns the labels
+} Intervals;
+
 typedef enum { COUNTS_BY_ROUND, COUNTS_HISTOGRAM, COUNTS_ROUNDS_ONLY } CountsKind;
 
 typedef struct {
@@ -23,37 +38,50 @@ typedef struct {
     CountsKind kind;
     int32_t *counts; // what each round accepted; the rounds that accepted i; or just the rounds
     size_t count, line;
+    double draft_tokens; // 0 where not reported
 } ObservedRequest;
+
+// What a report says of the engine itself. Zeroed, it says nothing.
+typedef struct {
+    const char *engine; // a value of the setting `engine`
+    bool fp32, quantised;
+    int draft_length;
+} Stated;
 
 // Either requests or totals. A zeroed value is empty.
 typedef struct {
     const char *format; // for people: "vLLM's Prometheus counters"
     Totals totals;
+    Intervals intervals;
     ObservedRequest *requests;
     size_t count, capacity;
     size_t without_counts; // records that were passed over
-    int draft_length;      // 0 where not stated
+    Stated stated;
+    int draft_length; // stated, or shown by the counts; else 0
+    Text note;        // on how the counts were combined
 } Observed;
 
 // Copies `id` and `counts`.
 void observed_add_request(Observed *observed, const ObservedRequest *request);
-// One JSON record of a file: a request's counts, or the totals.
-bool observed_add_json(Observed *observed, const json_t *record, size_t line, Error *err);
+double request_rounds(const ObservedRequest *request);
 // A run that specsim stored.
 bool observed_add_run(Observed *observed, const Record *record, Error *err);
-// After the last of those: refuses counts that contradict each other, and takes out the bonus token
-// where the totals show that it was counted.
-bool observed_finish(Observed *observed, Error *err);
+// After the last counts: refuses those that contradict each other, takes out the bonus token where
+// the totals show that it was counted, and finds the draft length. `given_length` is the user's, or
+// 0.
+bool observed_finish(Observed *observed, int given_length, Error *err);
 void observed_free(Observed *observed);
 
 // Adds printed shares of `drafts` rounds, whose last digit is worth `unit`.
 void totals_add_shares(Totals *totals, const double *shares, int count, double drafts, double unit);
 double totals_length(const Totals *totals);
 
-// Logs, benchmark output and Prometheus scrapes, a line at a time. Other lines are passed over.
-typedef struct LogParser LogParser;
-LogParser *log_parser_new(void);
-bool log_parser_add(LogParser *parser, const char *line, Error *err);
-// Takes the most exact of the reports that the lines held.
-bool log_parser_finish(const LogParser *parser, Observed *observed, Error *err);
-void log_parser_free(LogParser *parser);
+// The new interval, with no counts yet; valid until the next call.
+Interval *intervals_add(Intervals *intervals, const char *source, const char *name);
+Intervals intervals_copy(const Intervals *intervals);
+void intervals_free(Intervals *intervals);
+
+// The value of the setting `engine` that a name such as "vllm-0.33.0" holds, or NULL.
+const char *engine_named_in(const char *name);
+// False for a name that is no type of number, such as "auto".
+bool stated_set_dtype(Stated *stated, const char *name);

@@ -1,5 +1,6 @@
 #include "analysis/observed/round_map.h"
 
+#include <math.h>
 #include <string.h>
 
 bool round_map_init(RoundMap *map, const int32_t *output_tokens, size_t traces, Error *err) {
@@ -79,20 +80,43 @@ double histogram_length(const Histogram *histogram) {
     return rounds > 0 ? histogram_yield(histogram) / rounds : 1;
 }
 
+double histogram_variance(const Histogram *histogram) {
+    double length = histogram_length(histogram), squares = 0;
+    for (int i = 0; i < HISTOGRAM_BINS; i++) {
+        squares += histogram->rounds[i] * pow(i + 1 - length, 2);
+    }
+    return squares / fmax(histogram_rounds(histogram), 1);
+}
+
 int round_map_outcome(const RoundMap *map, size_t trace, int cell) {
     return min_int(round_map_trace(map, trace)[cell], round_map_tokens(map, trace) - 1 - cell);
 }
 
-Agreement round_maps_agreement(const RoundMap *a, const RoundMap *b, const bool *included) {
-    Agreement agreement = {0};
+static void agreement_add(Agreement *agreement, bool differs) {
+    agreement->shared++;
+    agreement->differing += differs;
+}
+
+AgreementByKind round_maps_agreement_by_kind(const RoundMap *a, const RoundMap *b,
+                                             const bool *included) {
+    AgreementByKind by_kind = {0};
     for (size_t trace = 0; trace < a->traces; trace++) {
+        bool after_rejection = false;
         for (int cell = 0; (!included || included[trace]) && cell < round_map_tokens(a, trace);
              cell++) {
             int left = round_map_outcome(a, trace, cell), right = round_map_outcome(b, trace, cell);
-            if (left == NO_ROUND || right == NO_ROUND) continue;
-            agreement.shared++;
-            agreement.differing += left != right;
+            if (left == NO_ROUND) continue;
+            if (right != NO_ROUND) {
+                agreement_add(&by_kind.all, left != right);
+                agreement_add(&by_kind.first_drafts, (left > 0) != (right > 0));
+                if (!after_rejection) agreement_add(&by_kind.after_no_rejection, left != right);
+            }
+            after_rejection = left < b->draft_length;
         }
     }
-    return agreement;
+    return by_kind;
+}
+
+Agreement round_maps_agreement(const RoundMap *a, const RoundMap *b, const bool *included) {
+    return round_maps_agreement_by_kind(a, b, included).all;
 }

@@ -39,6 +39,7 @@ void histogram_add(Histogram *sum, const Histogram *part, double factor);
 double histogram_rounds(const Histogram *histogram);
 double histogram_yield(const Histogram *histogram); // rounds plus accepted drafts
 double histogram_length(const Histogram *histogram);
+double histogram_variance(const Histogram *histogram); // of a round's accepted drafts
 
 // Of the rounds that start at the same token in both maps, which cover the same text.
 typedef struct {
@@ -49,6 +50,16 @@ typedef struct {
 int round_map_outcome(const RoundMap *map, size_t trace, int cell);
 // `included` is optional, and picks traces.
 Agreement round_maps_agreement(const RoundMap *a, const RoundMap *b, const bool *included);
+
+typedef struct {
+    Agreement all;
+    Agreement first_drafts; // on whether it was accepted
+    Agreement
+        after_no_rejection; // a trace's first round, or one after a round of `a` that took all
+} AgreementByKind;
+
+AgreementByKind round_maps_agreement_by_kind(const RoundMap *a, const RoundMap *b,
+                                             const bool *included);
 
 static inline double differing_share(Agreement agreement) {
     return agreement.shared > 0 ? agreement.differing / agreement.shared : 0;

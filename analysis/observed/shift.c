@@ -3,8 +3,10 @@
 #include "analysis/stats/counts.h"
 
 #include <math.h>
+#include <string.h>
 
 #define SAME_TEMPERATURE 0.01
+#define MARGIN_IN_ERRORS 1.96
 
 // What a period's text is like, over the traces that the engine's report covers.
 typedef struct {
@@ -90,6 +92,31 @@ static double engine_length(Period period) {
     return totals_length(&period.diagnosis->evidence->totals);
 }
 
+static bool serve_one_text(Period before, Period after) {
+    const Evidence *old = before.diagnosis->evidence, *new = after.diagnosis->evidence;
+    const char *hash = json_text_or(before.replay->provenance, "traces_hash", NULL);
+    return hash &&
+           string_equals(hash, json_text_or(after.replay->provenance, "traces_hash", NULL)) &&
+           old->traces == new->traces && !memcmp(old->included, new->included, old->traces);
+}
+
+// The limit on near-ties holds between any two correct runs of one text.
+static double engine_error(Period before, Period after, bool same_text) {
+    double old = before.diagnosis->length_error, new = after.diagnosis->length_error;
+    return same_text ? fmax(old, new) : hypot(old, new);
+}
+
+static bool engine_changed(const Shift *shift) {
+    const Diagnosis *old = shift->before.diagnosis, *new = shift->after.diagnosis;
+    if (old->consistent != new->consistent) return true;
+    // On other text, one and the same fault costs another share.
+    double margin =
+        shift->engine_margin + (shift->same_text || old->consistent ? 0 : shift->text_margin);
+    bool fits_either =
+        old->ranking->standing == STANDING_FITS || new->ranking->standing == STANDING_FITS;
+    return fabs(shift->engine) > margin || (fits_either && !share_an_explanation(old, new));
+}
+
 Shift shift_between(Period before, Period after) {
     ShiftWorkload old = workload_of(before), new = workload_of(after);
     double text = new.length.value - old.length.value;
@@ -104,12 +131,9 @@ Shift shift_between(Period before, Period after) {
                        2};
     shift.within_categories = text - shift.category_mix;
     shift.engine = shift.change - text;
-    shift.by_fault = !share_an_explanation(before.diagnosis, after.diagnosis);
-    // Where nothing fits either period, only the size of the engine's part can tell.
-    if (before.diagnosis->verdict == VERDICT_NONE_OF_THESE &&
-        after.diagnosis->verdict == VERDICT_NONE_OF_THESE) {
-        shift.by_fault = fabs(shift.engine) > shift.text_margin;
-    }
+    shift.same_text = serve_one_text(before, after);
+    shift.engine_margin = MARGIN_IN_ERRORS * engine_error(before, after, shift.same_text);
+    shift.by_fault = engine_changed(&shift);
     // Hotter text is harder to draft, so a change the other way is the workload's.
     double heat = new.temperature - old.temperature;
     shift.by_temperature = fabs(heat) > SAME_TEMPERATURE && heat * shift.within_categories < 0 &&
@@ -128,11 +152,22 @@ static json_t *causes_of(const Shift *shift) {
     return causes;
 }
 
+static const char *no_cause(const Shift *shift) {
+    double text = shift->category_mix + shift->within_categories;
+    if (shift->same_text && shift->change == 0) return "none; nothing changed";
+    if (shift->same_text)
+        return "the engine, as the text is the same; but near-ties can do as much";
+    return fabs(shift->engine) > fabs(text)
+               ? "unknown; most is the engine's, but chance can do as much"
+               : "none; two samples of one workload differ as much";
+}
+
 static void write_causes(const Shift *shift, Format format, Text *out) {
     Text causes = {0};
     if (shift->by_fault) {
-        text_append(&causes, shift->after.diagnosis->consistent ? "a fault that is gone"
-                                                                : "a fault in the engine");
+        bool gone = shift->after.diagnosis->consistent &&
+                    (!shift->before.diagnosis->consistent || shift->engine > 0);
+        text_append(&causes, gone ? "a fault that is gone" : "a fault in the engine");
     }
     if (shift->by_temperature) {
         text_printf(&causes, "%sthe temperature", causes.length ? ", and " : "");
@@ -141,7 +176,7 @@ static void write_causes(const Shift *shift, Format format, Text *out) {
     double before = engine_length(shift->before);
     note_write(out, format, "Acceptance length went from %.3f to %.3f (%+.2f%%). Cause: %s.",
                before, engine_length(shift->after), 100 * shift->change / before,
-               causes.length ? causes.data : "none; two samples of one workload differ as much");
+               causes.length ? causes.data : no_cause(shift));
     text_append(out, "\n");
     text_free(&causes);
 }
@@ -175,10 +210,12 @@ void shift_write(const Shift *shift, Format format, Text *out) {
     sheet_write(&sides, format, out);
     sheet_free(&parts);
     sheet_free(&sides);
-    if (isfinite(shift->text_margin)) {
+    if (isfinite(shift->text_margin) && !shift->same_text) {
         note_write(out, format, "By chance, the text's part is within %.3f tokens a round (95%%).",
                    shift->text_margin);
     }
+    note_write(out, format, "By chance, the engine's part is within %.3f tokens a round (95%%).",
+               shift->engine_margin);
     for (int i = 0; i < 2; i++) {
         text_printf(out, format == FORMAT_TEXT ? "\n%s\n" : "\n### %s\n\n", names[i]);
         diagnosis_write(periods[i].diagnosis, format, out);
@@ -201,6 +238,7 @@ json_t *shift_json(const Shift *shift) {
     json_put_real(row, "within_category_change", shift->within_categories / before);
     json_put_real(row, "engine_change", shift->engine / before);
     json_put_real(row, "text_margin", shift->text_margin / before);
+    json_put_real(row, "engine_margin", shift->engine_margin / before);
     json_object_set_new(row, "before", period_json(shift, shift->before, 0));
     json_object_set_new(row, "after", period_json(shift, shift->after, 1));
     return row;

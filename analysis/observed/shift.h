@@ -15,7 +15,9 @@ typedef struct {
     double change;
     double category_mix, within_categories; // what a correct drafter would have lost too
     double engine;                          // the rest
-    double text_margin; // two samples of one workload differ by less 95% of the time
+    double text_margin;   // two samples of one workload differ by less 95% of the time
+    double engine_margin; // the same for what near-ties do to the engine's part
+    bool same_text;
     bool by_fault, by_temperature, by_workload;
 } Shift;
 

@@ -1,5 +1,6 @@
 #include "analysis/observed/totals_fit.h"
 
+#include <gsl/gsl_cdf.h>
 #include <math.h>
 
 // Of a correction for last rounds: the share that may be wrong, and how far beyond its estimate the
@@ -22,14 +23,6 @@ static void extend_past_end(Histogram *uncut, const Histogram *ended, const Hist
     }
 }
 
-static double variance_of_accepted(const Histogram *histogram) {
-    double length = histogram_length(histogram), squares = 0;
-    for (int i = 0; i < HISTOGRAM_BINS; i++) {
-        squares += histogram->rounds[i] * pow(i + 1 - length, 2);
-    }
-    return squares / fmax(histogram_rounds(histogram), 1);
-}
-
 static double design_effect(const RoundMap *replay, const bool *included, const Histogram *all) {
     double length = histogram_length(all), squares = 0;
     for (size_t trace = 0; trace < replay->traces; trace++) {
@@ -37,7 +30,7 @@ static double design_effect(const RoundMap *replay, const bool *included, const 
         Histogram own = round_map_histogram(replay, trace);
         squares += pow(histogram_yield(&own) - length * histogram_rounds(&own), 2);
     }
-    return fmax(squares / fmax(variance_of_accepted(all) * histogram_rounds(all), 1), 1);
+    return fmax(squares / fmax(histogram_variance(all) * histogram_rounds(all), 1), 1);
 }
 
 PredictedTotals predict_totals(const RoundMap *replay, const bool *included) {
@@ -115,21 +108,39 @@ static double positions_chi_square(const Totals *totals, const Expected *expecte
     return sum;
 }
 
-static double mean_chi_square(const Totals *totals, const Expected *expected, Leeway leeway) {
+static double mean_variance(const Totals *totals, const Expected *expected, Leeway leeway) {
     const Histogram *histogram = &expected->histogram;
     double rounds = fmax(histogram_rounds(histogram), 1), length = histogram_length(histogram);
-    double variance =
-        variance_of_accepted(histogram) * (leeway.dispersion / rounds + pow(leeway.bias, 2)) +
-        pow(expected->doubt * (length - histogram_length(&expected->other)), 2) +
-        pow(totals->length_unit, 2) / 12 + pow(length / rounds, 2);
-    return pow(totals_length(totals) - length, 2) / variance;
+    return histogram_variance(histogram) * (leeway.dispersion / rounds + pow(leeway.bias, 2)) +
+           pow(expected->doubt * (length - histogram_length(&expected->other)), 2) +
+           pow(totals->length_unit, 2) / 12 + pow(length / rounds, 2);
+}
+
+static double mean_chi_square(const Totals *totals, const Expected *expected, Leeway leeway) {
+    return pow(totals_length(totals) - histogram_length(&expected->histogram), 2) /
+           mean_variance(totals, expected, leeway);
+}
+
+// Text that only one side saw is taken as another sample of the same workload.
+static double unshared_dispersion(const Expected *expected, const PredictedTotals *prediction) {
+    return prediction->design_effect *
+           (isnan(expected->coverage) ? 1 : fabs(1 - expected->coverage));
+}
+
+double length_error(const Totals *totals, const PredictedTotals *prediction, Leeway leeway) {
+    Expected expected = expect(totals, prediction);
+    leeway.dispersion += unshared_dispersion(&expected, prediction);
+    expected.doubt = 0;
+    return sqrt(mean_variance(totals, &expected, leeway));
+}
+
+double binomial_tail(double hits, double tries, double chance) {
+    return hits < 1 || chance >= 1 ? 1 : gsl_cdf_beta_P(chance, hits, tries - hits + 1);
 }
 
 TotalsFit fit_totals(const Totals *totals, const PredictedTotals *prediction, Leeway leeway) {
     Expected expected = expect(totals, prediction);
-    // Text that only one side saw is taken as another sample of the same workload.
-    double unshared = isnan(expected.coverage) ? 1 : fabs(1 - expected.coverage);
-    leeway.dispersion += prediction->design_effect * unshared;
+    leeway.dispersion += unshared_dispersion(&expected, prediction);
     return (TotalsFit){.chi_square = (totals->positions ? positions_chi_square : mean_chi_square)(
                            totals, &expected, leeway),
                        .degrees_of_freedom = max_int(totals->positions, 1),

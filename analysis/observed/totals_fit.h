@@ -32,4 +32,9 @@ typedef struct {
     double coverage; // the engine's tokens over the traces'; 1 if last rounds explain it, or NAN
 } TotalsFit;
 
+// How far the acceptance length of one engine strays by chance, however it counts last rounds.
+double length_error(const Totals *totals, const PredictedTotals *prediction, Leeway leeway);
+// The chance of at least `hits` in `tries`.
+double binomial_tail(double hits, double tries, double chance);
+
 TotalsFit fit_totals(const Totals *totals, const PredictedTotals *prediction, Leeway leeway);

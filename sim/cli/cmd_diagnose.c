@@ -1,5 +1,6 @@
 #include "analysis/observed/shift.h"
 #include "base/file.h"
+#include "base/words.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
@@ -13,7 +14,7 @@
 static const Flag flags[] = {
     {.name = "observed",
      .value = "FILE",
-     .help = "what the engine reported; by default, the traces' accepted_per_round"},
+     .help = "what the engine reported; by default, the counts recorded with the traces"},
     {.name = "before",
      .value = "TRACES[,FILE]",
      .repeatable = true,
@@ -29,6 +30,13 @@ static const Flag flags[] = {
     {.name = "near-ties",
      .value = "SHARE",
      .help = "the share of rounds that the engine's rounding may change (default 0.02)"},
+    {.name = "engine-dtype",
+     .value = "TYPE",
+     .help = "fp32, bf16, fp16 or fp8, where the report does not say; fp32 allows 0.001"},
+    {.name = "scrapes",
+     .value = "RULE",
+     .help =
+         "several scrapes in a file: difference (of one server; the default) or sum (replicas)"},
     {.name = "where",
      .value = "CONDITION",
      .repeatable = true,
@@ -71,25 +79,39 @@ static bool read_inputs(const Arguments *arguments, DiagnoseInputs inputs[2], in
            period_inputs(arguments, "after", &inputs[1], err);
 }
 
+static bool read_scrape_rule(const Arguments *arguments, ScrapeRule *rule, Error *err) {
+    const char *word = flag_text(arguments, "scrapes", "difference");
+    *rule = word_is(word, "sum") ? SCRAPES_SUM : SCRAPES_DIFFERENCE;
+    return *rule == SCRAPES_SUM || word_is(word, "difference") ||
+           error_input(err, "--scrapes: expected difference or sum, not '%s'", word);
+}
+
+static bool check_dtype(const char *name, Error *err) {
+    return !name || stated_set_dtype(&(Stated){0}, name) ||
+           error_input(err, "--engine-dtype: expected fp32, bf16, fp16 or fp8, not '%s'", name);
+}
+
 static bool open_diagnose_job(DiagnoseJob *diagnose_job, Resources *resources,
                               const Arguments *arguments, const DiagnoseInputs *inputs,
-                              Error *err) {
+                              const DiagnoseOptions *options, Error *err) {
     const char *ini = arguments->operands.items[0];
     Sweep *sweep = &diagnose_job->sweep;
     Filter where = {0};
+    ReportSource report = {.path = inputs->observed, .where = &where};
     sweep_init(sweep, &run_settings);
     sweep_name_ini(sweep, ini);
     bool ok = flag_filter(arguments, "where", &where, err) &&
+              read_scrape_rule(arguments, &report.scrapes, err) &&
               sweep_apply_arguments(sweep, arguments, err) &&
               (!inputs->traces || sweep_put(sweep, "traces", inputs->traces, err)) &&
               sweep_read(sweep, ini, err) &&
-              diagnose_job_open(diagnose_job, resources, inputs->observed, &where, err);
+              diagnose_job_open(diagnose_job, resources, report, options, err);
     filter_free(&where);
     return ok;
 }
 
-static bool check_lengths(const DiagnoseJob inquiries[2], Error *err) {
-    int before = inquiries[0].evidence.draft_length, after = inquiries[1].evidence.draft_length;
+static bool check_lengths(const DiagnoseJob jobs[2], Error *err) {
+    int before = jobs[0].evidence.draft_length, after = jobs[1].evidence.draft_length;
     return before == after ||
            error_input(err,
                        "the reports show draft lengths of %d and %d (0: none); if the engine's was "
@@ -97,14 +119,14 @@ static bool check_lengths(const DiagnoseJob inquiries[2], Error *err) {
                        before, after);
 }
 
-static void print_answer(const DiagnoseJob *inquiries, int count, Format format) {
+static void print_answer(const DiagnoseJob *jobs, int count, Format format) {
     Shift shift = {0};
     if (count == 2) {
-        shift = shift_between((Period){&inquiries[0].diagnosis, &inquiries[0].correct},
-                              (Period){&inquiries[1].diagnosis, &inquiries[1].correct});
+        shift = shift_between((Period){&jobs[0].diagnosis, &jobs[0].faults.first},
+                              (Period){&jobs[1].diagnosis, &jobs[1].faults.first});
     }
     if (format == FORMAT_JSON) {
-        json_t *answer = count == 2 ? shift_json(&shift) : diagnosis_json(&inquiries->diagnosis);
+        json_t *answer = count == 2 ? shift_json(&shift) : diagnosis_json(&jobs->diagnosis);
         print_json_line(answer);
         json_decref(answer);
         return;
@@ -113,7 +135,7 @@ static void print_answer(const DiagnoseJob *inquiries, int count, Format format)
     if (count == 2) {
         shift_write(&shift, format, &out);
     } else {
-        diagnosis_write(&inquiries->diagnosis, format, &out);
+        diagnosis_write(&jobs->diagnosis, format, &out);
     }
     print_text(&out);
     text_free(&out);
@@ -132,28 +154,28 @@ static Status run_diagnose(const Arguments *arguments, Error *err) {
     Words faults = flag_words(arguments, "fault");
     DiagnoseOptions options = {.faults = faults.items,
                                .fault_count = faults.count,
-                               .near_ties = DEFAULT_NEAR_TIES,
+                               .engine_dtype = flag_text(arguments, "engine-dtype", NULL),
                                .listener = {show_progress, show_failure},
                                .scan_progress = progress_bar("saving the target's states")};
     Resources resources = {.notify = print_message};
     DiagnoseInputs inputs[2] = {0};
-    DiagnoseJob inquiries[2] = {0};
+    DiagnoseJob jobs[2] = {0};
     int count = 1;
     Format format;
     bool ok =
         flag_format(arguments, &format, err) &&
         flag_real(arguments, "near-ties", MIN_NEAR_TIES, MAX_NEAR_TIES, &options.near_ties, err) &&
-        read_inputs(arguments, inputs, &count, err);
+        check_dtype(options.engine_dtype, err) && read_inputs(arguments, inputs, &count, err);
     for (int i = 0; ok && i < count; i++) {
-        ok = open_diagnose_job(&inquiries[i], &resources, arguments, &inputs[i], err);
+        ok = open_diagnose_job(&jobs[i], &resources, arguments, &inputs[i], &options, err);
     }
-    ok = ok && (count == 1 || check_lengths(inquiries, err));
+    ok = ok && (count == 1 || check_lengths(jobs, err));
     for (int i = 0; ok && i < count; i++)
-        ok = diagnose_job_run(&inquiries[i], &resources, &options, err);
-    if (ok) print_answer(inquiries, count, format);
-    bool faulty = ok && !inquiries[count - 1].diagnosis.consistent;
+        ok = diagnose_job_run(&jobs[i], &resources, &options, err);
+    if (ok) print_answer(jobs, count, format);
+    bool faulty = ok && !jobs[count - 1].diagnosis.consistent;
     for (int i = 0; i < count; i++) {
-        diagnose_job_free(&inquiries[i]);
+        diagnose_job_free(&jobs[i]);
         free(inputs[i].traces);
         free(inputs[i].observed);
     }
@@ -173,10 +195,10 @@ const Command diagnose_command = {
                "\n"
                "  by round    JSON with accepted_per_round; vLLM's responses with detailed\n"
                "              per-request metrics; a run that specsim stored\n"
-               "  by request  vLLM's responses with summary metrics; SGLang's meta_info\n"
-               "  totals      vLLM's /metrics, its log, or the output of 'vllm bench serve' or\n"
-               "              its offline example; a line of 'specsim run --json'\n"
-               "  the mean    SGLang's log or benchmark output\n"
+               "  by request  vLLM's responses with summary metrics; SGLang's responses\n"
+               "  totals      /metrics or the log of vLLM, llama.cpp or TensorRT-LLM; 'vllm\n"
+               "              bench serve', its offline example, or 'specsim run --json'\n"
+               "  the mean    SGLang's log, benchmark, /metrics or /server_info; trtllm-bench\n"
                "\n"
                "Exits with 1 if the engine (with --after, the later one) is not consistent with\n"
                "a correct drafter.\n",

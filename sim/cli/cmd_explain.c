@@ -2,6 +2,7 @@
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
+#include "sim/diagnose/engine_report.h"
 #include "sim/diagnose/narrate.h"
 
 static const Flag flags[] = {
@@ -12,6 +13,9 @@ static const Flag flags[] = {
      .value = "NAME=VALUE",
      .repeatable = true,
      .help = "compare with a second run that differs in this setting"},
+    {.name = "observed",
+     .value = "FILE",
+     .help = "compare with an engine's accepted counts per round; may be the traces' file"},
     SET_FLAG,
     {.name = "rows", .help = "list each draft with the position, slot and length of its row"},
     JSON_FLAG,
@@ -30,6 +34,7 @@ typedef struct {
     Side sides[2];
     int count;
     size_t traces;
+    Evidence engine; // with --observed
 } Runs;
 
 static bool read_second_point(const Arguments *arguments, Runs *runs, Error *err) {
@@ -45,12 +50,35 @@ static bool read_second_point(const Arguments *arguments, Runs *runs, Error *err
     return ok && runs->sides[1].point;
 }
 
+// The replay follows what the report states, unless the settings say otherwise.
+static bool read_engine(const char *path, Runs *runs, Sweep *sweep, Error *err) {
+    Evidence *engine = &runs->engine;
+    if (!sweep_put(sweep, "mode", "replay", err) ||
+        !engine_report_gather(engine, (ReportSource){.path = path}, sweep,
+                              &runs->sides[0].resources, err)) {
+        return false;
+    }
+    if (!engine->rounds.cells) {
+        return error_input(
+            err, "%s: the report does not list every request's rounds; 'specsim diagnose' takes it",
+            path);
+    }
+    return !engine->stated.engine || sweep_states(sweep, "engine") ||
+           sweep_put(sweep, "engine", engine->stated.engine, err);
+}
+
 static bool read_points(const Arguments *arguments, Runs *runs, Error *err) {
     Sweep sweep = {0};
     bool against = flag_given(arguments, "against");
     bool ok =
         sweep_from_arguments(&sweep, &run_settings, arguments->operands.items[0], arguments, err);
-    if (ok && !against && sweep_size(&sweep) == 2) {
+    const char *observed = flag_text(arguments, "observed", NULL);
+    runs->sides[0].resources.notify = print_message;
+    if (ok && observed) {
+        ok = against ? error_input(err, "give --against or --observed, not both")
+                     : read_engine(observed, runs, &sweep, err);
+    }
+    if (ok && !against && !observed && sweep_size(&sweep) == 2) {
         for (; runs->count < 2; runs->count++) {
             runs->sides[runs->count].point = sweep_point(&sweep, (size_t)runs->count);
         }
@@ -77,7 +105,6 @@ static bool label_sides(Side sides[2], Error *err) {
 }
 
 static bool open_runs(Runs *runs, Error *err) {
-    runs->sides[0].resources.notify = print_message;
     for (Side *side = runs->sides; side < runs->sides + runs->count; side++) {
         if (!resources_open(&side->resources, side->point, &side->job, err)) return false;
         if (!side->job.traces) return error_input(err, "the setting traces = FILE is missing");
@@ -124,14 +151,21 @@ static bool run_trace(Runs *runs, size_t trace, Error *err) {
 
 // Leaves `trace` at the first on which the runs part, or else at the first of all.
 static bool find_parting(Runs *runs, bool compare_slots, size_t *trace, Error *err) {
+    const Evidence *engine = &runs->engine;
+    size_t first = 0, tried = 0;
     for (*trace = 0; *trace < runs->traces; ++*trace) {
+        if (engine->included && !engine->included[*trace]) continue;
+        if (!tried++) first = *trace;
         if (!run_trace(runs, *trace, err)) return false;
-        const RoundLog *a = &runs->sides[0].round_logs[*trace],
-                       *b = &runs->sides[1].round_logs[*trace];
-        if (parting_found(round_logs_part(a, b, compare_slots))) return true;
+        const RoundLog *own = &runs->sides[0].round_logs[*trace];
+        bool parts = engine->included
+                         ? round_log_departure(own, &engine->rounds, *trace).round != NEVER_PARTS
+                         : parting_found(round_logs_part(own, &runs->sides[1].round_logs[*trace],
+                                                         compare_slots));
+        if (parts) return true;
     }
-    print_message("the runs part on none of the %zu traces", runs->traces);
-    *trace = 0;
+    print_message("the runs part on none of the %zu traces", tried);
+    *trace = first;
     return true;
 }
 
@@ -142,7 +176,11 @@ static void print_trace(const Runs *runs, size_t trace, Narrator narrator) {
     if (!tokenizer) print_message("showing token ids: %s", why.message);
     narrator.tokenizer = tokenizer;
     Text out = {0};
-    if (runs->count == 1) {
+    if (runs->engine.included) {
+        const RoundLog *replay = &sides[0].round_logs[trace];
+        narrate_departure(&narrator, replay,
+                          round_log_departure(replay, &runs->engine.rounds, trace), &out);
+    } else if (runs->count == 1) {
         narrate_rounds(&narrator, &sides[0].round_logs[trace], &out);
     } else {
         const RoundLog *const round_logs[] = {&sides[0].round_logs[trace],
@@ -156,7 +194,8 @@ static void print_trace(const Runs *runs, size_t trace, Narrator narrator) {
 }
 
 static void runs_free(Runs *runs) {
-    for (Side *side = runs->sides; side < runs->sides + runs->count; side++) {
+    evidence_free(&runs->engine);
+    for (Side *side = runs->sides; side < runs->sides + COUNT_OF(runs->sides); side++) {
         for (size_t i = 0; side->round_logs && i < runs->traces; i++)
             round_log_free(&side->round_logs[i]);
         free(side->round_logs);
@@ -175,7 +214,12 @@ static Status explain(const Arguments *arguments, Error *err) {
               (runs.count == 1 || label_sides(runs.sides, err)) && open_runs(&runs, err) &&
               (!id || find_trace(runs.sides[0].job.traces, id, &trace, err));
     narrator.compare_slots = runs_alone(&runs);
-    if (ok && runs.count == 2 && !id) ok = find_parting(&runs, narrator.compare_slots, &trace, err);
+    const bool *reported = runs.engine.included;
+    if (ok && id && reported && !reported[trace]) {
+        ok = error_input(err, "the report has no rounds that add up to the trace '%s'", id);
+    }
+    if (ok && (runs.count == 2 || reported) && !id)
+        ok = find_parting(&runs, narrator.compare_slots, &trace, err);
     ok = ok && run_trace(&runs, trace, err);
     if (ok) print_trace(&runs, trace, narrator);
     runs_free(&runs);
@@ -192,6 +236,7 @@ const Command explain_command = {
     .details = "With one run, lists every round with its drafts, accepted (+) or rejected (-).\n"
                "With two, from --against or a sweep of two points, shows the first rounds in\n"
                "which the drafter's rows, the drafts and the emitted tokens differ.\n"
+               "With --observed, shows the first round in which an engine leaves the replay.\n"
                "\n"
                "  specsim explain my.ini --against fault=padded_stale\n",
     .run = explain};

@@ -1,17 +1,30 @@
 #include "sim/diagnose/diagnose_job.h"
 
+#include "analysis/report/caveats.h"
 #include "base/file.h"
-#include "sim/diagnose/observed_file.h"
 #include "sim/experiment/run_study.h"
 #include "sim/scan/states.h"
 #include "sim/spec/faults.h"
 
-_Static_assert((int)MAX_DRAFT_LENGTH == (int)MAX_OBSERVED_DRAFTS, "a report must fit a replay");
+#include <math.h>
 
-bool faults_are_approximate(FaultSet faults, bool on_saved_states) {
-    // Filler rows follow the engine's own batches, and no state is saved for a rejected draft.
-    return has_fault(faults, FAULT_FILLER_WRITES) ||
-           (on_saved_states && has_fault(faults, FAULT_PADDED_STALE));
+static const Approximation approximations[FAULT_COUNT] = {
+    // vLLM's last padding row holds the next request's first token, and reused pages old entries.
+    [FAULT_PADDED_STALE] = {.missed = 1, .needs_rejection = true},
+    // Filler rows follow the engine's own batches.
+    [FAULT_FILLER_WRITES] = {.missed = 0.5},
+};
+
+Approximation faults_approximation(FaultSet faults) {
+    Approximation all = {.needs_rejection = true};
+    for (FaultId fault = 0; fault < FAULT_COUNT; fault++) {
+        if (!has_fault(faults, fault) || approximations[fault].missed == 0) continue;
+        all.missed = fmax(all.missed, approximations[fault].missed);
+        all.needs_rejection &= approximations[fault].needs_rejection;
+    }
+    // Beside an exact fault, most of what changes is known.
+    if (faults & (faults - 1)) all.missed /= 2;
+    return all;
 }
 
 static bool has_value(const Sweep *sweep, const char *name, const char *value) {
@@ -41,96 +54,57 @@ static bool make_correct_replay(Sweep *sweep, Error *err) {
     return ok;
 }
 
-static bool read_trace_counts(Observed *observed, const TraceSet *traces, Error *err) {
-    for (const Trace *trace = traces->items; trace < traces->items + traces->count; trace++) {
-        if (!trace->round_count) continue;
-        observed->format = "the traces' accepted_per_round";
-        observed_add_request(observed, &(ObservedRequest){.id = trace->id,
-                                                          .counts = trace->accepted_per_round,
-                                                          .count = (size_t)trace->round_count,
-                                                          .line = trace->line});
-    }
-    return observed->count ||
-           error_input(err,
-                       "%s: no trace has accepted_per_round, so a file with the engine's counts "
-                       "is needed too",
-                       traces->path);
-}
-
-static bool gather(DiagnoseJob *diagnose_job, const Observed *observed, const Job *job,
-                   Error *err) {
-    const TraceSet *traces = job->traces;
-    const SweepAxis *length = sweep_axis(&diagnose_job->sweep, "draft_length");
-    bool stated = (length->line || length->replaced) && json_array_size(length->values) == 1;
-    if (stated && !job->spec.draft_length) return error_input(err, "draft_length is 0");
-    char **ids = NEW(char *, traces->count);
-    int32_t *outputs = NEW(int32_t, traces->count);
-    for (size_t i = 0; i < traces->count; i++) {
-        ids[i] = traces->items[i].id;
-        outputs[i] = traces->items[i].length - traces->items[i].prompt_length;
-    }
-    Served served = {.ids = ids,
-                     .output_tokens = outputs,
-                     .count = traces->count,
-                     .draft_length = stated ? job->spec.draft_length : 0,
-                     .skips_steps = !drafter_has(&job->spec, TRAIT_NETWORK) ||
-                                    job->spec.speculate_below_batch > 0 ||
-                                    job->spec.draft_confidence > 0};
-    bool ok = evidence_gather(&diagnose_job->evidence, observed, &served, err);
-    free(ids);
-    free(outputs);
-    return ok;
-}
-
-static bool settle_settings(DiagnoseJob *diagnose_job, Error *err) {
-    char *length = string_format("%d", diagnose_job->evidence.draft_length);
-    bool ok = !diagnose_job->evidence.draft_length ||
-              sweep_put(&diagnose_job->sweep, "draft_length", length, err);
-    free(length);
-    json_t *point = ok ? sweep_only_point(&diagnose_job->sweep, err) : NULL;
+static bool check_rule(const Sweep *sweep, Error *err) {
+    json_t *point = sweep_only_point(sweep, err);
     if (!point) return false;
     const char *rule = json_text_or(point, "acceptance", "");
-    ok = string_equals(rule, "exact") || string_equals(rule, "rejection") ||
-         error_input(err,
-                     "acceptance = %s cannot be checked on recorded text; exact and rejection can",
-                     rule);
+    bool ok =
+        string_equals(rule, "exact") || string_equals(rule, "rejection") ||
+        error_input(err,
+                    "acceptance = %s cannot be checked on recorded text; exact and rejection can",
+                    rule);
     json_decref(point);
     return ok;
 }
 
-// The job of the sweep's first point, which is the correct replay.
-static bool open_job(const DiagnoseJob *diagnose_job, Resources *resources, Job *job, Error *err) {
-    json_t *point = sweep_point(&diagnose_job->sweep, 0);
-    bool ok = resources_open(resources, point, job, err) &&
-              (job->traces || error_input(err, "the setting traces = FILE is missing"));
-    json_decref(point);
-    return ok;
-}
-
-bool diagnose_job_open(DiagnoseJob *diagnose_job, Resources *resources, const char *observed_path,
-                       const Filter *where, Error *err) {
-    Observed observed = {0};
-    Job job;
-    bool ok = make_correct_replay(&diagnose_job->sweep, err) &&
-              (!observed_path || observed_read(&observed, observed_path, where, err)) &&
-              open_job(diagnose_job, resources, &job, err) &&
-              (observed_path || read_trace_counts(&observed, job.traces, err)) &&
-              (gather(diagnose_job, &observed, &job, err) ||
-               error_prefix(err, "%s", observed_path ? observed_path : job.traces->path)) &&
-              settle_settings(diagnose_job, err);
-    observed_free(&observed);
+static bool sweep_list(Sweep *sweep, const char *name, const char *values, Error *err) {
+    char *assignment = string_format("%s=%s", name, values);
+    bool ok = sweep_set(sweep, assignment, err);
+    free(assignment);
     return ok;
 }
 
 static bool sweep_faults(Sweep *sweep, const DiagnoseOptions *options, Error *err) {
     Text list = {0};
-    text_append(&list, "fault=none");
+    text_append(&list, "none");
     for (size_t i = 0; i < (options->fault_count ? options->fault_count : FAULT_COUNT); i++) {
         text_printf(&list, ",%s", options->fault_count ? options->faults[i] : fault_name((int)i));
     }
-    bool ok = sweep_set(sweep, list.data, err) || error_prefix(err, "--fault");
+    bool ok = sweep_list(sweep, "fault", list.data, err) || error_prefix(err, "--fault");
     text_free(&list);
     return ok;
+}
+
+static bool is_fp32(const Stated *stated) {
+    return stated->fp32 && !stated->quantised;
+}
+
+bool diagnose_job_open(DiagnoseJob *diagnose_job, Resources *resources, ReportSource report,
+                       const DiagnoseOptions *options, Error *err) {
+    Sweep *sweep = &diagnose_job->sweep;
+    Stated *stated = &diagnose_job->evidence.stated;
+    if (!sweep_faults(sweep, options, err) || !make_correct_replay(sweep, err) ||
+        !engine_report_gather(&diagnose_job->evidence, report, sweep, resources, err) ||
+        !check_rule(sweep, err)) {
+        return false;
+    }
+    if (options->engine_dtype) {
+        stated->quantised = false;
+        stated_set_dtype(stated, options->engine_dtype);
+    }
+    // A replay in bf16 would bring near-ties of its own.
+    return !is_fp32(stated) || !has_value(sweep, "dtype", "auto") ||
+           sweep_put(sweep, "dtype", "fp32", err);
 }
 
 // A scan needs one layer's weights at a time, so it serves a target that no replay could hold.
@@ -147,8 +121,6 @@ static bool save_states(Job job, const DiagnoseOptions *options, Error *err) {
 }
 
 static bool check_plan(SweepPlan *plan, const Job *job, Error *err) {
-    const char *conflict = plan->points[0].point.skipped;
-    if (conflict) return error_input(err, "%s", conflict);
     MemoryPlan memory;
     Error why;
     // If a scan would pass where the replays do not, they lack only memory.
@@ -162,98 +134,244 @@ static bool check_plan(SweepPlan *plan, const Job *job, Error *err) {
     return false;
 }
 
-static bool add_hypothesis(DiagnoseJob *diagnose_job, const PlannedPoint *point, Error *err) {
+static bool add_hypothesis(Replays *replays, const PlannedPoint *point, const char *name,
+                           Error *err) {
     Settings settings;
     settings_fill(&run_settings, point->point.settings, &settings);
-    Hypothesis *hypothesis = &diagnose_job->hypotheses[diagnose_job->count++];
-    hypothesis->name = string_copy(json_text_or(point->point.settings, "fault", "none"));
-    hypothesis->approximate = faults_are_approximate(settings.spec.faults, settings.engine.states);
+    Record other = {0}, *record = replays->count ? &other : &replays->first;
+    Hypothesis *hypothesis = &replays->items[replays->count++];
+    hypothesis->name = string_copy(name);
+    hypothesis->approximation = faults_approximation(settings.spec.faults);
     Run run = {0};
-    Record faulty = {0}, *record = settings.spec.faults ? &faulty : &diagnose_job->correct;
     bool ok = store_find(point->output, planned_run_id(point, 0).hex, &run, err) &&
               run_read(&run, record, err) && round_map_of_record(&hypothesis->rounds, record, err);
-    record_free(&faulty);
+    record_free(&other);
     run_free(&run);
     return ok;
 }
 
-static bool read_hypotheses(DiagnoseJob *diagnose_job, const SweepPlan *plan, Error *err) {
-    diagnose_job->hypotheses = NEW(Hypothesis, plan->count);
+// Text that the model did not write is the first thing to suspect when nothing fits.
+static bool note_misfit(Replays *replays, const PlannedPoint *point, Error *err) {
+    Results results = {0};
+    Digest digest = planned_run_id(point, 0);
+    const char *id = digest.hex;
+    bool ok = results_add(&results, point->output, &id, 1, NULL, err);
+    json_t *warnings = ok ? row_fit_warnings(results.items[0].row) : NULL;
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        notes_add(replays->notes, "Warning: %s.", json_string_value(json_array_get(warnings, i)));
+    }
+    json_decref(warnings);
+    results_free(&results);
+    return ok;
+}
+
+static bool read_replays(Replays *replays, const SweepPlan *plan, const char *setting, Error *err) {
+    *replays = (Replays){.items = NEW(Hypothesis, plan->count), .notes = json_array()};
     json_t *left_out = json_object(); // by reason
     bool ok = true;
     for (const PlannedPoint *point = plan->points; ok && point < plan->points + plan->count;
          point++) {
-        const char *reason = point->point.skipped, *names = NULL;
+        const char *name = json_text_or(point->point.settings, setting, "none");
+        const char *reason = point->point.skipped;
         if (!reason) {
-            ok = add_hypothesis(diagnose_job, point, err);
+            ok = (replays->count || note_misfit(replays, point, err)) &&
+                 add_hypothesis(replays, point, name, err);
             continue;
         }
-        names = json_text_or(left_out, reason, "");
+        const char *names = json_text_or(left_out, reason, "");
         json_object_set_new(left_out, reason,
-                            json_sprintf("%s%s%s", names, *names ? ", " : "",
-                                         json_text_or(point->point.settings, "fault", "")));
+                            json_sprintf("%s%s%s", names, *names ? ", " : "", name));
     }
     const char *reason = NULL;
     const json_t *names = NULL;
     json_object_foreach(left_out, reason, names) {
-        notes_add(diagnose_job->evidence.notes, "Not tried (%s): %s.", reason,
-                  json_string_value(names));
+        notes_add(replays->notes, "Not tried (%s): %s.", reason, json_string_value(names));
     }
     json_decref(left_out);
     return ok;
 }
 
-// Text that the model did not write is the first thing to suspect when nothing fits.
-static bool note_misfit(DiagnoseJob *diagnose_job, const PlannedPoint *correct, Error *err) {
-    Results results = {0};
-    Digest digest = planned_run_id(correct, 0);
-    const char *id = digest.hex;
-    bool ok = results_add(&results, correct->output, &id, 1, NULL, err);
-    if (ok) results_finish(&results);
-    const json_t *warnings = ok ? json_object_get(results.items[0].row, "warnings") : NULL;
-    for (size_t i = 0; i < json_array_size(warnings); i++) {
-        const char *warning = json_string_value(json_array_get(warnings, i));
-        if (!string_starts_with(warning, "the traces do not fit")) continue;
-        notes_add(diagnose_job->evidence.notes, "Warning: %s.", warning);
+static void replays_free(Replays *replays) {
+    for (size_t i = 0; i < replays->count; i++) {
+        free(replays->items[i].name);
+        round_map_free(&replays->items[i].rounds);
     }
-    results_free(&results);
+    free(replays->items);
+    record_free(&replays->first);
+    json_decref(replays->notes);
+    *replays = (Replays){0};
+}
+
+typedef struct {
+    DiagnoseJob *job;
+    Resources *resources;
+    const DiagnoseOptions *options;
+    DiagnosisOptions judging;
+    const char *engines;          // those whose conventions count as correct, as a list of values
+    json_t *fitting, *misfitting; // of those, at the last choice
+} Investigation;
+
+// Runs the sweep, in which only `setting` has several values. job_conflict leaves out those that do
+// not apply.
+static bool replay(Investigation *investigation, const char *setting, Replays *replays,
+                   Error *err) {
+    Study study = run_study(investigation->resources);
+    SweepPlan plan = {0};
+    Tally tally = {0};
+    Job job = {0};
+    bool ok = plan_make(&plan, &investigation->job->sweep, &study, (Shard){.count = 1}, err);
+    for (size_t i = 0; ok && i < plan.count; i++) {
+        const Point *point = &plan.points[i].point;
+        ok = point->skipped ||
+             (resources_open(investigation->resources, point->settings, &job, err) &&
+              save_states(job, investigation->options, err));
+    }
+    replays_free(replays);
+    ok = ok && check_plan(&plan, &job, err) &&
+         runner_run(&plan, &investigation->options->listener, &tally, err) &&
+         (!tally.failed || error_run(err, "%zu replays failed", tally.failed)) &&
+         read_replays(replays, &plan, setting, err);
+    plan_free(&plan);
     return ok;
+}
+
+// The conventions that fit best with this fault. If none fit, those that were chosen stay.
+static bool choose_engine(Investigation *investigation, const char *fault, Error *err) {
+    DiagnoseJob *job = investigation->job;
+    Replays replays = {0};
+    bool ok = sweep_list(&job->sweep, "fault", fault, err) &&
+              (!sweep_axis(&job->sweep, "engine") ||
+               sweep_list(&job->sweep, "engine", investigation->engines, err)) &&
+              replay(investigation, "engine", &replays, err);
+    Diagnosis trial = {0};
+    if (ok) diagnose(&trial, &job->evidence, replays.items, replays.count, investigation->judging);
+    json_array_clear(investigation->fitting);
+    json_array_clear(investigation->misfitting);
+    for (const Candidate *item = trial.ranking; item && item < trial.ranking + trial.count;
+         item++) {
+        Standing standing = (item->standing == STANDING_NO_EFFECT ? trial.correct : item)->standing;
+        json_array_append_new(standing == STANDING_FITS ? investigation->fitting
+                                                        : investigation->misfitting,
+                              json_string(item->hypothesis->name));
+    }
+    bool found = json_array_size(investigation->fitting) > 0;
+    if (ok && (found || !job->engine)) {
+        free(job->engine);
+        job->engine = string_copy(found ? trial.ranking->hypothesis->name : replays.items->name);
+    }
+    diagnosis_free(&trial);
+    replays_free(&replays);
+    return ok;
+}
+
+static bool try_faults(Investigation *investigation, Error *err) {
+    DiagnoseJob *job = investigation->job;
+    diagnosis_free(&job->diagnosis);
+    if ((sweep_axis(&job->sweep, "engine") &&
+         !sweep_put(&job->sweep, "engine", job->engine, err)) ||
+        !sweep_faults(&job->sweep, investigation->options, err) ||
+        !replay(investigation, "fault", &job->faults, err)) {
+        return false;
+    }
+    diagnose(&job->diagnosis, &job->evidence, job->faults.items, job->faults.count,
+             investigation->judging);
+    return true;
+}
+
+// A fault hides the conventions, so they are tried again with the likeliest one.
+static bool reconsider_engine(Investigation *investigation, Error *err) {
+    DiagnoseJob *job = investigation->job;
+    const Diagnosis *diagnosis = &job->diagnosis;
+    const Candidate *lead =
+        diagnosis->ranking->standing == STANDING_FITS ? diagnosis->ranking : diagnosis->closest;
+    if (diagnosis->consistent || diagnosis->look_alike || !lead) return true;
+    char *before = string_copy(job->engine);
+    bool ok = choose_engine(investigation, lead->hypothesis->name, err) &&
+              (string_equals(before, job->engine) || try_faults(investigation, err));
+    free(before);
+    return ok;
+}
+
+static void append_names(Text *out, const json_t *names) {
+    for (size_t i = 0, count = json_array_size(names); i < count; i++) {
+        text_printf(out, "%s%s",
+                    i == 0           ? ""
+                    : i + 1 == count ? " and "
+                                     : ", ",
+                    json_string_value(json_array_get(names, i)));
+    }
+}
+
+static void add_notes(const Investigation *investigation) {
+    DiagnoseJob *job = investigation->job;
+    Diagnosis *diagnosis = &job->diagnosis;
+    Text note = {0};
+    text_printf(&note, "The replays follow engine = %s.", job->engine);
+    if (json_array_size(investigation->fitting)) {
+        text_append(&note, " The conventions that fit are those of ");
+        append_names(&note, investigation->fitting);
+        text_append(&note, json_array_size(investigation->misfitting) ? ", not those of " : "");
+        append_names(&note, investigation->misfitting);
+        text_append(&note, ".");
+    }
+    notes_add(diagnosis->notes, "%s", note.data);
+    text_free(&note);
+    diagnosis->engine = job->engine;
+    diagnosis->fitting_engines = json_incref(investigation->fitting);
+    json_array_extend(diagnosis->notes, job->faults.notes);
+    if (!has_value(&job->sweep, "states", "none")) {
+        notes_add(diagnosis->notes, "The drafter ran alone, on saved states.");
+    }
+    if (investigation->judging.near_ties == FP32_NEAR_TIES && !investigation->options->near_ties) {
+        notes_add(diagnosis->notes,
+                  "The engine computes in fp32, so near-ties may change only %g%% of the rounds.",
+                  100 * FP32_NEAR_TIES);
+    }
+}
+
+// The reference conventions count for every engine: older releases follow them.
+static char *engines_to_try(const DiagnoseJob *job) {
+    const char *stated = job->evidence.stated.engine;
+    if (sweep_states(&job->sweep, "engine")) {
+        return string_copy(
+            json_string_value(json_array_get(sweep_axis(&job->sweep, "engine")->values, 0)));
+    }
+    if (!sweep_axis(&job->sweep, "engine")) return string_copy("none");
+    const char *(*engine_name)(int) = sweep_axis(&job->sweep, "engine")->setting->choice;
+    Text list = {0};
+    if (stated && !string_equals(stated, engine_name(0))) text_printf(&list, "%s,", stated);
+    text_append(&list, engine_name(0));
+    for (int i = 1; !stated && engine_name(i); i++) text_printf(&list, ",%s", engine_name(i));
+    return text_take(&list);
 }
 
 bool diagnose_job_run(DiagnoseJob *diagnose_job, Resources *resources,
                       const DiagnoseOptions *options, Error *err) {
-    Study study = run_study(resources);
-    SweepPlan plan = {0};
-    Tally tally = {0};
-    Job job = {0};
-    bool ok = sweep_faults(&diagnose_job->sweep, options, err) &&
-              plan_make(&plan, &diagnose_job->sweep, &study, (Shard){.count = 1}, err) &&
-              open_job(diagnose_job, resources, &job, err) && save_states(job, options, err) &&
-              check_plan(&plan, &job, err);
-    bool sampled = job.spec.acceptance == ACCEPTANCE_REJECTION, alone = job.engine.states != NULL;
-    ok = ok && runner_run(&plan, &options->listener, &tally, err) &&
-         (!tally.failed || error_run(err, "%zu replays failed", tally.failed)) &&
-         read_hypotheses(diagnose_job, &plan, err) && note_misfit(diagnose_job, plan.points, err);
-    plan_free(&plan);
-    if (!ok) return false;
-    if (alone) {
-        notes_add(diagnose_job->evidence.notes,
-                  "The drafter ran alone, on saved states. No state is saved for a rejected draft, "
-                  "so the stale rows of padded_stale are approximate.");
-    }
-    diagnose(&diagnose_job->diagnosis, &diagnose_job->evidence, diagnose_job->hypotheses,
-             diagnose_job->count, (DiagnosisOptions){options->near_ties, sampled});
-    return true;
+    const Sweep *sweep = &diagnose_job->sweep;
+    bool strict = is_fp32(&diagnose_job->evidence.stated) && has_value(sweep, "dtype", "fp32");
+    double near_ties = strict ? FP32_NEAR_TIES : DEFAULT_NEAR_TIES;
+    char *engines = engines_to_try(diagnose_job);
+    Investigation investigation = {.job = diagnose_job,
+                                   .resources = resources,
+                                   .options = options,
+                                   .judging = {options->near_ties ? options->near_ties : near_ties,
+                                               has_value(sweep, "acceptance", "rejection")},
+                                   .engines = engines,
+                                   .fitting = json_array(),
+                                   .misfitting = json_array()};
+    bool ok = choose_engine(&investigation, "none", err) && try_faults(&investigation, err) &&
+              reconsider_engine(&investigation, err);
+    if (ok) add_notes(&investigation);
+    json_decref(investigation.fitting);
+    json_decref(investigation.misfitting);
+    free(engines);
+    return ok;
 }
 
 void diagnose_job_free(DiagnoseJob *diagnose_job) {
     diagnosis_free(&diagnose_job->diagnosis);
-    for (size_t i = 0; i < diagnose_job->count; i++) {
-        free(diagnose_job->hypotheses[i].name);
-        round_map_free(&diagnose_job->hypotheses[i].rounds);
-    }
-    free(diagnose_job->hypotheses);
-    record_free(&diagnose_job->correct);
+    replays_free(&diagnose_job->faults);
+    free(diagnose_job->engine);
     evidence_free(&diagnose_job->evidence);
     sweep_free(&diagnose_job->sweep);
     *diagnose_job = (DiagnoseJob){0};

@@ -3,35 +3,40 @@
 #pragma once
 
 #include "analysis/observed/diagnosis.h"
-#include "analysis/report/filter.h"
-#include "sim/experiment/resources.h"
+#include "sim/diagnose/engine_report.h"
 #include "sim/experiment/runner.h"
+
+// Replays that differ in one setting, whose value names each. A zeroed value is empty.
+typedef struct {
+    Hypothesis *items;
+    size_t count;
+    Record first;
+    json_t *notes;
+} Replays;
 
 // Zeroed but for `sweep`, which the caller reads, it is empty.
 typedef struct {
     Sweep sweep;
     Evidence evidence;
-    Hypothesis *hypotheses;
-    size_t count;
-    Record correct; // the replay with no fault
+    char *engine;   // whose conventions the replays follow
+    Replays faults; // the first is the correct one
     Diagnosis diagnosis;
 } DiagnoseJob;
-
-// Refuses what it can before any replay. With no `observed_path`, the traces carry the counts.
-bool diagnose_job_open(DiagnoseJob *diagnose_job, Resources *resources, const char *observed_path,
-                       const Filter *where, Error *err);
 
 typedef struct {
     const char *const *faults; // values of the setting `fault`; none means the whole catalogue
     size_t fault_count;
-    double near_ties;
+    double near_ties;         // 0 follows the engine's dtype
+    const char *engine_dtype; // NULL takes the report's
     Listener listener;
     Progress scan_progress;
 } DiagnoseOptions;
 
+// Refuses what it can before any replay.
+bool diagnose_job_open(DiagnoseJob *diagnose_job, Resources *resources, ReportSource report,
+                       const DiagnoseOptions *options, Error *err);
 bool diagnose_job_run(DiagnoseJob *diagnose_job, Resources *resources,
                       const DiagnoseOptions *options, Error *err);
 void diagnose_job_free(DiagnoseJob *diagnose_job);
 
-// Whether a replay can only imitate what these faults do in an engine.
-bool faults_are_approximate(FaultSet faults, bool on_saved_states);
+Approximation faults_approximation(FaultSet faults);

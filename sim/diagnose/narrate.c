@@ -251,3 +251,66 @@ void narrate_parting(const Narrator *narrator, const RoundLog *const round_logs[
         note_write(out, narrator->format, "Every round emits the same tokens all the same.");
     }
 }
+
+// In the form of two runs, of which the engine tells only what it accepted.
+static void write_departure_json(const Narrator *narrator, const RoundLog *round_log,
+                                 Departure departure, Text *out) {
+    json_t *pair = json_null();
+    if (departure.round != NEVER_PARTS) {
+        pair = json_pack("[{s:s, s:i, s:i, s:o}, o]", "id", round_log->id, "round", departure.round,
+                         "position", round_log->rounds[departure.round].position, "accepted",
+                         departure.accepted == NO_ROUND ? json_null()
+                                                        : json_integer(departure.accepted),
+                         round_json(narrator, round_log, (size_t)departure.round));
+    }
+    json_t *rows = json_pack("[{s:s, s:[s, s], s:b, s:{s:n, s:n, s:o}}]", "id", round_log->id,
+                             "runs", "engine", "replay", "differ", departure.round != NEVER_PARTS,
+                             "first", "rows", "drafts", "outcome", pair);
+    objects_write(rows, FORMAT_JSON, out);
+    json_decref(rows);
+}
+
+void narrate_departure(const Narrator *narrator, const RoundLog *round_log, Departure departure,
+                       Text *out) {
+    Format format = narrator->format;
+    if (format == FORMAT_JSON) {
+        write_departure_json(narrator, round_log, departure, out);
+        return;
+    }
+    if (departure.round == NEVER_PARTS) {
+        note_write(out, format, "Trace %s: the engine never leaves the replay in its %zu rounds.",
+                   round_log->id, round_log->count);
+        return;
+    }
+    const LoggedRound *round = &round_log->rounds[departure.round];
+    note_write(out, format,
+               "Trace %s: round %d is the first in which the engine leaves the replay.",
+               round_log->id, departure.round);
+    write_context(narrator, round_log, round->position, out);
+    Text text = {0};
+    append_tokens(narrator, round_log->tokens + round->position + 1,
+                  min_int(round->drafted, round_log->length - 1 - round->position), &text);
+    note_write(out, format, "It goes on: %s", text_string(&text));
+    text_free(&text);
+    if (departure.accepted == NO_ROUND) {
+        note_write(out, format,
+                   "The engine lists no further round, and the replay accepts %d of %d.",
+                   round->accepted, round->drafted);
+    } else {
+        note_write(out, format,
+                   "The engine accepts %d and the replay %d of %d, so their draft %d differs.",
+                   departure.accepted, round->accepted, round->drafted,
+                   min_int(departure.accepted, round->accepted) + 1);
+    }
+    // The round before has left the rows that this one sees.
+    Narrator with_rows = *narrator;
+    Sheet sheet = {0};
+    with_rows.with_rows = true;
+    for (int i = max_int(departure.round - 1, 0); i <= departure.round; i++) {
+        add_round(&with_rows, round_log, (size_t)i, &sheet);
+    }
+    text_append(out, "\n");
+    sheet_write(&sheet, format, out);
+    sheet_free(&sheet);
+    note_write(out, format, "These are the replay's drafts: + accepted, - rejected.");
+}

@@ -16,3 +16,5 @@ void narrate_rounds(const Narrator *narrator, const RoundLog *round_log, Text *o
 // The same trace in two runs, each named by its label.
 void narrate_parting(const Narrator *narrator, const RoundLog *const round_logs[2],
                      const char *const labels[2], Text *out);
+void narrate_departure(const Narrator *narrator, const RoundLog *round_log, Departure departure,
+                       Text *out);

@@ -134,3 +134,23 @@ bool parting_found(Parting parting) {
     }
     return false;
 }
+
+Departure round_log_departure(const RoundLog *round_log, const RoundMap *engine, size_t trace) {
+    const int8_t *cell = round_map_trace(engine, trace),
+                 *end = cell + round_map_tokens(engine, trace);
+    for (size_t index = 0; index < round_log->count; index++) {
+        const LoggedRound *round = &round_log->rounds[index];
+        if (!round->drafted) continue; // engines list no such step
+        // They count a trace's last round differently, if at all.
+        int room = round_log->length - 2 - round->position;
+        if (cell >= end || *cell == NO_ROUND) {
+            return (Departure){round->accepted >= room ? NEVER_PARTS : (int)index, NO_ROUND};
+        }
+        int accepted = (int)*cell;
+        if (min_int(accepted, room) != min_int(round->accepted, room)) {
+            return (Departure){(int)index, accepted};
+        }
+        cell += accepted + 1;
+    }
+    return (Departure){NEVER_PARTS, NO_ROUND};
+}

@@ -1,6 +1,7 @@
 // One trace in one run, round by round, with every draft and the drafter's row that gave it.
 #pragma once
 
+#include "analysis/observed/round_map.h"
 #include "sim/engine/engine.h"
 #include "sim/engine/tables.h"
 
@@ -41,3 +42,11 @@ typedef struct {
 Parting round_logs_part(const RoundLog *a, const RoundLog *b, bool compare_slots);
 bool draft_rows_differ(const DraftRow *a, const DraftRow *b, bool compare_slots);
 bool parting_found(Parting parting);
+
+// The first round in which an engine accepted another number of drafts than the replay.
+typedef struct {
+    int round;    // of the replay, or NEVER_PARTS
+    int accepted; // by the engine; NO_ROUND if its list had ended
+} Departure;
+
+Departure round_log_departure(const RoundLog *round_log, const RoundMap *engine, size_t trace);

@@ -42,7 +42,7 @@ static bool read_panel(Panel *panel, const Results *results, Error *err) {
         Record engine = {0}, faulty = {0}, *replay = run ? &faulty : &panel->correct;
         panel->replays[run] =
             (Hypothesis){.name = string_copy(name_of(run)),
-                         .approximate = run && faults_are_approximate(1U << (run - 1), false)};
+                         .approximation = faults_approximation(run ? 1U << (run - 1) : 0)};
         ok = read_run(results, panel->draft_length, "bf16", run, &engine, err) &&
              read_run(results, panel->draft_length, "fp32", run, replay, err) &&
              observed_add_run(&panel->engines[run], &engine, err) &&
@@ -115,6 +115,7 @@ static bool add_row(Sheet *sheet, const Panel *panel, int run, size_t traces, Er
     const Table *table = record_table(&panel->correct, "traces");
     Served served = {.ids = table_texts(table, "id"),
                      .output_tokens = table_ints(table, "output_tokens"),
+                     .prompt_tokens = table_ints(table, "prompt_tokens"),
                      .count = table->rows,
                      .draft_length = panel->draft_length};
     Observed some = panel->engines[run];

@@ -114,6 +114,29 @@ Test(diagnose, separates_the_text_from_the_engine) {
     assert_contains(SINCE_COLD(broken, "--markdown").out, "Cause: a fault in the engine.");
 }
 
+// Totals in bf16 cannot tell so small a fault from near-ties.
+Test(diagnose, on_one_text_a_change_is_the_engines) {
+    const char *periods[] = {
+        scratch_write("before", "{\"num_drafts\": 200, \"num_accepted_tokens\": 380}"),
+        scratch_write("after", "{\"num_drafts\": 204, \"num_accepted_tokens\": 376}")};
+    Outcome outcome = diagnose("--before", BUNDLED_TRACES, "--before", periods[0], "--after",
+                               BUNDLED_TRACES, "--after", periods[1], "--fault", "old_page");
+    assert_contains(outcome.out, "Cause: the engine");
+}
+
+Test(diagnose, totals_on_one_text_blame_an_injected_fault) {
+    const char *totals[2];
+    for (int i = 0; i < 2; i++) {
+        Outcome run = run_specsim("run", INI, "--json", "--set", in_scratch("output"), "--set",
+                                  "page_size=16", "--set", i ? "fault=old_page" : "fault=none");
+        totals[i] = scratch_write(i ? "after" : "before", run.out);
+    }
+    assert_cause(diagnose("--before", BUNDLED_TRACES, "--before", totals[0], "--after",
+                          BUNDLED_TRACES, "--after", totals[1], "--fault", "old_page", "--set",
+                          "page_size=16", "--json"),
+                 1, "fault", "engine_change");
+}
+
 #define TRACE(id, category, output)                                                                \
     "{\"id\":\"" id "\",\"category\":\"" category                                                  \
     "\",\"prompt_token_ids\":[0,1000,996,200],\"output_token_ids\":" output "}\n"
@@ -142,6 +165,8 @@ Test(diagnose, refuses_before_any_replay) {
         {diagnose("--before", BUNDLED_TRACES), "--after TRACES,FILE is needed"},
         {diagnose("--observed", observed("none"), "--after", BUNDLED_TRACES), "not both"},
         {diagnose("--observed", observed("none"), "--fault", "padded_stal"), "padded_stale"},
+        {diagnose("--observed", observed("none"), "--engine-dtype", "fp33"), "expected fp32"},
+        {diagnose("--observed", observed("none"), "--scrapes", "all"), "difference or sum"},
         {diagnose("--observed", observed("none"), "--set", "draft_length=2"), "draft_length is 2"},
         {diagnose("--observed", observed("none"), "--set", "page_size=1,2"), "several values"},
         {diagnose("--observed", observed("none"), "--set", "acceptance=typical"), "recorded text"},

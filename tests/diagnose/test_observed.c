@@ -1,6 +1,6 @@
 // Engine reports in every format, and their matching to traces.
 #include "analysis/observed/evidence.h"
-#include "sim/diagnose/observed_file.h"
+#include "analysis/observed/reports/read.h"
 #include "tests/support/scratch.h"
 
 TestSuite(observed, .timeout = 20);
@@ -8,7 +8,8 @@ TestSuite(observed, .timeout = 20);
 static Observed read_report(const char *text) {
     Observed observed = {0};
     Error err = {0};
-    assert_ok(observed_read(&observed, scratch_write("report", text), &(Filter){0}, &err), err);
+    assert_ok(observed_read(&observed, scratch_write("report", text), (ReportOptions){0}, &err),
+              err);
     return observed;
 }
 
@@ -78,6 +79,105 @@ Test(observed, benchmark_output_and_json) {
     assert_usual_totals("[ {\"num_drafts\": 200, \"accepted_per_position\": [150, 90]}]");
 }
 
+#define PLAIN_LINE                                                                                 \
+    "SpecDecoding metrics: Accepted: 240 tokens, Drafted: 400 tokens, Verified: 400 tokens, "      \
+    "Per-position acceptance rate: 0.750, 0.450, Avg Draft acceptance rate: 60.0%"
+#define API_SAMPLE(name, labels, value)                                                            \
+    "{\"metric\": {\"__name__\": \"vllm:spec_decode_num_" name "\"" labels                         \
+    "}, \"value\": [1, \"" #value "\"]}"
+
+Test(observed, wrapping_changes_no_count) {
+    static const char *const reports[] = {
+        "\x1b[0;36m(APIServer pid=7)\x1b[0;0m \x1b[32mINFO\x1b[0m " PLAIN_LINE "\x1b[0m",
+        "```\n> " PLAIN_LINE "\n```\n",
+        "{\"log\": \"" PLAIN_LINE "\\n\", \"stream\": \"stdout\"}\nINFO: plain\n",
+        "{\"text\": \"" PLAIN_LINE "\", \"record\": {\"message\": \"" PLAIN_LINE "\"}}",
+        "{\"log\": \"{\\\"message\\\": \\\"" PLAIN_LINE "\\\"}\"}",
+        "{\"events\": [{\"message\": \"up\"}, {\"message\": \"" PLAIN_LINE "\"}]}",
+        "2026-01-02T10:00:00Z stdout F {\"msg\": \"" PLAIN_LINE "\"}",
+        "starting\n{broken\n" PLAIN_LINE,
+        "$ cat out.json\n{\n \"result\": {\n  \"num_drafts\": 200,\n  \"accepted_per_position\": "
+        "[\n150,\n90]}}",
+        "m.txt:3:ray_vllm_spec_decode_num_drafts 200\n"
+        "m.txt:4:ray_vllm_spec_decode_num_accepted_tokens_per_pos{position=\"0\"} 150 1700000000\n"
+        "m.txt:5:ray_vllm_spec_decode_num_accepted_tokens_per_pos{position=\"1\"} 90 1700000000\n",
+        "{\"data\": {\"result\": [" API_SAMPLE("drafts_total", "", 200) ", " API_SAMPLE(
+            "accepted_tokens_per_pos_total", ", \"position\": \"0\"",
+            150) ", " API_SAMPLE("accepted_tokens_per_pos_total", ", \"position\": \"1\"",
+                                 90) "]}}",
+    };
+    for (size_t i = 0; i < COUNT_OF(reports); i++) assert_usual_totals(reports[i]);
+}
+
+Test(observed, other_engines_give_the_same_counts) {
+    assert_usual_totals(
+        "slot print_timing: id  0 | task 4 | draft acceptance = 0.6 (  240 accepted "
+        "/   400 generated), mean len =  2.20\n"
+        "slot print_timing: id  0 | task 4 |      acc per pos = (0.750, 0.450)\n");
+    assert_usual_totals("trtllm_spec_decode_drafted_tokens_total{token_position=\"0\"} 200\n"
+                        "trtllm_spec_decode_drafted_tokens_total{token_position=\"1\"} 200\n"
+                        "trtllm_spec_decode_accepted_tokens_total{token_position=\"0\"} 150\n"
+                        "trtllm_spec_decode_accepted_tokens_total{token_position=\"1\"} 90\n");
+    static const char *const without_positions[] = {
+        "draft acceptance rate = 0.60000 (  240 accepted /   400 generated)",
+        "{\"timings\": {\"draft_n\": 400, \"draft_n_accepted\": 240}}",
+        "[{\"specDecodingStats\": {\"numDraftTokens\": 400, \"numAcceptedTokens\": 240, "
+        "\"numRequestsWithDraftTokens\": 200}}]",
+        "SpecDecoding metrics: Draft acceptance rate: 60.0%, Accepted: 240 tokens, Drafted: 400 "
+        "tokens",
+        "vllm:spec_decode_num_accepted_tokens_total 260\nvllm:spec_decode_num_draft_tokens_total "
+        "400\n"
+        "vllm:spec_decode_num_emitted_tokens_total 440\n",
+        "sglang:spec_accept_length 3.5\nsglang:spec_verify_calls_total 200\n"
+        "sglang:generation_tokens_total{is_streaming=\"true\"} 450\n"
+        "sglang:num_requests_total{is_streaming=\"true\"} 10\n",
+    };
+    for (size_t i = 0; i < COUNT_OF(without_positions); i++) {
+        Observed observed = {0};
+        Error err = {0};
+        assert_ok(observed_read(&observed, scratch_write("report", without_positions[i]),
+                                (ReportOptions){.draft_length = 2}, &err),
+                  err);
+        cr_assert(observed.totals.drafts == 200 && observed.totals.accepted == 240, "%s",
+                  without_positions[i]);
+        observed_free(&observed);
+    }
+}
+
+#define MARK(when) "# specsim scrape: " #when "\n"
+
+Test(observed, a_resumed_recording_counts_only_what_its_scrapes_enclose) {
+    assert_usual_totals(MARK(before) SCRAPE(0, 10, 7, 5, 2) MARK(after) SCRAPE(0, 130, 147, 105, 42)
+                            MARK(before) SCRAPE(0, 5, 3, 2, 1) MARK(after)
+                                SCRAPE(0, 85, 103, 52, 51));
+    assert_usual_totals(MARK(before) MARK(after) SCRAPE(0, 200, 240, 150, 90));
+}
+
+Test(observed, a_report_states_engine_and_dtype) {
+    static const struct {
+        const char *text, *engine;
+        bool fp32;
+    } cases[] = {
+        {"speculative_config=SpeculativeConfig(num_spec_tokens=2), dtype=torch.float32, "
+         "quantization=None, kv_cache_dtype=auto\n" PLAIN_LINE,
+         "vllm", true},
+        {"speculative_config=SpeculativeConfig(), dtype=torch.float32, "
+         "kv_cache_dtype=fp8\n" PLAIN_LINE,
+         "vllm", false},
+        {"tensor([1.], dtype=torch.float32)\n" PLAIN_LINE, "vllm", false},
+        {"{\"accepted_per_round\": [1], \"engine\": \"sglang\", \"engine_dtype\": \"float32\"}",
+         "sglang", true},
+        {"{\"accepted_per_round\": [1]}", NULL, false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Observed observed = read_report(cases[i].text);
+        cr_assert(string_equals(observed.stated.engine, cases[i].engine), "%s", cases[i].text);
+        cr_assert_eq(observed.stated.fp32 && !observed.stated.quantised, cases[i].fp32, "%s",
+                     cases[i].text);
+        observed_free(&observed);
+    }
+}
+
 Test(observed, totals_lose_the_bonus_token) {
     assert_usual_totals(SCRAPE(0, 200, 440, 150, 90));
     assert_usual_totals("{\"num_drafts\": 200, \"num_draft_tokens\": 400, \"num_accepted_tokens\": "
@@ -111,20 +211,31 @@ Test(observed, bad_reports_name_line_and_cause) {
         {"vllm:spec_decode_num_drafts_total{a=\"b 1", "report:1: the counter's labels"},
         {"vllm:spec_decode_num_accepted_tokens_total 5", "num_drafts_total is missing"},
         {"sglang:spec_accept_length{a=\"b\"} 2.5", "only the last log interval"},
-        {"\n\nSpecDecoding metrics: Accepted: 4 tokens,", "report:3: a SpecDecoding line without"},
+        {"\n\nSpecDecoding metrics: Accepted: 4 tokens,", "report:3: a line of counts without"},
         {LOG_LINE(1, 1, "1.000") LOG_LINE(1, 2, "1.000, 0.000"), "report:2: 2 positions"},
         {BENCHMARK BENCHMARK, "report:11: a second benchmark result"},
         {"{\"accepted_per_round\": [1]}\n{\"accepted_per_round\": [-1]}", "report:2: accepted_per"},
         {"{\"accepted_per_round\": [1.5]}", "whole numbers"},
         {"{\"num_drafts\": 1}", "num_drafts needs num_accepted_tokens"},
-        {"{\"accept_length\": 2}\n{\"accept_length\": 3}", "report:2: totals must be the only"},
+        {"{\"accept_length\": 2}\n{\"accept_length\": 3}", "report:2: a second benchmark"},
+        {"Accept length: 2\nAccept length: 3", "report:2: a second benchmark"},
+        {"{\"accepted_per_round\": [1]}\n{\"accepted_per", "report:2: not valid JSON"},
+        {"[{'spec_verify_ct': 3}, {'spec_verify_ct': 4}]", "several requests on one line"},
+        {"[AL] AVERAGE: 2.95", "means over requests"},
+        {"[DT] AVERAGE: 6.00\n[ADT] AVERAGE: 2.00", "--set draft_length=K"},
+        {"server_args={'speculative_eagle_topk': 4}",
+         "report:1: speculative_eagle_topk=4 is a tree"},
+        {"python -m sglang.launch_server --speculative-eagle-topk 8", "topk=8 is a tree"},
+        {"{\"speculative_token_tree\": \"[(0,), (1,)]\"}", "is a tree"},
+        {"num_spec_tokens=3\nnum_spec_tokens=4", "report:2: a draft length of 4, after one of 3"},
+        {"{\"choices\": [{\"text\": \"Accept length: 2.5\"}]}", "no acceptance counts"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Observed observed = {0};
         Error err = {0};
-        cr_assert_not(
-            observed_read(&observed, scratch_write("report", cases[i][0]), &(Filter){0}, &err),
-            "%s", cases[i][0]);
+        cr_assert_not(observed_read(&observed, scratch_write("report", cases[i][0]),
+                                    (ReportOptions){0}, &err),
+                      "%s", cases[i][0]);
         cr_assert_eq(err.kind, ERROR_INPUT);
         assert_contains(err.message, cases[i][1]);
         observed_free(&observed);
@@ -176,6 +287,15 @@ Test(observed, requests_and_bare_totals_give_the_same_sums) {
         "{\"meta_info\": {\"id\": \"7\", \"spec_verify_ct\": 2}}",
         "{\"choices\": [{\"meta_info\": {\"spec_accept_histogram\": [1, 1, 1]}}]}"
         "{\"meta_info\": {\"spec_verify_ct\": 2, \"spec_correct_drafts_histogram\": [0, 1, 1]}}",
+        "{'id': 'a', 'spec_verify_ct': 3}\n{'id': '7', 'spec_verify_ct': 2}",
+        "{\"7\": {\"spec_verify_ct\": 2}, \"a\": {\"spec_verify_ct\": 3}}",
+        "{\"id\": \"batch\", \"results\": [" ROUNDS(7, "[1, 2]") ", " ROUNDS("a", "[2, 0, 1]") "]}",
+        "{\"custom_id\": 7, \"response\": {\"body\": " VLLM(
+            "per_step_accepted", "[1, 2]") "}}"
+                                           "{\"custom_id\": \"a\", \"response\": {\"body\": " VLLM(
+                                               "per_step_accepted", "[2, 0, 1]") "}}",
+        "data: " ROUNDS("a", "[2]") "data: " ROUNDS("a", "[2, 0, 1]") "data: " ROUNDS(
+            7, "[1, 2]") "data: [DONE]",
         "{\"num_drafts\": 5, \"num_accepted_tokens\": 11}", // with the bonus token
     };
     for (size_t i = 0; i < COUNT_OF(reports); i++) {

@@ -1,16 +1,16 @@
 // Any engine report is refused with a message, or gives a diagnosis with finite figures.
 #include "analysis/observed/diagnosis.h"
-#include "sim/diagnose/observed_file.h"
+#include "analysis/observed/reports/read.h"
 #include "tests/fuzz/input.h"
 
 #include <math.h>
 
 static char *const ids[] = {"a", "b"};
-static const int32_t output_tokens[] = {9, 1};
+static const int32_t output_tokens[] = {9, 1}, prompt_tokens[] = {3, 5};
 
 // Every round accepts one draft in the first replay, and none in the second.
 static void check_diagnosis(const Evidence *evidence) {
-    Hypothesis hypotheses[] = {{.name = "none"}, {.name = "fault", .approximate = true}};
+    Hypothesis hypotheses[] = {{.name = "none"}, {.name = "fault", .approximation = {1, true}}};
     Error err = {0};
     for (int i = 0; i < 2; i++) {
         RoundMap *map = &hypotheses[i].rounds;
@@ -23,6 +23,9 @@ static void check_diagnosis(const Evidence *evidence) {
     Text out = {0};
     diagnose(&diagnosis, evidence, hypotheses, 2, (DiagnosisOptions){.near_ties = 0.02});
     diagnosis_write(&diagnosis, FORMAT_TEXT, &out);
+    json_t *answer = diagnosis_json(&diagnosis);
+    if (!diagnosis.consistent && !json_array_size(json_object_get(answer, "symptoms"))) abort();
+    json_decref(answer);
     for (int i = 0; i < 2; i++) {
         if (!isfinite(diagnosis.ranking[i].distance)) abort();
         round_map_free(&hypotheses[i].rounds);
@@ -32,11 +35,18 @@ static void check_diagnosis(const Evidence *evidence) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    Served served = {.ids = ids, .output_tokens = output_tokens, .count = COUNT_OF(ids)};
+    // The size picks the options, so that any file stays a valid seed.
+    ReportOptions options = {.scrapes = size % 2 ? SCRAPES_SUM : SCRAPES_DIFFERENCE,
+                             .draft_length = size % 3 ? 0 : 3};
+    Served served = {.ids = ids,
+                     .output_tokens = output_tokens,
+                     .count = COUNT_OF(ids),
+                     .draft_length = options.draft_length,
+                     .prompt_tokens = prompt_tokens};
     Observed observed = {0};
     Evidence evidence = {0};
     Error err = {0};
-    if (observed_read(&observed, fuzz_file(data, size), &(Filter){0}, &err) &&
+    if (observed_read(&observed, fuzz_file(data, size), options, &err) &&
         evidence_gather(&evidence, &observed, &served, &err)) {
         check_diagnosis(&evidence);
     } else if (err.kind != ERROR_INPUT || !err.message[0]) {

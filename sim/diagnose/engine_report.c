@@ -1,0 +1,57 @@
+#include "sim/diagnose/engine_report.h"
+
+#include "sim/spec/drafters/drafter.h"
+
+_Static_assert((int)MAX_DRAFT_LENGTH == (int)MAX_OBSERVED_DRAFTS, "a report must fit a replay");
+
+bool sweep_states(const Sweep *sweep, const char *name) {
+    const SweepAxis *axis = sweep_axis(sweep, name);
+    return axis && (axis->line || axis->replaced) && json_array_size(axis->values) == 1;
+}
+
+static bool settle_draft_length(Evidence *evidence, Sweep *sweep, const Job *job, Error *err) {
+    if (!evidence->draft_length) {
+        notes_add(evidence->notes,
+                  "The report does not tell the draft length, so it is taken as %d. Give the "
+                  "engine's with --set draft_length=K.",
+                  job->spec.draft_length);
+        return true;
+    }
+    char *length = string_format("%d", evidence->draft_length);
+    bool ok = sweep_put(sweep, "draft_length", length, err);
+    free(length);
+    return ok;
+}
+
+static bool gather(Evidence *evidence, ReportSource source, const Job *job, int draft_length,
+                   Error *err) {
+    const SpecOptions *spec = &job->spec;
+    ReportOptions options = {source.where, source.scrapes, draft_length};
+    Observed observed = {0};
+    Served served = served_of_traces(job->traces);
+    served.draft_length = draft_length;
+    served.skips_steps = !drafter_has(spec, TRAIT_NETWORK) || spec->speculate_below_batch > 0 ||
+                         spec->draft_confidence > 0;
+    bool ok = (source.path ? observed_read(&observed, source.path, options, err)
+                           : observed_of_traces(&observed, job->traces, options, err)) &&
+              (evidence_gather(evidence, &observed, &served, err) ||
+               error_prefix(err, "%s", source.path ? source.path : job->traces->path));
+    served_free(&served);
+    observed_free(&observed);
+    return ok;
+}
+
+bool engine_report_gather(Evidence *evidence, ReportSource source, Sweep *sweep,
+                          Resources *resources, Error *err) {
+    json_t *point = sweep_point(sweep, 0);
+    bool stated = sweep_states(sweep, "draft_length");
+    Job job;
+    bool ok = resources_open(resources, point, &job, err) &&
+              (job.traces || error_input(err, "the setting traces = FILE is missing"));
+    json_decref(point);
+    if (!ok) return false;
+    if (stated && !job.spec.draft_length) return error_input(err, "draft_length is 0");
+    if (!job.spec.draft_length) job.spec.draft_length = 1; // the first of several values
+    return gather(evidence, source, &job, stated ? job.spec.draft_length : 0, err) &&
+           settle_draft_length(evidence, sweep, &job, err);
+}
