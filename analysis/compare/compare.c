@@ -1,7 +1,6 @@
 #include "analysis/compare/compare.h"
 
 #include "analysis/report/caveats.h"
-#include "analysis/stats/counts.h"
 
 #include <math.h>
 
@@ -51,9 +50,9 @@ static Change tokens_change(const Counts *before, const Counts *after) {
                          CHANGE_RELATIVE);
 }
 
-static void compare_parts(const Record *record, const Counts *before, const Counts *after,
+static void compare_parts(json_t *groups, const Counts *before, const Counts *after,
                           Comparison *comparison) {
-    json_t *groups = traces_by_category(record), *indices;
+    json_t *indices;
     if (json_object_size(groups) < 2) json_object_clear(groups);
     comparison->positions = (size_t)min_int(before->positions, after->positions);
     comparison->categories = json_object_size(groups);
@@ -75,21 +74,27 @@ static void compare_parts(const Record *record, const Counts *before, const Coun
         counts_free(&a);
         counts_free(&b);
     }
-    json_decref(groups);
+}
+
+void comparison_count(Comparison *comparison, const Counts *before, const Counts *after,
+                      json_t *categories) {
+    comparison->traces = before->traces;
+    for (size_t i = 0; i < before->traces; i++) {
+        comparison->differing_traces += before->round_hash[i] != after->round_hash[i];
+    }
+    comparison->length.change = length_change(before, after);
+    comparison->tokens.change = tokens_change(before, after);
+    comparison->tests_tokens =
+        row_skips_drafts(comparison->baseline->row) || row_skips_drafts(comparison->candidate->row);
+    if (categories) compare_parts(categories, before, after, comparison);
 }
 
 static void compare_counts(const Record *baseline, const Record *candidate, bool with_parts,
                            Comparison *comparison) {
     Counts before = counts_of_record(baseline), after = counts_of_record(candidate);
-    comparison->traces = before.traces;
-    for (size_t i = 0; i < before.traces; i++) {
-        comparison->differing_traces += before.round_hash[i] != after.round_hash[i];
-    }
-    comparison->length.change = length_change(&before, &after);
-    comparison->tokens.change = tokens_change(&before, &after);
-    comparison->tests_tokens =
-        row_skips_drafts(comparison->baseline->row) || row_skips_drafts(comparison->candidate->row);
-    if (with_parts) compare_parts(candidate, &before, &after, comparison);
+    json_t *categories = with_parts ? traces_by_category(candidate) : NULL;
+    comparison_count(comparison, &before, &after, categories);
+    json_decref(categories);
     counts_free(&before);
     counts_free(&after);
 }
@@ -201,7 +206,8 @@ static void test_runs(Comparisons *all) {
 
 const char *comparison_doubt(const Comparison *comparison) {
     if (comparison->differing_traces == 0) return NULL;
-    if (comparison->traces < TRACES_FOR_AN_INTERVAL) {
+    if (comparison->traces < TRACES_FOR_AN_INTERVAL ||
+        (comparison->of_engines && comparison->baseline_traces < TRACES_FOR_AN_INTERVAL)) {
         return "too few traces to judge a change: even a large drop can be called not significant, "
                "and intervals are too narrow";
     }
@@ -212,22 +218,30 @@ const char *comparison_doubt(const Comparison *comparison) {
     return NULL;
 }
 
+Comparison comparison_between(const Result *baseline, const Result *candidate) {
+    return (Comparison){.baseline = baseline,
+                        .candidate = candidate,
+                        .length.change = unknown_change,
+                        .tokens = {.change = unknown_change, .p_value = NAN},
+                        .time = unknown_change,
+                        .throughput = unknown_change};
+}
+
+void comparisons_test(Comparisons *all) {
+    test_runs(all);
+    test_parts(all);
+}
+
 bool compare_pairs(const Pairs *pairs, CompareOptions options, Comparisons *all, Error *err) {
     size_t count = pairs->candidates.count;
     *all = (Comparisons){
         .pairs = pairs, .options = options, .items = NEW(Comparison, count), .count = count};
     if (!pairs_check_traces(pairs, err)) return false;
     for (size_t i = 0; i < count; i++) {
-        all->items[i] = (Comparison){.baseline = &pairs->baselines.items[i],
-                                     .candidate = &pairs->candidates.items[i],
-                                     .length.change = unknown_change,
-                                     .tokens = {.change = unknown_change, .p_value = NAN},
-                                     .time = unknown_change,
-                                     .throughput = unknown_change};
+        all->items[i] = comparison_between(&pairs->baselines.items[i], &pairs->candidates.items[i]);
         if (!compare_pair(&all->items[i], !options.without_parts, err)) return false;
     }
-    test_runs(all);
-    test_parts(all);
+    comparisons_test(all);
     return true;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/compare/pairs.h"
+#include "analysis/stats/counts.h"
 #include "base/io/sheet.h"
 
 #define DEFAULT_ALPHA 0.05
@@ -33,6 +34,8 @@ typedef struct {
     const Result *baseline, *candidate;
     Verdict verdict; // the worse of the two findings'
     size_t traces, differing_traces;
+    bool of_engines; // recorded runs, which have no times and need not share their text
+    size_t baseline_traces, paired_traces; // of those
     // Relative. Tokens per round is tested where some rounds have no draft; elsewhere it only
     // repeats acceptance length, and a second test would cost power.
     Finding length, tokens;
@@ -57,6 +60,12 @@ typedef struct {
 // Refuses a pair whose traces differ. The first needs no finished runs.
 bool pairs_check_traces(const Pairs *pairs, Error *err);
 bool compare_pairs(const Pairs *pairs, CompareOptions options, Comparisons *all, Error *err);
+// The steps of that, for counts from elsewhere. Entry i of both counts is resampled as one, and
+// `categories` (optional) lists the entries of each.
+Comparison comparison_between(const Result *baseline, const Result *candidate);
+void comparison_count(Comparison *comparison, const Counts *before, const Counts *after,
+                      json_t *categories);
+void comparisons_test(Comparisons *all);
 void comparisons_free(Comparisons *all);
 // Why the pair's verdict cannot be relied on, or NULL.
 const char *comparison_doubt(const Comparison *comparison);

@@ -95,6 +95,11 @@ static json_t *comparison_object(const Comparison *comparison) {
         put_figure(object, "detectable_drop", comparison->detectable_drop);
         put_parts(object, comparison);
     }
+    if (comparison->of_engines) {
+        json_put_bool(object, "paired", comparison->paired_traces == comparison->traces);
+        json_put_int(object, "paired_traces", (int64_t)comparison->paired_traces);
+        json_put_int(object, "baseline_num_traces", (int64_t)comparison->baseline_traces);
+    }
     json_put_bool(object, "same_device", comparison->same_device);
     put_estimate(object, "time_change", comparison->time.estimate);
     put_estimate(object, "throughput_change", comparison->throughput.estimate);
@@ -225,22 +230,30 @@ static void write_notes(const Comparisons *all, Format format, Text *out) {
     Results involved = runs_involved(all);
     size_t across_devices = 0, with_counts = 0;
     for (size_t i = 0; i < all->count; i++) {
-        across_devices += !all->items[i].same_device;
+        across_devices += !all->items[i].same_device && !all->items[i].of_engines;
         with_counts += all->items[i].verdict != VERDICT_NO_COUNTS;
     }
-    report_notes(&involved, format, out);
+    if (!all->count || !all->items->of_engines) report_notes(&involved, format, out);
     write_doubts(all, format, out);
     if (across_devices) {
         note_write(out, format,
                    "Latency is not compared for %zu of %zu pairs, which ran on different devices.",
                    across_devices, all->count);
     }
-    if (with_counts) {
+    const Comparison *first = all->items;
+    bool unpaired = all->count && first->of_engines && first->paired_traces < first->traces;
+    if (unpaired) {
         note_write(
             out, format,
-            "Intervals are 95%%, from a paired bootstrap over traces; p has Holm's correction; a "
-            "drop of the detectable size is found %.0f%% of the time.",
-            100 * DETECTION_POWER);
+            "%zu of the candidate's %zu traces have their text in the baseline, and are paired. "
+            "The others are unpaired: taken as two samples of one workload.",
+            first->paired_traces, first->traces);
+    }
+    if (with_counts) {
+        note_write(out, format,
+                   "Intervals are 95%%, from a %sbootstrap over traces; p has Holm's correction; a "
+                   "drop of the detectable size is found %.0f%% of the time.",
+                   unpaired ? "" : "paired ", 100 * DETECTION_POWER);
         note_write(
             out, format, "%zu of %zu pairs show a significant drop beyond %g%% at the %g%% level.",
             all->regressions, with_counts, 100 * all->options.max_drop, 100 * all->options.alpha);

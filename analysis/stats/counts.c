@@ -9,7 +9,7 @@
 // The arrays of doubles share one block, which starts at `rounds`.
 enum { PLAIN_ARRAYS = 8, MAX_POSITIONS = 1024 };
 
-static Counts counts_new(size_t traces, int positions) {
+Counts counts_new(size_t traces, int positions) {
     double *block = NEW(double, traces *(PLAIN_ARRAYS + (size_t)positions));
     return (Counts){.traces = traces,
                     .positions = positions,

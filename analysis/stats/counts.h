@@ -21,6 +21,7 @@ typedef struct {
     uint64_t *round_hash; // of every round's position and counts, in order
 } Counts;
 
+Counts counts_new(size_t traces, int positions); // all zero
 // Empty for a run with no `traces` table.
 Counts counts_of_record(const Record *record);
 // Those of the listed traces alone.

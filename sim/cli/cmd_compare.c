@@ -1,5 +1,6 @@
-#include "analysis/compare/compare.h"
+#include "analysis/compare/engines.h"
 #include "analysis/compare/pairing.h"
+#include "base/file.h"
 #include "base/words.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
@@ -157,32 +158,73 @@ static void inputs_free(CompareInputs *inputs) {
     filter_free(&inputs->baseline);
 }
 
-static Status compare(const Arguments *arguments, Error *err) {
-    CompareOptions options = {.alpha = DEFAULT_ALPHA};
+static Status conclude(const Arguments *arguments, const Comparisons *all, Format format,
+                       size_t missing) {
+    Text out = {0};
+    comparisons_write(all, format, flag_given(arguments, "details"), &out);
+    print_text(&out);
+    text_clear(&out);
+    if (format_is_for_programs(format)) comparisons_warn(all, &out);
+    print_messages(&out);
+    text_free(&out);
+    bool incomplete = missing && flag_given(arguments, "fail-on-missing");
+    if (incomplete) {
+        print_message("--fail-on-missing: %s with no partner: %zu",
+                      all->items->of_engines ? "traces" : "runs", missing);
+    }
+    return incomplete || all->regressions ? STATUS_FINDING : STATUS_OK;
+}
+
+static Status compare_stores(const Arguments *arguments, CompareOptions options, Format format,
+                             Error *err) {
     CompareInputs inputs = {0};
     Comparisons all = {0};
+    bool ok = load(arguments, &inputs, err) && find_pairs(&inputs, err) &&
+              compare_pairs(&inputs.pairs, options, &all, err);
+    Status status = ok ? conclude(arguments, &all, format, inputs.missing) : status_of(ok, err);
+    comparisons_free(&all);
+    inputs_free(&inputs);
+    return status;
+}
+
+static bool is_recording(const char *path) {
+    return file_exists(path) && !string_ends_with(path, ".h5") && !string_ends_with(path, ".ini");
+}
+
+static Status compare_recordings(const Arguments *arguments, CompareOptions options, Format format,
+                                 Error *err) {
+    static const char *const for_stores[] = {"baseline", "ignore", "where"};
+    const char *const *paths = arguments->operands.items;
+    bool ok = (!folder_exists(paths[0]) && !folder_exists(paths[1])) ||
+              error_input(err, "give two stores or two files of traces; 'specsim diagnose' checks "
+                               "an engine against a replay");
+    for (size_t i = 0; ok && i < COUNT_OF(for_stores); i++) {
+        ok = !flag_given(arguments, for_stores[i]) ||
+             error_input(err, "--%s needs a store, not a file of traces", for_stores[i]);
+    }
+    EngineComparison result = {0};
+    ok = ok && compare_engines(paths, options, &result, err);
+    for (size_t i = 0; ok && i < json_array_size(result.warnings); i++) {
+        print_message("warning: %s", json_string_value(json_array_get(result.warnings, i)));
+    }
+    Status status =
+        ok ? conclude(arguments, &result.all, format, result.missing) : status_of(ok, err);
+    engine_comparison_free(&result);
+    return status;
+}
+
+static Status compare(const Arguments *arguments, Error *err) {
+    CompareOptions options = {.alpha = DEFAULT_ALPHA};
     Format format;
     bool ok = flag_format(arguments, &format, err) &&
               flag_share(arguments, "max-drop", &options.max_drop, err) &&
               flag_share(arguments, "alpha", &options.alpha, err) &&
-              (options.alpha > 0 || error_input(err, "--alpha must be above 0")) &&
-              load(arguments, &inputs, err) && find_pairs(&inputs, err) &&
-              compare_pairs(&inputs.pairs, options, &all, err);
-    if (ok) {
-        Text out = {0};
-        comparisons_write(&all, format, flag_given(arguments, "details"), &out);
-        print_text(&out);
-        text_clear(&out);
-        if (format_is_for_programs(format)) comparisons_warn(&all, &out);
-        print_messages(&out);
-        text_free(&out);
-    }
-    bool incomplete = ok && inputs.missing && flag_given(arguments, "fail-on-missing");
-    if (incomplete) print_message("--fail-on-missing: runs with no partner: %zu", inputs.missing);
-    Status status = incomplete || (ok && all.regressions) ? STATUS_FINDING : status_of(ok, err);
-    comparisons_free(&all);
-    inputs_free(&inputs);
-    return status;
+              (options.alpha > 0 || error_input(err, "--alpha must be above 0"));
+    if (!ok) return status_of(ok, err);
+    Words paths = arguments->operands;
+    bool recorded =
+        paths.count == 2 && (is_recording(paths.items[0]) || is_recording(paths.items[1]));
+    return (recorded ? compare_recordings : compare_stores)(arguments, options, format, err);
 }
 
 const Command compare_command = {
@@ -195,6 +237,8 @@ const Command compare_command = {
     .details = "With two stores, runs whose settings are equal are paired. With one, --baseline\n"
                "picks the baselines; build=NAME compares the builds that wrote to it. Runs on\n"
                "different traces are never paired, and latency is compared only on one device.\n"
+               "Two files of traces with an engine's counts, as from 'record --endpoint', are\n"
+               "compared with no model: paired where the text is the same, else unpaired.\n"
                "Exits with 1 if acceptance length or tokens per round fell significantly beyond\n"
                "--max-drop, and with 2 if a run's file is damaged.\n",
     .run = compare};
