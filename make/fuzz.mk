@@ -7,7 +7,8 @@ FUZZ_MAX_BYTES := 65536
 FUZZ_MEMORY_MB := 2048
 
 # Seeds beyond those in tests/fuzz/seeds/NAME/.
-SEEDS_config = $(wildcard experiments/shapes/*.json experiments/model/config.json)
+SEEDS_config = $(wildcard experiments/shapes/*.json experiments/model/config.json \
+    tests/data/families/*/config.json)
 SEEDS_safetensors = $(firstword $(wildcard tests/data/families/*/*.safetensors))
 SEEDS_settings = $(call find,experiments,*.ini)
 

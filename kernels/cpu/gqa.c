@@ -103,8 +103,8 @@ static void attend_block(const void *task_context, int index, void *workspace) {
     KeyRange any_sees = {INT32_MAX, 0};
     for (int lane = 0; lane < lanes; lane++) {
         int query = first_query + lane;
-        memcpy(buffers.queries + lane * size, head_of_query(args, args->query, query, key_head),
-               size * sizeof(float));
+        vector_scale(buffers.queries + lane * size,
+                     head_of_query(args, args->query, query, key_head), 1, size);
         block->visible[lane] = args->rows.visible[query / group];
         KeyRange seen = buffers.seen[lane] =
             visible_entries(&args->rows, query / group, args->window);

@@ -40,12 +40,14 @@ Traffic layers_traffic(const Model *model, const LayerWeights *layers, int count
         CacheLayout cache = cache_layout_of(config, dtype, layer->index, 1);
         double all_planes = (double)cache_layout_token_bytes(&cache);
         double attended = entry_bytes(cache.planes[0].format, cache.planes[0].width, dtype);
-        traffic.per_token += attended;
+        if (!layer->window) { // a floor must not count what a window may hide
+            traffic.per_token += attended;
+            traffic.flops_per_pair += attention.flops_per_pair;
+        }
         traffic.top_k = attention.top_k;
         traffic.indexer.fixed += attention.indexer_bytes;
         traffic.indexer.per_token += all_planes - attended;
         traffic.indexer.flops_per_pair += attention.indexer_flops_per_pair;
-        traffic.flops_per_pair += attention.flops_per_pair;
         traffic.flops_per_row += attention.flops_per_row + row_flops(layer);
         traffic.fixed += attention.weight_bytes + mlp_bytes(&layer->shared);
         if (!layer->routing.experts) continue;

@@ -3,13 +3,11 @@
 #include "tests/support/csv.h"
 #include "tests/support/program.h"
 
-#define FAMILIES "tests/data/families/"
-
 // The model drafts for itself on text that it generated, through a window that the text outgrows.
 static const char *self_drafting_experiment(void) {
-    char *model = keep_until_exit(realpath(FAMILIES "qwen2", NULL));
+    char *model = keep_until_exit(realpath("tests/data/families/qwen2", NULL));
     assert_status(run_specsim("record", "--model", model, "--prompts",
-                              FAMILIES "qwen2/expected.jsonl", "--max-new-tokens", "40",
+                              "tests/data/families/qwen2/expected.jsonl", "--max-new-tokens", "40",
                               "--temperature", "0", "--set", "dtype=fp32", "-o",
                               scratch_path("traces.jsonl")),
                   0);
@@ -43,10 +41,11 @@ Test(grouped_query, the_settings_of_mla_do_not_apply) {
 
 Test(grouped_query, a_rank_of_a_synthetic_one_can_be_timed) {
     assert_status(run_specsim("run", self_drafting_experiment(), "--set", "drafter=mtp", "--set",
-                              "model=" FAMILIES "qwen3-moe", "--set", "weights=synthetic", "--set",
-                              "tensor_parallel=2", "--set", "acceptance=scripted", "--set",
+                              "model=tests/data/families/qwen3-moe", "--set", "weights=synthetic",
+                              "--set", "tensor_parallel=2", "--set", "acceptance=scripted", "--set",
                               "accept_rates=0.5"),
                   0);
-    Outcome share = run_specsim("inspect", FAMILIES "qwen3-moe", "--set", "tensor_parallel=2");
+    Outcome share =
+        run_specsim("inspect", "tests/data/families/qwen3-moe", "--set", "tensor_parallel=2");
     assert_contains(share.out, "3 heads of 16, grouped over 1 key and value heads");
 }

@@ -216,13 +216,19 @@ class RoundingCache(DynamicCache):
         self.family = family
 
     def update(
-        self, first: torch.Tensor, second: torch.Tensor, layer: int, *_: object, **__: object
+        self,
+        key_states: torch.Tensor,
+        value_states: torch.Tensor,
+        layer_idx: int,
+        *args: object,
+        **kwargs: object,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         if self.family.cache_dtype == "fp8_ds_mla":
-            tiles = [through_tile(tile) for tile in first.split(FP8_BLOCK, -1)]
-            return torch.cat(tiles, -1), second.bfloat16().float()
-        second_scale = cache_scale(layer, len(self.family.cache_scales) - 1)
-        return through_fp8(first, cache_scale(layer, 0)), through_fp8(second, second_scale)
+            tiles = [through_tile(tile) for tile in torch.split(key_states, FP8_BLOCK, -1)]
+            return torch.cat(tiles, -1), value_states.bfloat16().float()
+        key_scale = cache_scale(layer_idx, 0)
+        value_scale = cache_scale(layer_idx, len(self.family.cache_scales) - 1)
+        return through_fp8(key_states, key_scale), through_fp8(value_states, value_scale)
 
 
 def add_cache_scales(folder: Path, names: tuple[str, ...]) -> None:
