@@ -21,6 +21,14 @@ bool folder_exists(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool file_starts_with(const char *path, const char *start) {
+    FILE *file = fopen(path, "rbe");
+    if (!file) return false;
+    while (*start && getc(file) == (unsigned char)*start) start++;
+    fclose(file);
+    return !*start;
+}
+
 bool file_read(const char *path, size_t limit, Text *text, Error *err) {
     FILE *file = fopen(path, "rb");
     if (!file) return error_input(err, "%s: %s", path, strerror(errno));

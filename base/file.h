@@ -5,6 +5,7 @@
 
 bool file_exists(const char *path);
 bool folder_exists(const char *path);
+bool file_starts_with(const char *path, const char *start); // false if it cannot be read
 // Appends the whole file to `text`; one above `limit` bytes is refused.
 bool file_read(const char *path, size_t limit, Text *text, Error *err);
 bool folder_create(const char *path, Error *err); // with its parents

@@ -11,3 +11,6 @@ figures: $(BUILD)/specsim
 
 docs-figures: $(BUILD)/specsim
 	@$(studies) docs
+
+# The assembler includes it, so the compiler does not list it.
+$(BUILD)/objects/analysis/figures/script.c.o: analysis/figures/layout.gp

@@ -46,7 +46,7 @@ static void write_heading(const Export *export, const char *table, json_t *colum
     Text line = {0};
     const char *name;
     json_t *unused;
-    text_append(&line, "run,repeat,labels");
+    text_append(&line, TABLE_START);
     json_object_foreach(export->fields, name, unused) {
         char *heading = string_format("%s%s", json_object_get(columns, name) ? "run_" : "", name);
         append_field(&line, heading);

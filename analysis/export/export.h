@@ -26,6 +26,8 @@ bool export_open(Export *export, const char *store, const Results *results, cons
                  Error *err);
 void export_close(Export *export);
 
+#define TABLE_START "run,repeat,labels"
+
 // The table of every run, as one CSV.
 bool export_table(const Export *export, const char *name, FILE *file, Error *err);
 

@@ -1,10 +1,9 @@
 #include "analysis/figures/catalogue.h"
 
 #include "analysis/compare/pairing.h"
-#include "analysis/figures/wording.h"
 #include "analysis/report/caveats.h"
+#include "analysis/report/wording.h"
 #include "analysis/stats/counts.h"
-#include "analysis/stats/summary.h"
 
 #include <math.h>
 
@@ -22,6 +21,13 @@ static Results with_acceptance(const Results *results) {
     return view;
 }
 
+bool any_skips_a_draft(const Results *results) {
+    for (size_t i = 0; i < results->count; i++) {
+        if (row_skips_drafts(results->items[i].row)) return true;
+    }
+    return false;
+}
+
 static int draft_length(const Result *result) {
     return (int)json_int_or(result->row, "draft_length", 0);
 }
@@ -36,12 +42,12 @@ static Pairing but_for_draft_length(const Results *results) {
 typedef enum { SHORTEST = -1, LONGEST = 1 } Extreme;
 
 // Of the drafting runs that are like the one at `index`.
-static const Result *extreme_draft(const Pairing *pairing, size_t index, Extreme extreme) {
+static const Result *extreme_draft(Pairing *pairing, size_t index, Extreme extreme) {
     const Result *best = &pairing->left->items[index];
-    for (size_t i = 0; i < pairing->left->count; i++) {
-        const Result *other = &pairing->left->items[i];
-        if (draft_length(other) > 0 && extreme * (draft_length(other) - draft_length(best)) > 0 &&
-            pairing_holds(pairing, index, i))
+    Partners alike = pairing_partners(pairing, index);
+    for (size_t i = 0; i < alike.count; i++) {
+        const Result *other = &pairing->left->items[alike.items[i]];
+        if (draft_length(other) > 0 && extreme * (draft_length(other) - draft_length(best)) > 0)
             best = other;
     }
     return best;
@@ -65,20 +71,29 @@ static double first_draft_rate(const json_t *row) {
     return first / json_real_or(row, "num_drafts", NAN);
 }
 
+static void add_tokens_per_round(Chart *chart, const Results *results,
+                                 void (*add)(Chart *, const Results *, const char *figure)) {
+    if (!any_skips_a_draft(results)) return;
+    add(chart, results, "tokens_per_round");
+    chart_part_figures(chart, "tokens");
+}
+
 static void offer_lengths(const Results *results, Charts *charts) {
     Chart chart = chart_new("acceptance-by-draft-length", CHART_LINES, "draft_length",
                             axis_label("acceptance_length"));
     chart_add_figure(&chart, results, "acceptance_length");
     chart.guide = INDEPENDENT;
-    chart.remark = string_copy("Dotted: each token accepted like the shortest draft's first.");
+    chart.guide_remark = "Dotted: each token accepted like the shortest draft's first.";
     Pairing pairing = but_for_draft_length(results);
     for (size_t i = 0; i < results->count; i++) { // every result gave a point
-        double rate = first_draft_rate(extreme_draft(&pairing, i, SHORTEST)->row);
         chart.points[i].guide = 1;
+        if (draft_length(&results->items[i]) == 0) continue;
+        double rate = first_draft_rate(extreme_draft(&pairing, i, SHORTEST)->row);
         for (int power = 1; power <= draft_length(&results->items[i]); power++)
             chart.points[i].guide += pow(rate, power);
     }
     pairing_free(&pairing);
+    add_tokens_per_round(&chart, results, chart_add_figure);
     charts_offer(charts, &chart, 2);
 }
 
@@ -104,27 +119,12 @@ static bool offer_positions(const Results *results, Charts *charts, Error *err) 
     chart.from_zero = true;
     chart.interval = "traces";
     chart.guide = INDEPENDENT;
-    chart.remark = string_copy("Dotted: each token accepted like the first.");
+    chart.guide_remark = "Dotted: each token accepted like the first.";
     bool ok = true;
     for (size_t i = 0; ok && i < results->count; i++)
         ok = add_positions(&chart, &results->items[i], err);
     charts_offer(charts, &chart, 2);
     return ok;
-}
-
-void chart_add_categories(Chart *chart, const Results *results, const char *figure) {
-    chart->interval = "traces";
-    for (const Result *result = results->items; result < results->items + results->count;
-         result++) {
-        const json_t *categories = json_object_get(result->run.summary, "by_category");
-        for (size_t i = 0; i < json_array_size(categories); i++) {
-            const json_t *figures = json_array_get(categories, i);
-            Estimate y = get_estimate(figures, figure);
-            if (!isfinite(y.value)) continue;
-            json_object_set(chart_add(chart, result, y)->keys, "category",
-                            json_object_get(figures, "category"));
-        }
-    }
 }
 
 bool acceptance_charts(const Results *results, Charts *charts, Error *err) {
@@ -134,6 +134,7 @@ bool acceptance_charts(const Results *results, Charts *charts, Error *err) {
     Chart chart = chart_new("acceptance-by-category", CHART_DOTS, "category",
                             axis_label("acceptance_length"));
     chart_add_categories(&chart, &longest, "acceptance_length");
+    add_tokens_per_round(&chart, &longest, chart_add_categories);
     charts_offer(charts, &chart, 2);
     view_free(&longest);
     view_free(&counted);

@@ -2,15 +2,11 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
-#define MARGIN 0.05          // of the range, at each end
-#define LOGARITHMIC_SPAN 20  // the largest value over the least, from which times get a log axis
-#define UNSHARED_SPAN 4      // one panel's largest value over another's
-#define UPRIGHT_TICK_GAP 24. // points
-#define LEVEL_TICK_GAP 32.
-#define DIGIT_WIDTH 5.
-#define ANY_PANEL SIZE_MAX
+#define MARGIN 0.05         // of the range, at each end
+#define LOGARITHMIC_SPAN 20 // the largest value over the least, from which times get a log axis
+#define UNSHARED_SPAN 4     // one panel's largest value over another's
+#define USUAL_TICKS 5.
 
 typedef struct {
     double low, high;
@@ -50,9 +46,9 @@ static Axis padded(ValueRange span, bool logarithmic) {
     return (Axis){.low = span.low - margin, .high = span.high + margin};
 }
 
-static void add_round_ticks(Axis *axis, double most) {
+static void add_round_ticks(Axis *axis) {
     static const double steps[] = {1, 2, 5, 10};
-    double rough = (axis->high - axis->low) / fmax(most, 3);
+    double rough = (axis->high - axis->low) / USUAL_TICKS;
     double decade = pow(10, floor(log10(rough)));
     size_t choice = 0;
     while (choice + 1 < COUNT_OF(steps) && 1.2 * steps[choice] * decade < rough) choice++;
@@ -61,36 +57,18 @@ static void add_round_ticks(Axis *axis, double most) {
     for (int i = 0; i < MAX_TICKS; i++) add_tick(axis, (first + i) * step);
 }
 
-static void add_decade_ticks(Axis *axis, double most) {
+static void add_decade_ticks(Axis *axis) {
     double decades = log10(axis->high / axis->low);
-    int stride = (int)ceil(decades / (1.5 * most));
+    int stride = (int)ceil(decades / (1.5 * USUAL_TICKS));
     for (int power = (int)floor(log10(axis->low)); power <= log10(axis->high); power += stride) {
         double decade = pow(10, power);
         add_tick(axis, decade);
-        if (3 * decades <= 1.5 * most) {
+        if (3 * decades <= 1.5 * USUAL_TICKS) {
             add_tick(axis, 2 * decade);
             add_tick(axis, 5 * decade);
-        } else if (2 * decades <= 1.5 * most) {
+        } else if (2 * decades <= 1.5 * USUAL_TICKS) {
             add_tick(axis, 3 * decade);
         }
-    }
-}
-
-static double position_on(const Axis *axis, double value) {
-    if (axis->logarithmic) return log(value / axis->low) / log(axis->high / axis->low);
-    return (value - axis->low) / (axis->high - axis->low);
-}
-
-// A tick at each swept value whose label has room. `values` are sorted.
-static void add_value_ticks(Axis *axis, const Sample *values, double length) {
-    double free_from = -INFINITY;
-    for (size_t i = 0; i < values->count; i++) {
-        ShortText label = tick_label(axis, values->values[i]);
-        double half = DIGIT_WIDTH * (double)strlen(label.text) / 2 + 1;
-        double at = length * position_on(axis, values->values[i]);
-        if (at - half < free_from) continue;
-        add_tick(axis, values->values[i]);
-        free_from = at + half;
     }
 }
 
@@ -116,59 +94,68 @@ static Sample distinct_x(const Page *page) {
     return values;
 }
 
-Axis x_axis(const Page *page, double length) {
+Axis x_axis(const Page *page) {
     Sample values = distinct_x(page);
     ValueRange span = {sample_quantile(&values, 0), sample_quantile(&values, 1)};
     bool scatter = page->chart->kind == CHART_SCATTER;
     Axis axis = padded(span, scatter ? page->chart->logarithmic : is_geometric(&values));
     if (!scatter && values.count <= MAX_TICKS / 2) {
-        add_value_ticks(&axis, &values, length);
+        for (size_t i = 0; i < values.count; i++) add_tick(&axis, values.values[i]);
     } else if (axis.logarithmic) {
-        add_decade_ticks(&axis, length / LEVEL_TICK_GAP);
+        add_decade_ticks(&axis);
     } else {
-        add_round_ticks(&axis, length / LEVEL_TICK_GAP);
+        add_round_ticks(&axis);
     }
     sample_free(&values);
     return axis;
 }
 
-static ValueRange y_span(const Page *page, size_t panel, bool with_intervals) {
+static bool panels_are_alike(const Page *page, size_t a, size_t b) {
+    const char *first = name_at(page->figures, a), *second = name_at(page->figures, b);
+    return !first || !second || same_unit(first, second);
+}
+
+// Of the panel or, `with_alike`, of all that have its unit.
+static ValueRange y_span(const Page *page, size_t panel, bool with_alike, bool with_intervals) {
+    bool included[MAX_PANELS] = {0};
+    for (size_t i = 0; i < json_array_size(page->panels); i++)
+        included[i] = i == panel || (with_alike && panels_are_alike(page, i, panel));
     ValueRange span = {INFINITY, -INFINITY};
     for (const Mark *mark = page->marks; mark < page->marks + page->count; mark++) {
-        if (panel != ANY_PANEL && mark->panel != panel) continue;
+        if (!included[mark->panel]) continue;
         span_include(&span, mark->start + mark->point->y.value);
         span_include(&span, mark->point->guide);
         if (!with_intervals) continue;
         span_include(&span, mark->point->y.low);
         span_include(&span, mark->point->y.high);
     }
-    span_include(&span, page->chart->reference);
+    span_include(&span, panel_reference(page, panel));
     return span.low <= span.high ? span : (ValueRange){0, 0};
 }
 
-static bool panels_share_y(const Page *page) {
+static bool shares_y(const Page *page, size_t panel) {
     ValueRange peaks = {INFINITY, -INFINITY};
     for (size_t i = 0; i < json_array_size(page->panels); i++) {
-        ValueRange span = y_span(page, i, false);
+        if (!panels_are_alike(page, i, panel)) continue;
+        ValueRange span = y_span(page, i, false, false);
         span_include(&peaks, fmax(fabs(span.low), fabs(span.high)));
     }
     return peaks.high <= UNSHARED_SPAN * peaks.low || page->chart->reference == 0;
 }
 
-Axis y_axis(const Page *page, size_t panel, double length) {
+Axis y_axis(const Page *page, size_t panel) {
     const Chart *chart = page->chart;
-    double most = length / (page_has_rows(page) ? LEVEL_TICK_GAP : UPRIGHT_TICK_GAP);
-    ValueRange values = y_span(page, ANY_PANEL, false);
+    ValueRange values = y_span(page, panel, true, false);
     if (chart->logarithmic && values.low > 0 && values.high >= LOGARITHMIC_SPAN * values.low) {
         Axis axis = padded(values, true);
-        add_decade_ticks(&axis, most);
+        add_decade_ticks(&axis);
         return axis;
     }
-    ValueRange span = y_span(page, panels_share_y(page) ? ANY_PANEL : panel, true);
+    ValueRange span = y_span(page, panel, shares_y(page, panel), true);
     bool from_zero = chart->from_zero && values.low >= 0;
     if (from_zero) span.low = 0;
     Axis axis = padded(span, false);
     if (from_zero) axis.low = 0;
-    add_round_ticks(&axis, most);
+    add_round_ticks(&axis);
     return axis;
 }

@@ -13,8 +13,8 @@ typedef struct {
     int decimals; // of every label; 0 gives each those that it needs
 } Axis;
 
-// For an axis of `length` points. All panels have the same x.
-Axis x_axis(const Page *page, double length);
-// Panels share it unless that would flatten one of them.
-Axis y_axis(const Page *page, size_t panel, double length);
+// All panels have the same x. The script thins the ticks to what the figure's size allows.
+Axis x_axis(const Page *page);
+// Panels of one unit share it, unless that would flatten one of them.
+Axis y_axis(const Page *page, size_t panel);
 ShortText tick_label(const Axis *axis, double value);

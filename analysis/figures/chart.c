@@ -1,9 +1,9 @@
 #include "analysis/figures/chart.h"
 
-#include "analysis/figures/wording.h"
+#include "analysis/report/categories.h"
+#include "analysis/report/caveats.h"
 #include "analysis/report/report.h"
 #include "analysis/stats/metrics.h"
-#include "analysis/stats/summary.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -21,7 +21,11 @@ void chart_set_name(Chart *chart, const char *name) {
 }
 
 Chart chart_new(const char *name, ChartKind kind, const char *x, char *y_label) {
-    Chart chart = {.kind = kind, .x = string_copy(x), .y_label = y_label, .reference = NAN};
+    Chart chart = {.kind = kind,
+                   .x = string_copy(x),
+                   .y_label = y_label,
+                   .reference = NAN,
+                   .run_keys = json_object()};
     chart_set_name(&chart, name);
     return chart;
 }
@@ -47,21 +51,74 @@ static json_t *keys_of(const Result *result) {
 ChartPoint *chart_add(Chart *chart, const Result *result, Estimate y) {
     chart->points = grow(chart->points, &chart->capacity, chart->count + 1, sizeof(ChartPoint));
     ChartPoint *point = &chart->points[chart->count++];
-    *point = (ChartPoint){.result = *result, .keys = keys_of(result), .y = y, .guide = NAN};
+    const char *id = json_text_or(result->row, "id", "");
+    if (!json_object_get(chart->run_keys, id))
+        json_object_set_new(chart->run_keys, id, keys_of(result));
+    *point = (ChartPoint){.result = *result,
+                          .keys = json_object(),
+                          .run_keys = json_object_get(chart->run_keys, id),
+                          .few_traces = row_has_few_traces(result->row),
+                          .y = y,
+                          .guide = NAN};
     return point;
 }
 
-void chart_add_figure(Chart *chart, const Results *results, const char *figure) {
+json_t *point_key(const ChartPoint *point, const char *key) {
+    json_t *own = json_object_get(point->keys, key);
+    return own ? own : json_object_get(point->run_keys, key);
+}
+
+// Returns whether it is a time.
+static bool note_figure(Chart *chart, const char *figure) {
     const Metric *metric = metric_find(figure);
-    chart->interval = metric && metric->timed ? "repeats" : "traces";
+    bool timed = metric && metric->timed;
+    const char *interval = timed ? "repeats" : "traces";
+    bool mixed = chart->interval && !string_equals(chart->interval, interval);
+    chart->interval = mixed ? "traces, and for times over repeats" : interval;
+    chart->timed |= timed;
+    return timed;
+}
+
+// `figures` holds those of the whole run, or of a category.
+static void add_value(Chart *chart, const Result *result, const json_t *figures,
+                      const char *figure) {
+    Estimate y = get_estimate(figures, figure);
+    if (!isfinite(y.value)) return;
+    ChartPoint *point = chart_add(chart, result, y);
+    point->few_traces = !note_figure(chart, figure) && row_has_few_traces(figures);
+    json_put_text(point->keys, FIGURE_KEY, figure);
+    json_object_set(point->keys, "category", json_object_get(figures, "category"));
+}
+
+void chart_add_figure(Chart *chart, const Results *results, const char *figure) {
+    for (size_t i = 0; i < results->count; i++)
+        add_value(chart, &results->items[i], results->items[i].row, figure);
+}
+
+void chart_add_categories(Chart *chart, const Results *results, const char *figure) {
     for (size_t i = 0; i < results->count; i++) {
-        Estimate y = get_estimate(results->items[i].row, figure);
-        if (isfinite(y.value)) chart_add(chart, &results->items[i], y);
+        json_t *categories = result_categories(&results->items[i], NULL);
+        for (size_t j = 0; j < json_array_size(categories); j++)
+            add_value(chart, &results->items[i], json_array_get(categories, j), figure);
+        json_decref(categories);
     }
+}
+
+void chart_part_figures(Chart *chart, const char *y_label) {
+    chart->figures_in_panels = true;
+    free(chart->y_label);
+    chart->y_label = string_copy(y_label);
+}
+
+void chart_drop_guides(Chart *chart) {
+    for (size_t i = 0; i < chart->count; i++) chart->points[i].guide = NAN;
+    chart->guide = chart->guide_remark = NULL;
+    chart->reference = NAN;
 }
 
 static void chart_free(Chart *chart) {
     for (size_t i = 0; i < chart->count; i++) json_decref(chart->points[i].keys);
+    json_decref(chart->run_keys);
     free(chart->points);
     free(chart->name);
     free(chart->x);
@@ -76,12 +133,12 @@ static size_t count_pairs(const Chart *chart, const char *key, const char *other
     json_t *seen = json_object();
     Text text = {0};
     for (size_t i = 0; i < chart->count; i++) {
-        const json_t *keys = chart->points[i].keys;
-        if (!json_object_get(keys, key)) continue;
+        const ChartPoint *point = &chart->points[i];
+        if (!point_key(point, key)) continue;
         text_clear(&text);
-        value_write(&text, json_object_get(keys, key));
+        value_write(&text, point_key(point, key));
         text_append(&text, "\n");
-        value_write(&text, json_object_get(keys, other));
+        value_write(&text, point_key(point, other));
         json_put_bool(seen, text_string(&text), true);
     }
     size_t count = json_object_size(seen);
@@ -97,7 +154,7 @@ size_t chart_values(const Chart *chart, const char *key) {
 static bool varies(const Chart *chart, const char *key) {
     const json_t *first = NULL;
     for (size_t i = 0; i < chart->count; i++) {
-        const json_t *value = json_object_get(chart->points[i].keys, key);
+        const json_t *value = point_key(&chart->points[i], key);
         if (first && value && !json_equal(first, value)) return true;
         if (!first) first = value;
     }
@@ -114,7 +171,7 @@ void chart_set_x(Chart *chart, const char *key) {
     free(chart->x);
     chart->x = copy;
     for (size_t i = 0; chart->kind != CHART_STACKS && i < chart->count; i++) {
-        const json_t *x = json_object_get(chart->points[i].keys, copy);
+        const json_t *x = point_key(&chart->points[i], copy);
         if (x && !json_is_number(x)) chart->kind = CHART_DOTS;
     }
 }
@@ -135,8 +192,10 @@ static bool is_redundant(const Chart *chart, const char *key) {
 
 json_t *chart_varying(const Chart *chart) {
     json_t *all = json_object(), *varying = json_array(), *unused;
-    for (size_t i = 0; i < chart->count; i++) json_object_update(all, chart->points[i].keys);
     const char *key;
+    json_t *run_keys;
+    json_object_foreach(chart->run_keys, key, run_keys) json_object_update(all, run_keys);
+    for (size_t i = 0; i < chart->count; i++) json_object_update(all, chart->points[i].keys);
     json_object_foreach(all, key, unused) {
         if (varies(chart, key) && !is_redundant(chart, key))
             json_array_append_new(varying, json_string(key));
@@ -159,4 +218,27 @@ void charts_free(Charts *charts) {
     for (size_t i = 0; i < charts->count; i++) chart_free(&charts->items[i]);
     free(charts->items);
     *charts = (Charts){0};
+}
+
+char *keys_named(const json_t *keys, const json_t *fields, Naming naming, Names *names) {
+    Text text = {0};
+    for (size_t i = 0; i < json_array_size(fields); i++) {
+        const char *field = json_string_value(json_array_get(fields, i));
+        const json_t *value = json_object_get(keys, field);
+        if (!value) continue;
+        if (text.length) text_append(&text, ", ");
+        const char *figure = string_equals(field, FIGURE_KEY) ? json_string_value(value) : NULL;
+        if (naming != VALUES_ALONE && !figure) {
+            char *name = names_show(names, field, field_words(field));
+            text_printf(&text, "%s%s ", name, json_is_number(value) ? "" : ":");
+            free(name);
+        }
+        char *shown = figure ? names_show(names, figure,
+                                          (naming == WITH_UNITS ? axis_label : field_words)(figure))
+                             : names_show_value(names, value);
+        text_append(&text, shown);
+        free(shown);
+    }
+    char *whole = text_take(&text);
+    return json_array_size(fields) > 1 ? names_show(names, whole, whole) : whole;
 }

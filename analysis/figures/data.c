@@ -3,7 +3,8 @@
 #include "base/io/escape.h"
 #include "base/io/sheet.h"
 
-static const char *const provenance[] = {"labels", "warnings", "device_name", "build", "id"};
+static const char *const provenance[] = {"labels", "warnings", "device_name",
+                                         "build",  "id",       "time_flags"};
 
 // gnuplot knows no quoted line breaks, and would read what follows one as another point.
 static void put_on_one_line(json_t *line, const char *name, json_t *value) {
@@ -32,13 +33,16 @@ static json_t *line_of(const Page *page, const Mark *mark) {
     json_put_real(line, "y_high", point->y.high);
     bool stack = chart->kind == CHART_STACKS;
     json_put_real(line, stack ? "y_start" : "y_model", stack ? mark->start : point->guide);
-    json_put_text(line, "y_label", chart->y_label);
+    const char *figure = json_string_value(point_key(point, FIGURE_KEY));
+    char *label = chart->y_label[0] || !figure ? string_copy(chart->y_label) : axis_label(figure);
+    json_put_text(line, "y_label", label);
+    free(label);
     put_on_one_line(line, "panel_name", json_array_get(page->panels, mark->panel));
     put_on_one_line(line, "series_name", json_array_get(page->series, mark->series));
-    put_on_one_line(line, chart->x, json_object_get(point->keys, chart->x));
+    put_on_one_line(line, chart->x, point_key(point, chart->x));
     for (size_t i = 0; i < json_array_size(page->varying); i++) {
         const char *key = name_at(page->varying, i);
-        put_on_one_line(line, key, json_object_get(point->keys, key));
+        put_on_one_line(line, key, point_key(point, key));
     }
     for (size_t i = 0; i < COUNT_OF(provenance); i++)
         put_on_one_line(line, provenance[i], json_object_get(point->result.row, provenance[i]));

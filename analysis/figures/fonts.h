@@ -1,11 +1,13 @@
-// Given a character that no installed font has, gnuplot draws a box across the whole PDF or PNG.
+// What the installed fonts have, as far as fontconfig tells.
 #pragma once
 
 #include "base/json.h"
 #include "base/text.h"
 
-// Wraps each such character of the script's labels in its function `lacking`. `installed` is an
-// object that remembers, for each character asked about, whether a font has it.
-void guard_missing_glyphs(Text *script, json_t *installed);
+// Adds the text's unusual characters to `installed`, an object that says for each whether a font
+// has it.
+void glyphs_look_up(const char *text, json_t *installed);
 // Appends the characters that none has.
-void list_missing_glyphs(json_t *installed, Text *out);
+void glyphs_list_missing(json_t *installed, Text *out);
+// False if another font will stand in for it.
+bool font_is_installed(const char *family);

@@ -1,7 +1,7 @@
 #include "analysis/figures/catalogue.h"
 
 #include "analysis/compare/pairing.h"
-#include "analysis/figures/wording.h"
+#include "analysis/report/wording.h"
 #include "analysis/stats/summary.h"
 
 #include <math.h>
@@ -37,7 +37,7 @@ static void label_time(Chart *chart, const char *quantity) {
     for (size_t i = 0; long_enough && i < chart->count; i++)
         chart->points[i].y = estimate_scaled(chart->points[i].y, 1e-3);
     chart->y_label = string_format("%s (%s)", quantity, long_enough ? "ms" : "µs");
-    chart->from_zero = true;
+    chart->from_zero = chart->timed = true;
 }
 
 static void add_phases(Chart *chart, const Result *result) {
@@ -168,7 +168,7 @@ static void add_roof(Chart *chart, const Result *like, double least, double most
     for (size_t i = 0; i < COUNT_OF(corners); i++) {
         ChartPoint *point = chart_add(chart, like, exactly(NAN));
         point->guide = fmin(peak, bandwidth * corners[i]) / TERA;
-        json_object_clear(point->keys);
+        point->run_keys = NULL;
         json_object_set(point->keys, "device_name", json_object_get(like->row, "device_name"));
         json_put_real(point->keys, chart->x, corners[i]);
     }
@@ -176,7 +176,7 @@ static void add_roof(Chart *chart, const Result *like, double least, double most
 
 static void offer_roofline(const Results *results, Charts *charts) {
     Chart chart = chart_new("roofline", CHART_SCATTER, "flop_per_byte", axis_label("tflop_per_s"));
-    chart.logarithmic = true;
+    chart.logarithmic = chart.timed = true;
     chart.interval = "repeats";
     chart.guide = "measured limits";
     chart.remark = string_copy(BENCH_REMARK);
@@ -191,12 +191,14 @@ static void offer_roofline(const Results *results, Charts *charts) {
         least = fmin(least, intensity);
         most = fmax(most, intensity);
     }
+    json_t *roofed = json_object();
     for (size_t i = 0, cells = chart.count; i < cells; i++) {
         Result result = chart.points[i].result; // a copy, as the points will move
-        size_t first = 0;
-        while (!results_share(&chart.points[first].result, &result, "device_name")) first++;
-        if (first == i) add_roof(&chart, &result, least, most);
+        const char *device = json_text_or(result.row, "device_name", "");
+        if (!json_object_get(roofed, device)) add_roof(&chart, &result, least, most);
+        json_put_bool(roofed, device, true);
     }
+    json_decref(roofed);
     const char *series =
         chart_first_varying(&chart, NAMES("attention", "query_len", "planner", "batch_size"));
     if (series) chart.series = string_copy(series);

@@ -18,6 +18,7 @@ typedef struct {
     const Chart *chart;
     char *name;
     json_t *panels, *series, *rows;
+    json_t *figures; // by panel: the figure that it shows, or null if the chart has no such panels
     json_t *series_keys; // empty where there is one series, which needs no legend
     json_t *varying;     // the keys that vary over the whole chart
     Mark *marks;         // by panel, then series, then x
@@ -30,8 +31,9 @@ typedef struct {
 } Pages;
 
 // `by` is an array of the keys that make a series; if it is empty, one key is chosen.
-bool pages_lay_out(const Chart *chart, const json_t *by, Pages *pages, Error *err);
+bool pages_lay_out(const Chart *chart, const json_t *by, Names *names, Pages *pages, Error *err);
 void pages_free(Pages *pages);
+char *page_name(const Chart *chart, size_t index); // of its files; the caller's to free
 
 static inline bool page_has_rows(const Page *page) {
     return page->chart->kind == CHART_DOTS || page->chart->kind == CHART_STACKS;
@@ -43,3 +45,5 @@ static inline const char *name_at(const json_t *names, size_t index) {
 
 // The index of the name in the array, or its size if the name is not there.
 size_t name_index(const json_t *names, const char *name);
+// The level that the panel marks, or NAN.
+double panel_reference(const Page *page, size_t panel);

@@ -24,7 +24,7 @@ static const struct {
 };
 
 typedef struct {
-    const char *name, *label, *interval;
+    const char *name, *label, *interval, *figure;
     double unchanged;
     Estimate (*of)(const Comparison *comparison);
 } Measure;
@@ -34,31 +34,57 @@ static Estimate acceptance_change(const Comparison *comparison) {
     return estimate_scaled(comparison->length.change.estimate, 100);
 }
 
-static Estimate time_ratio(const Comparison *comparison) {
-    Estimate change = comparison->time.estimate;
-    return (Estimate){1 + change.value, 1 + change.low, 1 + change.high};
+static Estimate tokens_change(const Comparison *comparison) {
+    if (row_has_label(comparison->candidate->row, "synthetic")) return (Estimate){NAN, NAN, NAN};
+    return estimate_scaled(comparison->tokens.change.estimate, 100);
 }
 
-static const Measure counts = {"acceptance-change", "change in acceptance length (%)",
-                               "paired traces", 0, acceptance_change};
-static const Measure times = {"time-ratio", "time over the baseline's (×)", "repeats", 1,
-                              time_ratio};
+static Estimate time_ratio(const Comparison *comparison) {
+    return ratio_of_change(comparison->time.estimate);
+}
+
+static const Measure counts = {
+    "acceptance-change", "change in acceptance length (%)", "paired traces", "acceptance_length", 0,
+    acceptance_change};
+static const Measure tokens = {.figure = "tokens_per_round", .of = tokens_change};
+static const Measure times = {
+    "time-ratio", "time over the baseline's (×)", "repeats", "round_us", 1, time_ratio};
+
+// The first comparison of each run that has the measure, by the run's id.
+static json_t *first_comparisons(const Comparisons *all, const Measure *measure) {
+    json_t *indices = json_object();
+    for (size_t i = all->count; i-- > 0;) {
+        const Comparison *item = &all->items[i];
+        if (!isfinite(measure->of(item).value)) continue;
+        json_put_int(indices, json_text_or(item->baseline->row, "id", ""), (int64_t)i);
+        json_put_int(indices, json_text_or(item->candidate->row, "id", ""), (int64_t)i);
+    }
+    return indices;
+}
 
 // The baselines are a series too, in the results' order, so that colours match the other figures.
 static void add_changes(Chart *chart, const Results *results, const Comparisons *all,
                         const Measure *measure) {
+    json_t *indices = first_comparisons(all, measure);
     for (const Result *result = results->items; result < results->items + results->count;
          result++) {
-        for (const Comparison *item = all->items; item < all->items + all->count; item++) {
-            bool is_candidate = item->candidate->row == result->row;
-            if (!is_candidate && item->baseline->row != result->row) continue;
-            Estimate change = measure->of(item);
-            if (!isfinite(change.value)) continue;
+        int64_t index = json_int_or(indices, json_text_or(result->row, "id", ""), -1);
+        if (index < 0) continue;
+        const Comparison *item = &all->items[index];
+        bool is_candidate = item->candidate->row == result->row;
+        ChartPoint *point =
             chart_add(chart, result,
-                      is_candidate ? change : (Estimate){measure->unchanged, NAN, NAN});
-            break;
-        }
+                      is_candidate ? measure->of(item) : (Estimate){measure->unchanged, NAN, NAN});
+        json_put_text(point->keys, FIGURE_KEY, measure->figure);
     }
+    json_decref(indices);
+}
+
+static bool any_tests_tokens(const Comparisons *all) {
+    for (size_t i = 0; i < all->count; i++) {
+        if (all->items[i].tests_tokens) return true;
+    }
+    return false;
 }
 
 static char *baseline_remark(const Comparisons *all, const Filter *baseline) {
@@ -79,10 +105,15 @@ static void offer_changes(const Results *results, const Comparisons *all, const 
     Chart chart = chart_new(name, CHART_LINES, key, string_copy(measure->label));
     free(name);
     chart.interval = measure->interval;
+    chart.is_paired = true;
     chart.reference = measure->unchanged;
-    chart.logarithmic = measure == &times;
+    chart.logarithmic = chart.timed = measure == &times;
     chart.remark = baseline_remark(all, baseline);
     add_changes(&chart, results, all, measure);
+    if (measure == &counts && any_tests_tokens(all)) {
+        add_changes(&chart, results, all, &tokens);
+        chart_part_figures(&chart, "change (%)");
+    }
     const char *x = usual_x(&chart);
     chart_set_x(&chart, chart_values(&chart, x) > 1 ? x : key);
     if (!string_equals(chart.x, key)) chart.series = string_copy(key);
@@ -92,7 +123,8 @@ static void offer_changes(const Results *results, const Comparisons *all, const 
 static bool offer_pairs(const Results *results, const Pairs *pairs, const Filter *baseline,
                         bool with_counts, bool with_times, Charts *charts, Error *err) {
     Comparisons all = {0};
-    bool ok = compare_pairs(pairs, (CompareOptions){.alpha = DEFAULT_ALPHA}, &all, err);
+    bool ok = compare_pairs(pairs, (CompareOptions){.alpha = DEFAULT_ALPHA, .without_parts = true},
+                            &all, err);
     if (ok && with_counts) offer_changes(results, &all, baseline, &counts, charts);
     if (ok && with_times) offer_changes(results, &all, baseline, &times, charts);
     comparisons_free(&all);

@@ -1,128 +1,126 @@
 #include "analysis/figures/script.h"
 
 #include "analysis/figures/axis.h"
-#include "analysis/figures/frame.h"
-#include "analysis/figures/style.h"
-#include "analysis/figures/wording.h"
+#include "analysis/figures/fonts.h"
+#include "analysis/figures/notes.h"
 #include "base/io/escape.h"
 
 #include <math.h>
+#include <string.h>
 
-#define AT "screen at_x(%.1f),at_y(%.1f)"
-#define GRID "back lt 1 lc rgb '#E2E2E2' lw 0.8"
 // gnuplot's own error bars blank out what lies behind their middle.
 #define INTERVAL "with vectors nohead lc rgb word(colours, %d) lw 1.2"
 #define ROW_FILL 0.72 // the share of a row that its marks take
+enum { GUIDE_STYLE = 20, LONG_ROW_NAME = 24 };
 
-static void write_label(Text *out, const char *text, double x, double y, const char *options) {
-    text_append(out, "set label ");
+__asm__(".pushsection .rodata\n"
+        ".local figure_layout\n"
+        "figure_layout: .incbin \"analysis/figures/layout.gp\"\n"
+        ".byte 0\n"
+        ".popsection\n");
+extern const char figure_layout[] __attribute__((visibility("hidden")));
+
+static const char styles[] =
+    "# Okabe and Ito's colours, but for grey in place of yellow. Marker and dash alone also tell\n"
+    "# the series apart, and open markers let series that coincide show through.\n"
+    "colours = '#0072B2 #D55E00 #009E73 #000000 #CC79A7 #E69F00 #56B4E9 #666666'\n"
+    "dashes = 'solid (6,3) (9,3,2,3) (3,3) (12,4) solid (6,3) (9,3,2,3)'\n"
+    "markers = '6 4 8 2 12 10 7 5'; marker_sizes = '1 0.9 1.15 0.9 1.15 1.15 0.8 0.75'\n"
+    "# These differ in lightness too, for grey print.\n"
+    "fills = '#005A94 #F5C766 #000000 #2FB592 #FFFFFF'\n";
+
+static double width_of(const Page *page, Look look) {
+    for (size_t i = 0; i < json_array_size(page->rows); i++) {
+        if (strlen(name_at(page->rows, i)) > LONG_ROW_NAME) return look.wide;
+    }
+    return json_array_size(page->panels) > 1 ? look.wide : look.narrow;
+}
+
+// Takes over the text.
+static void write_string(Text *out, const char *variable, char *text) {
+    text_printf(out, "%s = ", variable);
     escape_for_gnuplot(out, text);
-    text_printf(out, " at screen at_x(%.1f),at_y(%.1f+drop) %s\n", x, y, options);
+    text_append(out, "\n");
+    free(text);
 }
 
-static void write_sample(const Page *page, const LegendEntry *entry, Text *out) {
-    ChartKind kind = page->chart->kind;
-    double left = entry->left, right = left + entry->sample_width, y = entry->middle;
-    int style = entry->kind == ENTRY_GUIDE ? GUIDE_STYLE : (int)entry->series + 1;
-    if (kind == CHART_STACKS) {
-        text_printf(out, "set object rectangle from " AT " to " AT, left, y - 3, right, y + 3);
-        text_printf(out, " fc rgb word(fills, %d) lw 0.6 noclip\n", style);
-        return;
+static void write_array(Text *out, const char *size, const char *variable, const json_t *texts) {
+    text_printf(out, "%s = %zu\n", size, json_array_size(texts));
+    if (json_array_size(texts) == 0) return;
+    text_printf(out, "array %s[%s] = [", variable, size);
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        if (i) text_append(out, ", ");
+        escape_for_gnuplot(out, name_at(texts, i));
     }
-    if (kind == CHART_LINES || entry->kind == ENTRY_GUIDE)
-        text_printf(out, "set arrow from " AT " to " AT " nohead ls %d\n", left, y, right, y,
-                    style);
-    if (entry->kind == ENTRY_GUIDE) return;
-    text_printf(out, "set label '' at " AT " point ls %d\n", (left + right) / 2, y, style);
+    text_append(out, "]\n");
 }
 
-static void write_legend(const Page *page, const Frame *frame, Text *out) {
-    for (size_t i = 0; i < frame->legend_count; i++) {
-        const LegendEntry *entry = &frame->legend[i];
-        if (entry->kind == ENTRY_TITLE) {
-            write_label(out, entry->text, entry->left + text_width(entry->text, FONT_SIZE),
-                        entry->middle, "right");
-        } else {
-            write_sample(page, entry, out);
-            write_label(out, entry->text, entry->left + entry->sample_width + EDGE, entry->middle,
-                        "left");
-        }
+// NULL if the legend needs none.
+static json_t *legend_title(const Page *page, Names *names) {
+    Text title = {0};
+    for (size_t i = 0; i < json_array_size(page->series_keys); i++) {
+        const char *key = name_at(page->series_keys, i);
+        if (string_equals(key, FIGURE_KEY)) continue;
+        char *name = names_show(names, key, field_words(key));
+        if (name[0]) text_printf(&title, "%s%s", title.length ? ", " : "", name);
+        free(name);
     }
+    json_t *text = title.length ? json_sprintf("%s:", title.data) : NULL;
+    text_free(&title);
+    return text;
 }
 
-static void write_surround(const Page *page, const Frame *frame, Text *out) {
-    text_append(out, "\n# Legend, axis labels and notes\n");
-    write_legend(page, frame, out);
-    const Box *first = &frame->panels[0], *right = &frame->panels[frame->per_line - 1];
-    const Box *last = &frame->panels[json_array_size(page->panels) - 1];
-    for (size_t i = 0; i < json_array_size(frame->upright_label); i++) {
-        write_label(out, name_at(frame->upright_label, i), EDGE + LINE_HEIGHT * ((double)i + 0.5),
-                    (first->top + last->top + last->height) / 2, "center rotate by 90");
+static void write_legend(const Page *page, Names *names, Text *out) {
+    json_t *texts = json_array();
+    Text looks = {0};
+    if (json_array_append_new(texts, legend_title(page, names)) == 0) text_append(&looks, "0, ");
+    size_t series = json_array_size(page->series_keys) ? json_array_size(page->series) : 0;
+    for (size_t i = 0; i < series; i++) {
+        json_array_append(texts, json_array_get(page->series, i));
+        text_printf(&looks, "%zu, ", i + 1);
     }
-    double latest = frame->width - EDGE - text_width(frame->level_label, FONT_SIZE) / 2;
-    write_label(out, frame->level_label,
-                fmin((first->left + right->left + right->width) / 2, latest), frame->level_middle,
-                "center");
-    for (size_t i = 0; i < json_array_size(frame->notes); i++) {
-        write_label(out, name_at(frame->notes, i), EDGE,
-                    frame->notes_top + NOTE_LINE_HEIGHT * ((double)i + 0.5),
-                    "left font small tc rgb '#444444'");
+    if (page->chart->guide) {
+        char *guide = names_show(names, page->chart->guide, string_copy(page->chart->guide));
+        json_array_append_new(texts, json_string(guide));
+        text_printf(&looks, "%d, ", GUIDE_STYLE);
+        free(guide);
     }
+    write_array(out, "entries", "legend", texts);
+    if (looks.length)
+        text_printf(out, "array legend_style[entries] = [%.*s]\n", (int)looks.length - 2,
+                    looks.data);
+    text_free(&looks);
+    json_decref(texts);
 }
 
-static void write_axis(char letter, const Axis *axis, Text *out) {
-    text_printf(out, "set %crange [%.9g:%.9g]\n", letter, axis->low, axis->high);
-    if (axis->logarithmic) text_printf(out, "set logscale %c\n", letter);
-    text_printf(out, "set %ctics offset %s (", letter,
-                letter == 'x' ? "0,0.35-drop/10" : "0.5,-drop/10");
-    for (size_t i = 0; i < axis->tick_count; i++) {
-        text_printf(out, "%s'%s' %.9g", i ? ", " : "", tick_label(axis, axis->ticks[i]).text,
-                    axis->ticks[i]);
-    }
-    text_append(out, ")\n");
+static void write_words(const Page *page, Look look, Text *out) {
+    const Chart *chart = page->chart;
+    const char *figure = json_string_value(point_key(page->marks[0].point, FIGURE_KEY));
+    // The user's name for a figure replaces a label only where that is of the figure itself.
+    bool is_plain = figure && chart_values(chart, FIGURE_KEY) == 1 && !chart->is_paired;
+    char *y = names_show(look.names, chart->y_label, string_copy(chart->y_label));
+    if (is_plain) y = names_show(look.names, figure, y);
+    char *x = names_show(look.names, chart->x, axis_label(chart->x));
+    write_string(out, "x_label", page_has_rows(page) ? y : x);
+    write_string(out, "y_label", page_has_rows(page) ? x : y);
+    write_legend(page, look.names, out);
+    write_array(out, "panels", "titles", page->panels);
+    write_array(out, "rows", "row", page->rows);
+    write_string(out, "caveats", page_caveats(page));
+    write_string(out, "notes", page_notes(page, look.names));
+    if (look.without_notes) text_append(out, "notes = ''\n");
+    Text missing = {0};
+    glyphs_look_up(text_string(out), look.glyphs);
+    glyphs_list_missing(look.glyphs, &missing);
+    write_string(out, "lacking", text_take(&missing));
 }
 
-// As labels, because gnuplot reads a tick's name as a format.
-static void write_rows(const Frame *frame, size_t panel, Text *out) {
-    const Box *box = &frame->panels[panel];
-    size_t rows = json_array_size(frame->rows);
-    text_printf(out, "set yrange [%zu.5:0.5]\nunset ytics\n", rows);
-    for (size_t i = 0; panel % frame->per_line == 0 && i < rows; i++) {
-        write_label(out, name_at(frame->rows, i), box->left - 4,
-                    box->top + box->height * ((double)i + 0.5) / (double)rows, "right");
-    }
-}
-
-static void write_bands(const Page *page, Text *out) {
-    for (size_t row = 2; row <= json_array_size(page->rows); row += 2) {
-        text_printf(out,
-                    "set object rectangle from graph 0, first %zu.5 to graph 1, first %zu.5 "
-                    "behind fc rgb '#F3F3F3' fs solid 1 noborder\n",
-                    row - 1, row);
-    }
-}
-
-static void write_axes(const Page *page, const Frame *frame, size_t panel, Text *out) {
-    const Box *box = &frame->panels[panel];
-    bool rows = page_has_rows(page);
-    Axis y = y_axis(page, panel, rows ? box->width : box->height);
-    text_append(out, "unset logscale\n");
-    write_axis(rows ? 'x' : 'y', &y, out);
-    if (rows) {
-        write_rows(frame, panel, out);
-    } else {
-        Axis x = x_axis(page, box->width);
-        write_axis('x', &x, out);
-    }
-    text_printf(out, "set grid %ctics " GRID "\n", rows ? 'x' : 'y');
-    if (page->chart->kind == CHART_DOTS) write_bands(page, out);
-    double level = page->chart->reference;
-    if (!isfinite(level)) return;
-    text_printf(out,
-                rows ? "set arrow from first %g, graph 0 to first %g, graph 1"
-                     : "set arrow from graph 0, first %g to graph 1, first %g",
-                level, level);
-    text_printf(out, " nohead back ls %d\n", REFERENCE_STYLE);
+static void write_axis(char letter, size_t panel, Axis axis, Text *out) {
+    text_printf(out, "%c_axis[%zu] = '%.9g %.9g %d", letter, panel + 1, axis.low, axis.high,
+                axis.logarithmic);
+    for (size_t i = 0; i < axis.tick_count; i++)
+        text_printf(out, "  %s %.9g", tick_label(&axis, axis.ticks[i]).text, axis.ticks[i]);
+    text_append(out, "'\n");
 }
 
 // The marks of one series in one panel.
@@ -144,7 +142,7 @@ static Curve curve_of(const Page *page, size_t panel, size_t series) {
 
 // Starts one item of the plot command, up to its first column.
 static void begin_item(Text *plot, Curve curve, const char *first_column) {
-    text_printf(plot, "%sdata skip 1 using (of(%d,%d,%s))", plot->length ? ", \\\n     " : "plot ",
+    text_printf(plot, "%sdata skip 1 using (of(%d,%d,%s))", plot->length ? ", \\\n    " : "plot ",
                 curve.panel, curve.series, first_column);
 }
 
@@ -182,30 +180,43 @@ static void add_level(const Page *page, Curve curve, Text *plot) {
     text_printf(plot, ":($3%+.3f) with points ls %d", shift, curve.series);
 }
 
-static void write_panel(const Page *page, const Frame *frame, size_t panel, Text *out) {
-    const Box *box = &frame->panels[panel];
-    text_printf(out,
-                "\n# Panel %zu\nset margins at screen at_x(%.1f), at screen at_x(%.1f), "
-                "at screen at_y(%.1f), at screen at_y(%.1f)\n",
-                panel + 1, box->left, box->left + box->width, box->top + box->height, box->top);
-    const json_t *title = json_array_get(frame->titles, panel);
-    for (size_t i = 0, lines = json_array_size(title); i < lines; i++) {
-        write_label(out, name_at(title, i), box->left + box->width / 2,
-                    box->top - LINE_HEIGHT * ((double)(lines - i) - 0.4), "center");
+static void write_panel(const Page *page, size_t panel, Text *out) {
+    bool rows = page_has_rows(page);
+    write_axis('x', panel, rows ? y_axis(page, panel) : x_axis(page), out);
+    if (rows) {
+        text_printf(out, "y_axis[%zu] = ''\n", panel + 1);
+    } else {
+        write_axis('y', panel, y_axis(page, panel), out);
     }
-    write_axes(page, frame, panel, out);
+    double level = panel_reference(page, panel);
+    text_printf(out, "reference[%zu] = '", panel + 1);
+    if (isfinite(level)) text_printf(out, "%g", level);
     Text plot = {0};
     for (size_t i = 0; i < json_array_size(page->series); i++)
-        (page_has_rows(page) ? add_level : add_upright)(page, curve_of(page, panel, i), &plot);
-    text_printf(out, "%s\nunset label; unset arrow; unset object\n", text_string(&plot));
+        (rows ? add_level : add_upright)(page, curve_of(page, panel, i), &plot);
+    text_printf(out, "'\nplots[%zu] = '%s'\n", panel + 1, text_string(&plot));
     text_free(&plot);
 }
 
 void page_write_script(const Page *page, Look look, Text *out) {
-    Frame frame = frame_of(page, look.columns);
-    style_begin(page->name, look.formats, frame.width, frame.height, out);
-    write_surround(page, &frame, out);
-    for (size_t i = 0; i < json_array_size(page->panels); i++) write_panel(page, &frame, i, out);
-    style_end(out);
-    frame_free(&frame);
+    static const char *const kinds[] = {[CHART_LINES] = "lines",
+                                        [CHART_SCATTER] = "scatter",
+                                        [CHART_DOTS] = "dots",
+                                        [CHART_STACKS] = "stacks"};
+    text_printf(out,
+                SCRIPT_START " and run 'gnuplot %s.gp' in its folder.\n"
+                             "name = '%s'\nformats = '%s'\n"
+                             "width = %g; height = %g  # points, 72 to the inch; a height of 0 is "
+                             "as much as it needs\n"
+                             "font = '%s'; font_size = %g; dots_per_inch = 300\n%s\n",
+                page->name, page->name, look.formats, width_of(page, look), look.height, look.font,
+                look.font_size, styles);
+    write_words(page, look, out);
+    text_printf(out,
+                "\nkind = '%s'; marks_in_a_row = %zu\narray x_axis[panels]; array y_axis[panels]; "
+                "array reference[panels]; array plots[panels]\n",
+                kinds[page->chart->kind],
+                page->chart->kind == CHART_DOTS ? json_array_size(page->series) : 1);
+    for (size_t i = 0; i < json_array_size(page->panels); i++) write_panel(page, i, out);
+    text_append(out, figure_layout);
 }

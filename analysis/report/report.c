@@ -1,9 +1,11 @@
 #include "analysis/report/report.h"
 
 #include "analysis/compare/pairing.h"
+#include "analysis/report/categories.h"
 #include "analysis/report/caveats.h"
 #include "analysis/report/filter.h"
 #include "analysis/report/report_columns.h"
+#include "analysis/report/wording.h"
 #include "analysis/stats/summary.h"
 
 #include <math.h>
@@ -66,6 +68,18 @@ static void put_positions(Sheet *sheet, const json_t *row) {
     text_free(&cell);
 }
 
+// A paper's reader knows no setting's name.
+static json_t *with_headings(const json_t *fields, Format format) {
+    json_t *headed = json_object(), *unused;
+    const char *name;
+    json_object_foreach((json_t *)fields, name, unused) {
+        char *words = format == FORMAT_LATEX ? field_words(name) : NULL;
+        json_put_text(headed, name, words);
+        free(words);
+    }
+    return headed;
+}
+
 static void write_section(const Section *section, const json_t *rows, const json_t *fields,
                           Format format, Text *out) {
     bool *visible = NEW(bool, section->count);
@@ -73,10 +87,11 @@ static void write_section(const Section *section, const json_t *rows, const json
         visible[i] = !section->columns[i].is_shown || section->columns[i].is_shown(rows);
     }
     Sheet sheet = {0};
+    json_t *headed = with_headings(fields, format);
     for (size_t line = 0; visible[0] && line < json_array_size(rows); line++) {
         const json_t *row = json_array_get(rows, line);
         if (!json_is_number(json_object_get(row, section->columns[0].figure))) continue;
-        (section->timed ? report_start_line : report_start_counts)(&sheet, row, fields);
+        (section->timed ? report_start_line : report_start_counts)(&sheet, row, headed);
         for (size_t i = 0; i < section->count; i++) {
             if (visible[i]) put_shown(&sheet, &section->columns[i], row);
         }
@@ -84,6 +99,7 @@ static void write_section(const Section *section, const json_t *rows, const json
     }
     sheet_write(&sheet, format, out);
     sheet_free(&sheet);
+    json_decref(headed);
     free(visible);
 }
 
@@ -110,6 +126,7 @@ static void write_legend(const json_t *rows, Format format, Text *out) {
         note_write(out, format,
                    "Lenient tokens are those that the exact rule would have rejected.");
     }
+    if (any_has(rows, "request_tokens_per_s", 0)) note_write(out, format, CATEGORY_SPEED_NOTE);
     if (any_has(rows, "round_us", 0)) {
         note_write(out, format,
                    "Times are means over decode steps; tokens/s and speed-up leave out prefill.%s",
@@ -152,16 +169,21 @@ json_t *report_bare_row(const Result *result) {
     return row;
 }
 
+void report_add_categories(const Result *result, const json_t *pools, json_t *rows) {
+    json_t *categories = result_categories(result, pools), *bare = report_bare_row(result);
+    for (size_t i = 0; i < json_array_size(categories); i++) {
+        json_t *row = json_copy(bare);
+        json_object_update(row, json_array_get(categories, i));
+        json_array_append_new(rows, row);
+    }
+    json_decref(bare);
+    json_decref(categories);
+}
+
 void report_by_category(const Results *results, Format format, Text *out) {
     json_t *rows = json_array();
-    for (size_t i = 0; i < results->count; i++) {
-        const json_t *categories = json_object_get(results->items[i].run.summary, "by_category");
-        for (size_t j = 0; j < json_array_size(categories); j++) {
-            json_t *row = report_bare_row(&results->items[i]);
-            json_object_update(row, json_array_get(categories, j));
-            json_array_append_new(rows, row);
-        }
-    }
+    for (size_t i = 0; i < results->count; i++)
+        report_add_categories(&results->items[i], NULL, rows);
     write_rows(results, rows, "category", format, out);
     json_decref(rows);
 }

@@ -85,6 +85,11 @@ static const Shown request_columns[] = {
     FIGURE(tpot_p99_ms, "TPOT p99", 1, 3, .is_shown = any_has_arrivals),
 };
 
+static const Shown category_speed_columns[] = {
+    FIGURE(request_tokens_per_s, "tokens/s per request", 1, 0),
+    FIGURE(speedup, "speed-up", 1, 2, .with_interval = true),
+};
+
 static const Shown bench_columns[] = {
     FIGURE(median_us, "median us", 1, 1, .with_interval = true),
     FIGURE(spread, "spread", 100, 1, .suffix = "%"),
@@ -109,6 +114,7 @@ static const Section sections[] = {
     {load_columns, COUNT_OF(load_columns), .by_position = false},
     {request_columns, COUNT_OF(request_columns), .timed = true},
     {speed_columns, COUNT_OF(speed_columns), .timed = true},
+    {category_speed_columns, COUNT_OF(category_speed_columns), .timed = true},
     {bench_columns, COUNT_OF(bench_columns), .timed = true},
 };
 

@@ -102,6 +102,10 @@ static void write_fit(const Results *results, Format format, Text *out) {
 void report_notes(const Results *results, Format format, Text *out) {
     write_fit(results, format, out);
     write_provenance(results, format, out);
+    report_caveats(results, format, out);
+}
+
+void report_caveats(const Results *results, Format format, Text *out) {
     json_t *labels = tally_list(results, "labels"), *unused;
     const char *label;
     json_object_foreach(labels, label, unused) {

@@ -1,9 +1,10 @@
 #include "analysis/store/seal.h"
 
-#include "base/text.h"
+#include "base/file.h"
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define HDF5_SIGNATURE "\x89HDF"
 #define SEAL_START "specsim store, "
@@ -33,12 +34,8 @@ bool seal_write(const char *path) {
 }
 
 bool seal_is_present(const char *path) {
-    FILE *file = fopen(path, "rbe");
-    if (!file) return false;
-    char start[sizeof SEAL_START] = "";
-    size_t got = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
-    return memcmp(start, SEAL_START, got) == 0; // or what a cut has left of it
+    struct stat status;
+    return file_starts_with(path, SEAL_START) || (stat(path, &status) == 0 && status.st_size == 0);
 }
 
 bool seal_is_intact(const char *path) {

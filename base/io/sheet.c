@@ -7,7 +7,7 @@
 #include <string.h>
 
 struct SheetColumn {
-    char *heading;
+    char *heading, *group; // the group may be NULL
     Alignment alignment;
     char **cells; // by row; NULL is empty
     size_t capacity;
@@ -25,12 +25,16 @@ void sheet_add_row(Sheet *sheet) {
 
 static SheetColumn *column_for(Sheet *sheet, const char *heading, Alignment alignment) {
     for (size_t i = 0; i < sheet->column_count; i++) {
-        if (string_equals(sheet->columns[i].heading, heading)) return &sheet->columns[i];
+        SheetColumn *known = &sheet->columns[i];
+        if (string_equals(known->heading, heading) && string_equals(known->group, sheet->group))
+            return known;
     }
     sheet->columns =
         grow(sheet->columns, &sheet->capacity, sheet->column_count + 1, sizeof(SheetColumn));
     SheetColumn *column = &sheet->columns[sheet->column_count++];
-    *column = (SheetColumn){.heading = string_copy(heading), .alignment = alignment};
+    *column = (SheetColumn){.heading = string_copy(heading),
+                            .group = sheet->group ? string_copy(sheet->group) : NULL,
+                            .alignment = alignment};
     return column;
 }
 
@@ -52,6 +56,7 @@ void sheet_free(Sheet *sheet) {
         for (size_t row = 0; row < column->capacity; row++) free(column->cells[row]);
         free(column->cells);
         free(column->heading);
+        free(column->group);
     }
     free(sheet->columns);
     *sheet = (Sheet){0};
@@ -60,13 +65,20 @@ void sheet_free(Sheet *sheet) {
 typedef struct {
     void (*escape)(Text *out, const char *text);
     const char *line_start, *between, *line_end;
+    bool one_heading; // so a group's name goes into each of its columns'
 } Style;
 
 static const Style *style_of(Format format) {
-    static const Style text = {escape_for_terminal, "", "  ", ""};
-    static const Style markdown = {escape_for_markdown, "| ", " | ", " |"};
-    static const Style latex = {escape_for_latex, "", " & ", " \\\\"};
+    static const Style text = {escape_for_terminal, "", "  ", "", false};
+    static const Style markdown = {escape_for_markdown, "| ", " | ", " |", true};
+    static const Style latex = {escape_for_latex, "", " & ", " \\\\", false};
     return format == FORMAT_MARKDOWN ? &markdown : format == FORMAT_LATEX ? &latex : &text;
+}
+
+static int count_characters(const Text *text) {
+    int count = 0;
+    for (size_t i = 0; i < text->length; i++) count += (text->data[i] & 0xc0) != 0x80;
+    return count;
 }
 
 // Line 0 is the headings. Returns the cell's width in characters.
@@ -74,10 +86,12 @@ static int escaped_cell(const SheetColumn *column, size_t line, const Style *sty
     const char *text = column->heading;
     if (line > 0) text = line <= column->capacity ? column->cells[line - 1] : NULL;
     text_clear(cell);
+    if (line == 0 && column->group && style->one_heading) {
+        style->escape(cell, column->group);
+        text_append(cell, ": ");
+    }
     style->escape(cell, text && text[0] ? text : "-");
-    int width = 0;
-    for (size_t i = 0; i < cell->length; i++) width += (cell->data[i] & 0xc0) != 0x80;
-    return width;
+    return count_characters(cell);
 }
 
 static int *column_widths(const Sheet *sheet, const Style *style) {
@@ -117,15 +131,75 @@ static void write_alignments(const Sheet *sheet, const char *left, const char *r
     }
 }
 
+// The written columns of one group, or one that is in none.
+typedef struct {
+    size_t first, end;
+    int count, width;
+} ColumnSpan;
+
+// The next from `first` on; its count is 0 after the last.
+static ColumnSpan next_span(const Sheet *sheet, size_t first, const Style *style,
+                            const int *widths) {
+    while (first < sheet->column_count && !sheet->columns[first].used) first++;
+    ColumnSpan span = {.first = first, .end = first};
+    for (; span.end < sheet->column_count; span.end++) {
+        const SheetColumn *column = &sheet->columns[span.end];
+        if (span.count &&
+            !(column->group && string_equals(column->group, sheet->columns[first].group)))
+            break;
+        if (column->used)
+            span.width += widths[span.end] + (span.count++ ? (int)strlen(style->between) : 0);
+    }
+    return span;
+}
+
+// The line above the headings. In text, it widens a group that is narrower than its name.
+static void write_groups(const Sheet *sheet, Format format, int *widths, Text *out) {
+    const Style *style = style_of(format);
+    Text line = {0}, rules = {0}, name = {0};
+    size_t last_name_end = 0;
+    int written = 0;
+    for (ColumnSpan span = next_span(sheet, 0, style, widths); span.count;
+         written += span.count, span = next_span(sheet, span.end, style, widths)) {
+        const char *group = sheet->columns[span.first].group;
+        text_clear(&name);
+        style->escape(&name, group ? group : "");
+        if (written) text_append(&line, style->between);
+        int spare = span.width - count_characters(&name);
+        if (format != FORMAT_LATEX) {
+            widths[span.first] += max_int(-spare, 0);
+            text_printf(&line, "%*s%s", max_int(spare, 0), "", text_string(&name));
+        } else if (group) {
+            text_printf(&line, "\\multicolumn{%d}{c}{%s}", span.count, text_string(&name));
+            text_printf(&rules, "\\cmidrule(lr){%d-%d}", written + 1, written + span.count);
+        }
+        if (group) last_name_end = line.length;
+    }
+    if (last_name_end) {
+        text_printf(out, "%.*s%s%s\n", (int)last_name_end, line.data, style->line_end,
+                    text_string(&rules));
+    }
+    text_free(&line);
+    text_free(&rules);
+    text_free(&name);
+}
+
 void sheet_write(const Sheet *sheet, Format format, Text *out) {
     if (sheet->rows == 0) return;
     const Style *style = style_of(format);
     int *widths = column_widths(sheet, style);
+    bool shrinks = format == FORMAT_LATEX && sheet->shrinks;
+    if (shrinks) {
+        text_append(out,
+                    "{\\providecommand{\\resizebox}[3]{#3}\\setlength{\\tabcolsep}{3pt}\\noindent\n"
+                    "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n");
+    }
     if (format == FORMAT_LATEX) {
         text_append(out, "\\begin{tabular}{");
         write_alignments(sheet, "l", "r", out);
         text_append(out, "}\n\\toprule\n");
     }
+    if (!style->one_heading) write_groups(sheet, format, widths, out);
     write_line(sheet, 0, style, widths, out);
     if (format == FORMAT_LATEX) text_append(out, "\\midrule\n");
     if (format == FORMAT_MARKDOWN) {
@@ -133,7 +207,8 @@ void sheet_write(const Sheet *sheet, Format format, Text *out) {
         text_append(out, "|\n");
     }
     for (size_t line = 1; line <= sheet->rows; line++) write_line(sheet, line, style, widths, out);
-    if (format == FORMAT_LATEX) text_append(out, "\\bottomrule\n\\end{tabular}\n");
+    if (format == FORMAT_LATEX)
+        text_printf(out, "\\bottomrule\n\\end{tabular}%s\n", shrinks ? "}}" : "");
     text_append(out, "\n");
     free(widths);
 }

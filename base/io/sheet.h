@@ -19,6 +19,8 @@ typedef struct SheetColumn SheetColumn;
 typedef struct {
     SheetColumn *columns;
     size_t column_count, capacity, rows;
+    const char *group; // optional: a heading over the columns that are put while it is set
+    bool shrinks;      // in LaTeX with graphicx, to the width of the line if it is wider
 } Sheet;
 
 void sheet_add_row(Sheet *sheet);

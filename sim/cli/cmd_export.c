@@ -102,7 +102,8 @@ static bool save_item(const Export *export, Item item, const char *folder, Error
     return ok;
 }
 
-static bool write_items(const Export *export, const Items *list, const char *folder, Error *err) {
+static bool write_items(const Arguments *arguments, const Export *export, const Items *list,
+                        const char *folder, Error *err) {
     if (string_equals(folder, "-")) {
         if (list->count == 1) return write_item(export, list->items[0], stdout, err);
         return error_input(err,
@@ -110,7 +111,13 @@ static bool write_items(const Export *export, const Items *list, const char *fol
                            "--timeline",
                            list->count);
     }
-    bool ok = folder_create(folder, err);
+    bool ok = true;
+    for (size_t i = 0; ok && i < list->count; i++) {
+        char *path = item_path(list->items[i], folder);
+        ok = check_replaceable(arguments, path, list->items[i].table ? TABLE_START : "{", err);
+        free(path);
+    }
+    ok = ok && folder_create(folder, err);
     for (size_t i = 0; ok && i < list->count; i++)
         ok = save_item(export, list->items[i], folder, err);
     return ok;
@@ -134,7 +141,7 @@ static Status export_runs(const Arguments *arguments, Error *err) {
     bool ok = load(arguments, &results, err) &&
               export_open(&export, arguments->operands.items[0], &results, id, err) &&
               list_items(arguments, &export, &list, err) &&
-              write_items(&export, &list, folder, err);
+              write_items(arguments, &export, &list, folder, err);
     if (ok) print_warnings(&results);
     free(list.items);
     export_close(&export);

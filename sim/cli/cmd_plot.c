@@ -1,18 +1,22 @@
 #include "analysis/figures/catalogue.h"
+#include "analysis/figures/data.h"
 #include "analysis/figures/draw.h"
 #include "analysis/figures/fonts.h"
+#include "analysis/figures/notes.h"
 #include "base/file.h"
+#include "sim/cli/look_flags.h"
 #include "sim/cli/output.h"
 #include "sim/cli/stores.h"
-
-#include <string.h>
 
 static const Flag flags[] = {
     {.name = "output", .letter = 'o', .value = "DIR", .help = "by default, figures/<store's name>"},
     {.name = "x",
      .value = "NAME",
      .help = "draw one figure, over this setting, figure or 'category'"},
-    {.name = "y", .value = "NAME", .help = "draw one figure, of this field of 'report --json'"},
+    {.name = "y",
+     .value = "NAME",
+     .repeatable = true,
+     .help = "draw one figure, of these fields of 'report --json'"},
     {.name = "by", .value = "NAME", .repeatable = true, .help = "a series for each of its values"},
     WHERE_FLAG,
     {.name = "baseline",
@@ -20,23 +24,12 @@ static const Flag flags[] = {
      .repeatable = true,
      .help = "what the paired figures compare with, as in padding=padded"},
     {.name = "only", .value = "FIGURE", .repeatable = true, .help = "only the figure of this name"},
-    {.name = "columns", .value = "1|2", .help = "the width; by default, as the figure needs"},
+    LOOK_FLAGS,
+    {.name = "no-guides", .help = "leave out the dotted models and the reference levels"},
+    NAME_FLAG,
     {.name = "format", .value = "pdf|svg|png", .repeatable = true, .help = "by default, all three"},
     BUILD_FLAG,
 };
-
-// The values of a repeatable flag, each of which may be a list with commas.
-static json_t *flag_list(const Arguments *arguments, const char *name) {
-    json_t *list = json_array();
-    Words words = flag_words(arguments, name);
-    for (size_t i = 0; i < words.count; i++) {
-        char *copy = string_copy(words.items[i]), *rest = NULL;
-        for (char *word = strtok_r(copy, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest))
-            json_array_append_new(list, json_string_nocheck(word));
-        free(copy);
-    }
-    return list;
-}
 
 static bool read_formats(const Arguments *arguments, Text *formats, Error *err) {
     json_t *list = flag_list(arguments, "format");
@@ -65,12 +58,15 @@ static bool check_series(const Results *results, const json_t *by, Error *err) {
 
 static bool make_charts(const Arguments *arguments, const Results *results, const json_t *by,
                         Charts *charts, Error *err) {
-    const char *x = flag_text(arguments, "x", NULL), *y = flag_text(arguments, "y", NULL);
+    const char *x = flag_text(arguments, "x", NULL);
     if (!check_series(results, by, err)) return false;
-    if (x || y || name_index(by, "category") < json_array_size(by)) {
+    if (x || flag_given(arguments, "y") || name_index(by, "category") < json_array_size(by)) {
         if (flag_given(arguments, "baseline"))
             return error_input(err, "--baseline is for the paired figures; leave out --x and --y");
-        return custom_chart(results, x, y, by, charts, err);
+        json_t *ys = flag_list(arguments, "y");
+        bool ok = custom_chart(results, x, ys, by, charts, err);
+        json_decref(ys);
+        return ok;
     }
     Filter baseline = {0};
     bool ok = flag_filter(arguments, "baseline", &baseline, err) &&
@@ -101,38 +97,55 @@ static bool check_chosen(const Charts *charts, const json_t *only, Error *err) {
 }
 
 typedef struct {
+    const Arguments *arguments;
     const json_t *by;
     Look look;
     const char *folder;
-    size_t pages;
+    size_t pages, with_few_traces;
     Error drawing; // the first failure of gnuplot, after which data and scripts are still written
 } PlotJob;
 
-static bool plot_page(PlotJob *job, const Page *page, Error *err) {
-    if (!folder_create(job->folder, err) || !page_save(page, job->look, job->folder, err))
-        return false;
-    job->pages++;
-    if (job->drawing.kind != ERROR_NONE) return true;
-    char *path = path_join(job->folder, page->name);
-    if (page_draw(page, job->look, job->folder, &job->drawing)) {
+static bool save_page(const PlotJob *job, const Page *page, const char *path, Error *err) {
+    char *data = string_format("%s.csv", path);
+    bool ok = check_replaceable(job->arguments, data, DATA_START, err) &&
+              folder_create(job->folder, err) && page_save(page, job->look, job->folder, err);
+    free(data);
+    return ok;
+}
+
+static void draw_page(PlotJob *job, const Page *page, const char *path) {
+    Text remarks = {0};
+    if (page_draw(page, job->look, job->folder, &remarks, &job->drawing)) {
+        print_messages(&remarks);
         print_line("%s.%.3s", path, job->look.formats);
     } else {
         error_add_place(&job->drawing, "%s.gp", path);
     }
-    free(path);
-    return true;
+    text_free(&remarks);
 }
 
-static bool plot_charts(PlotJob *job, const Charts *charts, const json_t *only, Error *err) {
+static bool plot_page(PlotJob *job, const Page *page, Error *err) {
+    char *path = path_join(job->folder, page->name);
+    bool ok = save_page(job, page, path, err);
+    job->pages++;
+    job->with_few_traces += page_has_few_traces(page);
+    if (ok && job->drawing.kind == ERROR_NONE) draw_page(job, page, path);
+    free(path);
+    return ok;
+}
+
+static bool plot_charts(PlotJob *job, Charts *charts, const json_t *only, Error *err) {
     bool ok = true;
-    for (const Chart *chart = charts->items; ok && chart < charts->items + charts->count; chart++) {
+    for (Chart *chart = charts->items; ok && chart < charts->items + charts->count; chart++) {
         if (json_array_size(only) && name_index(only, chart->name) == json_array_size(only))
             continue;
+        if (flag_given(job->arguments, "no-guides")) chart_drop_guides(chart);
         Pages pages;
         Error too_large = {0};
-        if (!pages_lay_out(chart, job->by, &pages, &too_large))
+        if (!pages_lay_out(chart, job->by, job->look.names, &pages, &too_large))
             print_message("left out: %s", too_large.message);
         for (size_t i = 0; ok && i < pages.count; i++) ok = plot_page(job, &pages.items[i], err);
+        if (ok && pages.count) pages_remove(chart, pages.count, job->folder);
         pages_free(&pages);
     }
     if (!ok) return false;
@@ -143,13 +156,22 @@ static bool plot_charts(PlotJob *job, const Charts *charts, const json_t *only, 
 
 static void print_summary(const PlotJob *job, const Results *results) {
     Text missing = {0};
-    list_missing_glyphs(job->look.glyphs, &missing);
+    glyphs_list_missing(job->look.glyphs, &missing);
     if (missing.length) {
         print_message("warning: no installed font has '%s', so PDF and PNG show '?'; install one, "
                       "such as fonts-noto-cjk",
                       text_string(&missing));
     }
     text_free(&missing);
+    if (!font_is_installed(job->look.font))
+        print_message("warning: the font %s is not installed, so PDF and PNG have another",
+                      job->look.font);
+    if (job->with_few_traces) {
+        print_message("warning: with fewer than %d traces, intervals are too narrow, in %zu of "
+                      "the figures",
+                      TRACES_FOR_AN_INTERVAL, job->with_few_traces);
+    }
+    print_unused_names(job->look.names);
     print_warnings(results);
     print_message("drew %zu figure%s as %s, with data (.csv) and script (.gp), in %s", job->pages,
                   job->pages == 1 ? "" : "s", job->look.formats, job->folder);
@@ -161,8 +183,12 @@ static Status plot(const Arguments *arguments, Error *err) {
     Text formats = {0};
     json_t *by = flag_list(arguments, "by"), *only = flag_list(arguments, "only");
     char *folder = flag_output_folder(arguments, "figures");
-    PlotJob job = {.by = by, .folder = folder, .look.glyphs = json_object()};
-    bool ok = flag_int(arguments, "columns", 1, 2, &job.look.columns, err) &&
+    Names names = {0};
+    PlotJob job = {.arguments = arguments,
+                   .by = by,
+                   .folder = folder,
+                   .look = {.names = &names, .glyphs = json_object()}};
+    bool ok = flag_look(arguments, &job.look, err) && flag_names(arguments, &names, err) &&
               read_formats(arguments, &formats, err) && load_operands(arguments, &results, err);
     job.look.formats = text_string(&formats);
     for (size_t i = 0; i < results.count; i++) view_add(&distinct, &results.items[i]);
@@ -174,6 +200,7 @@ static Status plot(const Arguments *arguments, Error *err) {
     json_decref(by);
     json_decref(only);
     json_decref(job.look.glyphs);
+    names_free(&names);
     text_free(&formats);
     charts_free(&charts);
     view_free(&distinct);

@@ -1,8 +1,10 @@
 #include "sim/cli/stores.h"
 
+#include "analysis/report/chosen.h"
 #include "analysis/report/report.h"
 #include "analysis/store/run_file.h"
 #include "base/file.h"
+#include "base/overwrite.h"
 #include "sim/cli/output.h"
 
 #include <dirent.h>
@@ -34,6 +36,21 @@ BuildChoice flag_builds(const Arguments *arguments) {
     const char *name = flag_text(arguments, "build", NULL);
     return string_equals(name, "all") ? (BuildChoice){.all_builds = true}
                                       : (BuildChoice){.build = name};
+}
+
+bool flag_names(const Arguments *arguments, Names *names, Error *err) {
+    Words assignments = flag_words(arguments, "name");
+    for (size_t i = 0; i < assignments.count; i++) {
+        if (!names_add(names, assignments.items[i], err)) return error_prefix(err, "--name");
+    }
+    return true;
+}
+
+json_t *flag_list(const Arguments *arguments, const char *name) {
+    json_t *list = json_array();
+    Words words = flag_words(arguments, name);
+    for (size_t i = 0; i < words.count; i++) append_listed(list, words.items[i]);
+    return list;
 }
 
 // `results` is an easy slip for `results/demo`, and so is the experiment's ini.
@@ -124,4 +141,21 @@ char *flag_output_folder(const Arguments *arguments, const char *parent) {
     free(home);
     free(store);
     return folder;
+}
+
+bool check_replaceable(const Arguments *arguments, const char *path, const char *start,
+                       Error *err) {
+    if (!overwrite_check(path, arguments->operands.items, arguments->operands.count, err))
+        return false;
+    if (!file_exists(path) || file_starts_with(path, start)) return true;
+    return error_input(err,
+                       "%s was not written by 'specsim %s'; move it, or choose another --output",
+                       path, arguments->command->name);
+}
+
+void print_unused_names(const Names *names) {
+    Text warnings = {0};
+    names_list_unused(names, &warnings);
+    print_messages(&warnings);
+    text_free(&warnings);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/report/filter.h"
+#include "analysis/report/wording.h"
 #include "base/io/sheet.h"
 #include "sim/cli/command.h"
 
@@ -23,12 +24,21 @@
         .name = "build", .value = "NAME",                                                          \
         .help = "the runs of builds whose name starts so, or 'all'; by default, the newest"        \
     }
+#define NAME_FLAG                                                                                  \
+    {                                                                                              \
+        .name = "name", .value = "OLD=NEW", .repeatable = true,                                    \
+        .help = "show a value, a setting or a figure under another name"                           \
+    }
 
 // From the four flags above; more than one is an error.
 bool flag_format(const Arguments *arguments, Format *format, Error *err);
 // Adds the conditions of a repeatable flag.
 bool flag_filter(const Arguments *arguments, const char *name, Filter *filter, Error *err);
 BuildChoice flag_builds(const Arguments *arguments);
+bool flag_names(const Arguments *arguments, Names *names, Error *err);
+// The values of a repeatable flag, each of which may be a list with commas, for the caller to
+// release.
+json_t *flag_list(const Arguments *arguments, const char *name);
 
 // Loads and finishes the stores' results, and names damaged files on standard error. A store with
 // no run is an error.
@@ -42,3 +52,7 @@ void print_warnings(const Results *results); // on standard error
 void print_with_warnings(const Text *out, Format format, const Results *results);
 // --output, or else a folder in `parent` with the name of the first store. The caller frees it.
 char *flag_output_folder(const Arguments *arguments, const char *parent);
+// Refuses to replace one of the operands, or a file that the command did not write. Its own files
+// begin with `start`.
+bool check_replaceable(const Arguments *arguments, const char *path, const char *start, Error *err);
+void print_unused_names(const Names *names);

@@ -167,7 +167,7 @@ Test(plot, a_figure_of_too_many_pages_is_refused_with_advice) {
     }
     Outcome outcome = plot_svg(store, "--y", "round_us");
     assert_status(outcome, 2);
-    assert_contains(outcome.err, "would fill 13 pages");
+    assert_contains(outcome.err, "would fill more than 12 pages");
 }
 
 Test(plot, what_is_not_the_real_thing_says_so_in_figure_and_data) {
@@ -213,7 +213,7 @@ Test(plot, a_character_that_no_font_has_is_kept_out_of_pdf_and_png) {
     Outcome outcome = plot(store, "--only", name);
     assert_status(outcome, 0);
     assert_contains(outcome.err, "no installed font has '\U000DFFFD'");
-    assert_contains(figure_text(name, "gp"), "lacking(\"\U000DFFFD\")");
+    assert_contains(figure_text(name, "gp"), "lacking = \"\U000DFFFD\"");
     assert_contains(figure_text(name, "svg"), "\\\U000DFFFDé");
 }
 

@@ -69,7 +69,7 @@ Test(report, a_users_name_stays_text_in_every_format) {
     assert_contains(
         latex,
         "=\\textasciigrave{}a\\textasciigrave{}\\_\\%\\textless{}b\\textgreater{}\\textbar{}");
-    assert_contains(latex, "\\toprule\ndraft\\_length &");
+    assert_contains(latex, "\\toprule\ndraft length &");
     assert_contains(latex, "traces traces.jsonl (bbbb)");
 }
 
