@@ -1,4 +1,4 @@
 .PHONY: demo
 demo: $(BUILD)/specsim
-	$(BUILD)/specsim run experiments/demo.ini
-	$(BUILD)/specsim plot results/demo
+	@$(BUILD)/specsim run experiments/demo.ini
+	@$(BUILD)/specsim plot results/demo >/dev/null

@@ -36,6 +36,7 @@ find_missing() {
         test)
             program h5dump hdf5-tools
             program mpirun openmpi-bin
+            kpsewhich booktabs.sty >/dev/null 2>&1 || need texlive-latex-recommended
             python_has 'h5py, pandas' || { need python3-h5py && need python3-pandas; }
             ;;
         lint)

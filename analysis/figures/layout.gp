@@ -104,7 +104,7 @@ do for [pass=1:3] {
 }
 page_height = height > 0 && panel_height > least ? height : ceil(margins + down*panel_height)
 if (height > 0 && page_height > height + 1) {
-    print sprintf('%s needs a height of %.2f inches, and was given that', name, page_height/72.)
+    print sprintf('warning: %s does not fit its height, and is %.2f inches tall', name, page_height/72.)
 }
 at_x(points) = 1.*points/width
 at_y(points) = 1 - 1.*points/page_height
@@ -171,7 +171,7 @@ do for [format in formats] {
     do for [i=1:count(upright)] { reach = larger(reach, span(nth(upright, i))/2) }
     do for [i=1:count(upright)] {
         set label shown(nth(upright, i)) center rotate by 90 \
-            at screen at_x(edge + leading*(i - 0.5)),at_y(larger((top + above + y - below)/2, reach))
+            at screen at_x(edge + leading*(i - 0.5)),at_y(larger((top + above + y - below)/2, top + reach))
     }
     do for [i=1:count(level)] {
         x = smaller((left + width - 2*gap)/2, width - edge - span(nth(level, i))/2)

@@ -130,8 +130,9 @@ char *page_notes(const Page *page, Names *names) {
         text_append(&note, " No repeats, so no intervals.");
     }
     if (page_has_few_traces(page)) {
-        text_printf(&note, " With fewer than %d traces, intervals are too narrow.",
-                    TRACES_FOR_AN_INTERVAL);
+        text_printf(&note, " With fewer than %d traces%s, intervals are too narrow.",
+                    TRACES_FOR_AN_INTERVAL,
+                    point_key(page->marks[0].point, "category") ? " in a category" : "");
     } else if (shows_acceptance(page) && has_duplicates(page)) {
         text_append(&note, " With duplicate traces, intervals are too narrow.");
     }

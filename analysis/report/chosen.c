@@ -227,8 +227,8 @@ static void write_legend(const Grid *grid, const TableChoice *choice, Format for
                    choice->with_intervals ? " Intervals are 95%, over traces." : "");
     }
     if (has_figure(grid, "speedup") && !choice->without_notes) {
-        note_write(out, format, "Speed-up is over no drafts, and leaves out prefill. %s",
-                   any_has(grid->rows, "request_tokens_per_s", 0) ? CATEGORY_SPEED_NOTE : "");
+        note_write(out, format, "Speed-up is over no drafts, and leaves out prefill.%s",
+                   any_has(grid->rows, "request_tokens_per_s", 0) ? " " CATEGORY_SPEED_NOTE : "");
     }
     if (has_length && choice->with_intervals && any_row(grid->rows, row_has_few_traces)) {
         note_write(out, format, "With fewer than %d traces, an interval is too narrow.",

@@ -85,24 +85,30 @@ static void show_tally(const SweepPlan *plan, Tally tally) {
     text_free(&line);
 }
 
-static void show_results(const Results *results, bool json) {
+static void show_results(const Sweep *sweep, const Results *results, bool json) {
     if (!results->count) return;
     Text out = {0}, warnings = {0};
-    report_results(results, json ? FORMAT_JSON : FORMAT_TEXT, &out);
+    TableChoice table = sweep_table(sweep);
+    Error unfit = {0};
+    if (json || !sweep->report_columns || !chosen_write(results, &table, FORMAT_TEXT, &out, &unfit))
+        report_results(results, json ? FORMAT_JSON : FORMAT_TEXT, &out);
     print_text(&out);
+    if (unfit.kind != ERROR_NONE) print_message("warning: [report]: %s", unfit.message);
     if (json) report_warnings(results, &warnings);
     print_messages(&warnings);
     text_free(&warnings);
     text_free(&out);
 }
 
-static Status judge(const Expectations *expectations, const Results *results, bool json,
+// `leads` puts the blank line after the verdicts, and not before.
+static Status judge(const Expectations *expectations, const Results *results, bool json, bool leads,
                     Error *err) {
     if (!expectations->count) return STATUS_OK;
     Text verdicts = {0};
     size_t failed = 0;
-    text_append(&verdicts, "\n");
+    if (!leads) text_append(&verdicts, "\n");
     bool ok = expectations_evaluate(expectations, results, &verdicts, &failed, err);
+    if (leads) text_append(&verdicts, "\n");
     (json ? print_messages : print_text)(&verdicts);
     text_free(&verdicts);
     return ok && failed ? STATUS_FINDING : status_of(ok, err);
@@ -118,12 +124,15 @@ static Status conclude(const SweepPlan *plan, Tally tally, bool json, Error *err
               (!sharded || !json || runner_results(plan, true, &own, &own_missing, err));
     Status status = status_of(ok, err);
     bool completes = !missing && (tally.computed || plan->shard.index == 0);
+    const Sweep *sweep = plan->sweep;
+    bool leads = sweep->report_columns && !json; // before the long tables, they would scroll away
+    if (ok && completes && leads) status = judge(&sweep->expectations, &all, json, leads, err);
     if (ok && sharded && json) {
-        show_results(&own, json);
+        show_results(sweep, &own, json);
     } else if (ok && (!sharded || completes)) {
-        show_results(&all, json);
+        show_results(sweep, &all, json);
     }
-    if (ok && completes) status = judge(&plan->sweep->expectations, &all, json, err);
+    if (ok && completes && !leads) status = judge(&sweep->expectations, &all, json, leads, err);
     if (ok && sharded && missing) {
         print_message("not stored yet: %zu of the sweep's points, left to other shards", missing);
     }

@@ -15,7 +15,8 @@ static const double TERMINAL_INTERVAL_S = 0.1, LOG_INTERVAL_S = 10, FIRST_ESTIMA
 // There is one standard error, so there is one bar.
 static struct {
     bool started, on_screen, terminal;
-    double start_s, shown_s;
+    double shown_s, done;
+    double start_s, start_done; // where the time left is estimated from
 } bar;
 
 static void clear_bar(void) {
@@ -89,8 +90,8 @@ void print_messages(const Text *lines) {
 }
 
 static void append_time_left(Text *line, double elapsed_s, double done) {
-    if (done <= 0 || elapsed_s < FIRST_ESTIMATE_S) return;
-    long left = (long)(elapsed_s * (1 - done) / done + 0.5);
+    if (done <= bar.start_done || elapsed_s < FIRST_ESTIMATE_S) return;
+    long left = (long)(elapsed_s * (1 - done) / (done - bar.start_done) + 0.5);
     if (left >= 3600) {
         text_printf(line, ", %ld h %02ld min left", left / 3600, left / 60 % 60);
     } else {
@@ -114,7 +115,13 @@ void progress_show(double done, const char *label) {
         bar.started = true;
         bar.terminal = isatty(STDERR_FILENO) && !string_equals(getenv("TERM"), "dumb");
         bar.start_s = bar.shown_s = now;
+        bar.start_done = bar.done = 0;
     }
+    if (done < bar.done) { // a new phase, with a pace of its own
+        bar.start_s = now;
+        bar.start_done = done;
+    }
+    bar.done = done;
     if (now - bar.shown_s < (bar.terminal ? TERMINAL_INTERVAL_S : LOG_INTERVAL_S)) return;
     bar.shown_s = now;
     Text line = {0};

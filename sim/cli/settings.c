@@ -52,8 +52,9 @@ void help_settings(const SettingTable *table, Text *out) {
 }
 
 static bool show_progress(void *label, const char *phase, double done) {
-    (void)phase;
-    progress_show(done, label);
+    char *line = string_format("%s: %s", (const char *)label, phase);
+    progress_show(done, line);
+    free(line);
     return true;
 }
 

@@ -1,15 +1,20 @@
 #include "sim/experiment/runner.h"
 
+#include "base/clock.h"
 #include "sim/experiment/contention.h"
+
+#include <math.h>
 
 typedef struct {
     SweepPlan *plan;
     const Listener *listener;
     Tally *tally;
     size_t batches, batches_done;
+    double start_s;
     // Of the batch at work.
     PlannedPoint **members;
     int repeat;
+    double batch_start_s;
     Text label;
     Contention contention;
     bool store_failed;
@@ -29,14 +34,24 @@ static bool store_run(void *context, size_t index, Record *record, Error *err) {
     return stored;
 }
 
+// Phases differ too much in length to be added up, so a batch is taken to be as long as the earlier
+// ones. The first has only the share of its phase.
+static double share_of_batch(const Runner *runner, double phase_done) {
+    if (runner->batches_done == 0) return phase_done;
+    double usual_s = (runner->batch_start_s - runner->start_s) / (double)runner->batches_done;
+    return fmin((clock_seconds() - runner->batch_start_s) / usual_s, 0.95);
+}
+
 static bool report_progress(void *context, const char *phase, double done) {
-    (void)phase;
     Runner *runner = context;
     contention_look(&runner->contention);
-    double share = ((double)runner->batches_done + done) / (double)runner->batches;
-    if (!runner->listener->progress(share, text_string(&runner->label))) {
-        runner->tally->stopped = true;
-    }
+    double share =
+        ((double)runner->batches_done + share_of_batch(runner, done)) / (double)runner->batches;
+    char *label = runner->batches == 1 ? string_copy(phase)
+                                       : string_format("%s %.0f%%, run %s", phase, 100 * done,
+                                                       text_string(&runner->label));
+    if (!runner->listener->progress(share, label)) runner->tally->stopped = true;
+    free(label);
     return !runner->tally->stopped;
 }
 
@@ -66,6 +81,7 @@ static bool run_batch(Runner *runner, size_t count, Error *err) {
     text_printf(&runner->label, "%zu/%zu ", runner->batches_done + 1, runner->batches);
     sweep_append_label(plan->sweep, last->settings, &runner->label);
 
+    runner->batch_start_s = clock_seconds();
     runner->contention =
         contention_begin(string_equals(json_text_or(last->settings, "device", ""), "cuda"));
     Batch batch = {points, count, {report_progress, runner}, store_run, runner};
@@ -143,6 +159,7 @@ bool runner_run(SweepPlan *plan, const Listener *listener, Tally *tally, Error *
         }
     }
     if (!protect_merges(plan, err) || !for_each_store(plan, true, store_create, err)) return false;
+    runner.start_s = clock_seconds();
     runner.members = NEW(PlannedPoint *, plan->count);
     bool ok = run_batches(&runner, err) && for_each_store(plan, false, store_merge, err);
     free(runner.members);

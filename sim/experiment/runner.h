@@ -5,7 +5,8 @@
 #include "sim/experiment/sweep_plan.h"
 
 typedef struct {
-    // Told the share of the work that is done, often. Returning false stops the sweep.
+    // Told the share of the work that is done, often; in the first run it starts again with each
+    // phase. Returning false stops the sweep.
     bool (*progress)(double done, const char *label);
     void (*failure)(const char *message); // of one batch; the sweep goes on
 } Listener;

@@ -24,6 +24,8 @@ void sweep_free(Sweep *sweep) {
     free(sweep->ini_name);
     free(sweep->ini_text);
     expectations_free(&sweep->expectations);
+    json_decref(sweep->report_columns);
+    free(sweep->report_pivot);
     *sweep = (Sweep){0};
 }
 
@@ -81,16 +83,36 @@ static bool read_expectation(Sweep *sweep, const IniEntry *entry, Error *err) {
     return ok;
 }
 
+static bool read_report(Sweep *sweep, const IniEntry *entry, Error *err) {
+    bool is_pivot = word_is(entry->key, "pivot");
+    if (!is_pivot && !word_is(entry->key, "columns"))
+        return error_input(err, "[report] takes columns and pivot, not '%.80s'", entry->key);
+    if (is_pivot && sweep->report_pivot) return error_input(err, "pivot was set already");
+    if (!sweep->report_columns) sweep->report_columns = json_array();
+    char *value = ini_unquote(text_string(&entry->value), entry->value.length);
+    if (is_pivot) {
+        sweep->report_pivot = value;
+    } else {
+        append_listed(sweep->report_columns, value);
+        free(value);
+    }
+    return true;
+}
+
 static bool read_entry(Sweep *sweep, const IniEntry *entry, Error *err) {
     const char *section = entry->section;
     if (word_is(section, "expect")) return read_expectation(sweep, entry, err);
+    if (word_is(section, "report"))
+        return read_report(sweep, entry, err) ||
+               error_prefix(err, "%s:%d", sweep->ini_path, entry->line);
     bool is_sweep = word_is(section, "sweep");
     if (is_sweep || !section[0] || word_is(section, "experiment")) {
         return read_setting(sweep, entry, is_sweep ? VALUES_LIST : VALUES_ONE, err) ||
                error_prefix(err, "%s:%d", sweep->ini_path, entry->line);
     }
-    return error_input(err, "%s:%d: unknown section [%s]; use [experiment], [sweep] or [expect]",
-                       sweep->ini_path, entry->section_line, section);
+    return error_input(
+        err, "%s:%d: unknown section [%s]; use [experiment], [sweep], [expect] or [report]",
+        sweep->ini_path, entry->section_line, section);
 }
 
 static bool default_output(Sweep *sweep, Error *err) {

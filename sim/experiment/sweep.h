@@ -3,6 +3,7 @@
 #pragma once
 
 #include "analysis/expect/expect.h"
+#include "analysis/report/chosen.h"
 #include "sim/experiment/setting_table.h"
 
 enum { MAX_SWEEP_RUNS = 50000 }; // points times repeats
@@ -21,6 +22,8 @@ typedef struct {
     size_t given;
     char *ini_path, *ini_name, *ini_text; // NULL without an ini
     Expectations expectations;
+    json_t *report_columns; // of the [report] section; NULL without one
+    char *report_pivot;
 } Sweep;
 
 void sweep_init(Sweep *sweep, const SettingTable *table); // with every default
@@ -49,3 +52,7 @@ json_t *sweep_only_point(const Sweep *sweep, Error *err);
 size_t sweep_visit(const Sweep *sweep, size_t step);
 // "draft_length=3 padding=padded": the point's values on the axes that vary.
 void sweep_append_label(const Sweep *sweep, const json_t *point, Text *out);
+
+static inline TableChoice sweep_table(const Sweep *sweep) {
+    return (TableChoice){.columns = sweep->report_columns, .pivot = sweep->report_pivot};
+}

@@ -213,7 +213,8 @@ bool plan_check_point(const SweepPlan *plan, PlannedPoint *point, Error *err) {
 }
 
 bool plan_check_expectations(const SweepPlan *plan, Error *err) {
-    if (plan->sweep->expectations.count == 0) return true;
+    const Sweep *sweep = plan->sweep;
+    if (sweep->expectations.count == 0 && !sweep->report_columns) return true;
     Results planned = {0};
     for (size_t i = 0; i < plan->count; i++) {
         if (plan->points[i].point.skipped) continue;
@@ -223,7 +224,10 @@ bool plan_check_expectations(const SweepPlan *plan, Error *err) {
         results_add_planned(&planned, &record);
         record_free(&record);
     }
-    bool ok = expectations_check(&plan->sweep->expectations, &planned, err);
+    TableChoice table = sweep_table(sweep);
+    bool ok =
+        expectations_check(&sweep->expectations, &planned, err) &&
+        (chosen_check(&planned, &table, err) || error_prefix(err, "%s: [report]", sweep->ini_path));
     results_free(&planned);
     return ok;
 }

@@ -49,7 +49,7 @@ void plan_describe_run(const SweepPlan *plan, const PlannedPoint *point, int rep
 void plan_list_idle_settings(const SweepPlan *plan, Text *out);
 // Fills point->memory, or refuses the point.
 bool plan_check_point(const SweepPlan *plan, PlannedPoint *point, Error *err);
-bool plan_check_expectations(const SweepPlan *plan, Error *err);
+bool plan_check_expectations(const SweepPlan *plan, Error *err); // and the names in [report]
 // Checks the expectations, and every point with work left.
 bool plan_check(SweepPlan *plan, Error *err);
 // Puts the ini and the point's values before the message.

@@ -1,39 +1,8 @@
-#include "analysis/figures/layout.h"
-#include "base/file.h"
-#include "tests/support/csv.h"
-#include "tests/support/made_up_runs.h"
-#include "tests/support/program.h"
+#include "tests/cli/plotting.h"
 
 #include <stdio.h>
 
 TestSuite(plot, .timeout = 120);
-
-#define FOLDER "figures"
-#define plot(store, ...) run_specsim("plot", store, "-o", scratch_path(FOLDER), __VA_ARGS__)
-#define plot_svg(store, ...) plot(store, "--format", "svg", __VA_ARGS__)
-
-static const char *figure_path(const char *name, const char *ending) {
-    return scratch_path(keep_until_exit(string_format(FOLDER "/%s.%s", name, ending)));
-}
-
-static const char *figure_text(const char *name, const char *ending) {
-    return read_whole(figure_path(name, ending));
-}
-
-static const json_t *figure_data(const char *name) {
-    return parse_csv(figure_text(name, "csv"));
-}
-
-// Drafts match at 0.7 with `padded` and at 0.6 with `padded_stale`.
-static const char *padding_store(void) {
-    const char *store = scratch_path("store");
-    STORE_RUN(store, .draft_length = 0);
-    for (int length = 1; length <= 3; length += 2) {
-        STORE_RUN(store, .draft_length = length);
-        STORE_RUN(store, .draft_length = length, .padding = "padded_stale", .rate = 0.6);
-    }
-    return store;
-}
 
 Test(plot, with_no_flag_it_draws_what_the_axes_allow_in_three_formats) {
     Outcome outcome = run_specsim("plot", padding_store(), "-o", scratch_path(FOLDER));
@@ -252,6 +221,13 @@ Test(plot, bad_flags_are_named_and_nothing_is_written) {
                               {"--baseline", "padding=unpadded", "no baseline"},
                               {"--format", "gif", "pdf, svg or png"},
                               {"--columns", "3", "--columns"},
+                              {"--width", "240", "0.5 to 30 inches"},
+                              {"--height", "2ft", "--height takes"},
+                              {"--font-size", "30", "needs a --width"},
+                              {"--font", "Times,9", "--font-size"},
+                              {"--venue", "nature", "not one of acm"},
+                              {"--name", "padded", "OLD=NEW"},
+                              {"--y", "speedup,speedup", "twice"},
                               {"--where", "draft_length=9", "none of the 5 runs"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Outcome outcome = plot(store, cases[i][0], cases[i][1]);
