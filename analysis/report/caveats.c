@@ -64,6 +64,12 @@ static bool is_recycled(const json_t *row) {
            !is_scripted(row) && !row_has_text(row, "mode", "scan");
 }
 
+static bool has_modelled_clock(const json_t *row) {
+    return !isnan(number(row, "ttft_mean_ms")) &&
+           (json_real_or(row, "clock_scale", 1) != 1 || number(row, "clock_step_us") > 0 ||
+            number(row, "clock_draft_us") > 0);
+}
+
 static bool is_lossy(const json_t *row) {
     return follows_rule(row, "typical") || follows_rule(row, "relaxed");
 }
@@ -94,6 +100,9 @@ static const struct {
     {"recycled", is_recycled, "recycled text",
      "steady_steps repeats a short stretch of joined traces, so acceptance, tokens/s and speed-up "
      "are not the workload's; 'specsim advise' joins these times with a scan's acceptance"},
+    {"modelled-clock", has_modelled_clock, "a modelled clock",
+     "TTFT, TPOT and the batch follow a clock with another engine's costs; steps' own times and "
+     "tokens/s do not"},
     {"lossy", is_lossy, "lossy acceptance rule",
      "the acceptance rule changes the text's distribution"},
     {"free-drafts", has_free_drafts, "drafts that cost no time",
@@ -203,6 +212,9 @@ static void check_batch(json_t *row) {
         number(row, "max_batch") < wanted || number(row, "mean_batch") < MIN_BATCH_FILL * wanted;
     if (number(row, "steps_short_of_pages") > 0) {
         row_warn(row, "a full cache kept the batch below batch_size, so times are for mean_batch");
+    } else if (unfilled &&
+               number(row, "steps_short_of_budget") > number(row, "steps_short_of_traces")) {
+        row_warn(row, "prefill_chunk kept the batch below batch_size, so times are for mean_batch");
     } else if (unfilled && !row_has_arrivals(row)) {
         row_warn(row, "too few traces to keep the batch full, so times are for mean_batch; "
                       "steady_steps times full batches");

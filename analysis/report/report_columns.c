@@ -59,6 +59,7 @@ static const Shown speed_columns[] = {
     FIGURE(accept_us, "accept", 1e-3, 3),
     FIGURE(catch_up_us, "catch-up", 1e-3, 3),
     FIGURE(host_wait_us, "host wait", 1e-3, 3, .is_shown = any_waited),
+    FIGURE(mixed_step_us, "mixed step ms", 1e-3, 3),
     FIGURE(decode_tokens_per_s, "tokens/s", 1, 0),
     FIGURE(speedup, "speed-up", 1, 2, .with_interval = true),
     FIGURE(estimated_full_round_us, "estimated full-depth ms", 1e-3, 2),
@@ -67,6 +68,8 @@ static const Shown speed_columns[] = {
 static const Shown load_columns[] = {
     FIGURE(mean_batch, "mean batch", 1, 1),
     FIGURE(mean_context, "mean context", 1, 0),
+    FIGURE(prefix_hit_rate, "prefix hits", 100, 1, .suffix = "%"),
+    FIGURE(preemptions, "preemptions", 1, 0),
     FIGURE(wasted_row_share, "wasted rows", 100, 1, .suffix = "%"),
     FIGURE(decode_rows, "decode-path rows", 1, 0, .is_shown = any_took_the_prefill_path),
     FIGURE(prefill_rows, "prefill-path rows", 1, 0, .is_shown = any_took_the_prefill_path),

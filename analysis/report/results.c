@@ -21,7 +21,8 @@ static const char *const row_identity[] = {"id", "pairing_key", "kind", "build",
 const HashedInput hashed_inputs[HASHED_INPUT_COUNT] = {{"model", "model_hash"},
                                                        {"traces", "traces_hash"},
                                                        {"draft_model", "draft_model_hash"},
-                                                       {"drafts", "drafts_hash"}};
+                                                       {"drafts", "drafts_hash"},
+                                                       {"accept_from", "accept_from_hash"}};
 
 static json_t *figures_of_run(const Run *run) {
     json_t *figures = json_copy(run->summary);

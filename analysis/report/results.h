@@ -27,7 +27,7 @@ typedef struct {
     const char *setting, *hash;
 } HashedInput;
 
-enum { HASHED_INPUT_COUNT = 4 };
+enum { HASHED_INPUT_COUNT = 5 };
 extern const HashedInput hashed_inputs[HASHED_INPUT_COUNT];
 
 // Zeroed values take the newest build's runs for each pairing key and device.

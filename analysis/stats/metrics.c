@@ -33,6 +33,9 @@ static const Metric metrics[] = {
 
     COUNTED(decode_steps, "decode steps", ""),
     COUNTED(mean_batch, "mean batch", "requests"),
+    COUNTED(mixed_steps, "mixed steps", "steps"),
+    COUNTED(prefix_hit_rate, "prefix cache hit rate", ""),
+    COUNTED(preemptions, "preemptions", "requests"),
     COUNTED(max_batch, "largest batch", "requests"),
     COUNTED(mean_context, "mean context", "tokens"),
     COUNTED(rows, "rows computed", ""),
@@ -60,6 +63,7 @@ static const Metric metrics[] = {
     TIMED(floor_ratio, "round time over its floor", ""),
     TIMED(decode_tokens_per_s, "decode throughput", "tokens/s"),
     TIMED(tokens_per_s, "throughput with prefill", "tokens/s"),
+    TIMED(mixed_step_us, "mixed step time", "us"),
     TIMED(prefill_tokens_per_s, "prefill throughput", "tokens/s"),
     TIMED(prefill_flops_share, "prefill's share of the card's arithmetic rate", ""),
     TIMED(speedup, "speed-up", ""),

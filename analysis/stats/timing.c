@@ -7,17 +7,18 @@
 #include <math.h>
 #include <stdio.h>
 
-// The steps of one kind.
+// The steps of one kind, or of two.
 typedef struct {
     const Table *table;
     size_t *rows, count;
 } Steps;
 
-static Steps steps_of_kind(const Table *table, const char *kind) {
+static Steps steps_of_kind(const Table *table, const char *kind, const char *or_kind) {
     char **kinds = table_texts(table, "kind");
     Steps steps = {.table = table, .rows = NEW(size_t, table->rows)};
     for (size_t row = 0; kinds && row < table->rows; row++) {
-        if (string_equals(kinds[row], kind)) steps.rows[steps.count++] = row;
+        if (string_equals(kinds[row], kind) || (or_kind && string_equals(kinds[row], or_kind)))
+            steps.rows[steps.count++] = row;
     }
     return steps;
 }
@@ -49,14 +50,14 @@ static void put_count(json_t *summary, const char *name, double count) {
     if (isfinite(count)) json_put_int(summary, name, (int64_t)count);
 }
 
-static void put_load(const Steps *decode, json_t *summary) {
+static void put_load(const Steps *decode, const Steps *with_rounds, json_t *summary) {
     static const char *const row_kinds[] = {"rows", "padding_rows", "filler_rows", "decode_rows",
                                             "prefill_rows"};
     put_count(summary, "decode_steps", (double)decode->count);
-    put_figure(summary, "mean_batch", mean(decode, "requests"));
-    put_count(summary, "max_batch", quantile(decode, "requests", 1));
+    put_figure(summary, "mean_batch", mean(with_rounds, "requests"));
+    put_count(summary, "max_batch", quantile(with_rounds, "requests", 1));
     put_figure(summary, "mean_context",
-               total(decode, "context_tokens") / total(decode, "requests"));
+               total(with_rounds, "context_tokens") / total(with_rounds, "requests"));
     for (size_t i = 0; i < COUNT_OF(row_kinds); i++) {
         put_count(summary, row_kinds[i], total(decode, row_kinds[i]));
     }
@@ -85,13 +86,16 @@ static void put_rounds(const Record *record, const Steps *decode, json_t *summar
 }
 
 static void put_rates(const Record *record, const Steps *decode, const Steps *prefill,
-                      json_t *summary) {
+                      const Steps *mixed, json_t *summary) {
     double decode_s = total(decode, "total_us") / MICROSECONDS_PER_SECOND;
     double prefill_s = total(prefill, "total_us") / MICROSECONDS_PER_SECOND;
     double tokens = total(decode, "tokens");
     put_figure(summary, "decode_tokens_per_s", tokens / decode_s);
     put_figure(summary, "tokens_per_s",
-               (tokens + total(prefill, "tokens")) / (decode_s + prefill_s));
+               (tokens + total(prefill, "tokens") + total(mixed, "tokens")) /
+                   (decode_s + prefill_s + total(mixed, "total_us") / MICROSECONDS_PER_SECOND));
+    if (mixed->count) put_count(summary, "mixed_steps", (double)mixed->count);
+    put_figure(summary, "mixed_step_us", mean(mixed, "total_us"));
     put_figure(summary, "prefill_tokens_per_s",
                (total(prefill, "decode_rows") + total(prefill, "prefill_rows")) / prefill_s);
     put_figure(summary, "prefill_flops_share",
@@ -146,12 +150,17 @@ static void put_request_latencies(const Table *traces, json_t *summary) {
 void summarise_timing(const Record *record, json_t *summary) {
     const Table *steps = record_table(record, "steps"), *traces = record_table(record, "traces");
     if (!steps || steps->rows == 0) return;
-    Steps decode = steps_of_kind(steps, "decode"), prefill = steps_of_kind(steps, "prefill");
-    put_load(&decode, summary);
+    Steps decode = steps_of_kind(steps, "decode", NULL),
+          prefill = steps_of_kind(steps, "prefill", NULL);
+    Steps mixed = steps_of_kind(steps, "mixed", NULL),
+          with_rounds = steps_of_kind(steps, "decode", "mixed");
+    put_load(&decode, &with_rounds, summary);
     put_rounds(record, &decode, summary);
-    put_rates(record, &decode, &prefill, summary);
+    put_rates(record, &decode, &prefill, &mixed, summary);
     put_full_depth_estimate(record, summary);
     if (traces) put_request_latencies(traces, summary);
     free(decode.rows);
     free(prefill.rows);
+    free(mixed.rows);
+    free(with_rounds.rows);
 }

@@ -1,5 +1,7 @@
 #include "sim/cli/advise_timings.h"
 
+#include "analysis/store/run_file.h"
+#include "base/file.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/experiment/run_study.h"
@@ -79,12 +81,23 @@ static bool inherit(Sweep *sweep, const Question *question, const char *name, Er
     return ok;
 }
 
+static char *store_of(const Run *run) {
+    char *folder = path_folder(run->file);
+    char *store = string_equals(path_name(folder), RUNS_FOLDER) ? path_folder(folder)
+                                                                : string_copy(run->file);
+    free(folder);
+    return store;
+}
+
 // A scan has the outcome at every position; a replay gives only its rates.
 static bool put_script(Sweep *sweep, const Question *question, Error *err) {
     const Result *source = question->source;
     if (string_equals(json_text_or(source->row, "mode", ""), "scan")) {
-        return sweep_put(sweep, "accept_from", source->run.file, err) &&
-               sweep_put(sweep, "accept_run", json_text_or(source->row, "id", ""), err);
+        char *store = store_of(&source->run);
+        bool ok = sweep_put(sweep, "accept_from", store, err) &&
+                  sweep_put(sweep, "accept_run", json_text_or(source->row, "id", ""), err);
+        free(store);
+        return ok;
     }
     const json_t *counts = json_object_get(source->row, "accepted_per_position");
     double drafts = fmax(json_real_or(source->row, "num_drafts", 0), 1);

@@ -36,8 +36,10 @@ static void print_entry(FaultId id) {
     print_line("%s", fault->name);
     print_line("  mechanism  %s", fault->mechanism);
     print_line("  symptom    %s", fault->symptom);
-    print_line("  needs      drafter = %s%s", text_string(&drafters),
-               fault->needs_rounds ? "; mode = replay or live" : "");
+    print_line("  needs      drafter = %s%s%s%s", text_string(&drafters),
+               fault->needs_rounds ? "; mode = replay or live" : "",
+               fault->needs_mixed ? "; scheduler = mixed" : "",
+               fault->needs_prefix_cache ? "; prefix_cache = on" : "");
     text_free(&drafters);
 }
 

@@ -13,10 +13,10 @@ static bool check_trace(const Job *job, const Trace *trace, Error *err) {
                                 "mode = replay with acceptance = scripted");
     }
     bool has_rounds = trace->length > trace->prompt_length + 1 || job->engine.steady_steps;
-    if (job_is_scripted(job) && !job->spec.accept_rates.count && !trace->round_count &&
-        has_rounds) {
+    if (job_is_scripted(job) && !job->spec.accept_rates.count && !job->spec.outcomes &&
+        !trace->round_count && has_rounds) {
         return error_input(err, "the trace has no accepted_per_round, so acceptance = scripted "
-                                "needs accept_rates");
+                                "needs accept_rates or accept_from");
     }
     return true;
 }

@@ -13,6 +13,10 @@ static const char *fault_conflict(const EngineOptions *engine, const SpecOptions
         if (fault_catalogue[id].needs_rounds && engine->mode == MODE_SCAN) {
             return "a scan cannot show a fault in the bookkeeping of rounds: use mode = replay";
         }
+        if (fault_catalogue[id].needs_mixed && !mixes_steps(engine))
+            return "this fault needs scheduler = mixed, and no steady_steps";
+        if (fault_catalogue[id].needs_prefix_cache && !shares_prefixes(engine))
+            return "this fault needs prefix_cache = on, and no steady_steps";
     }
     if (has_fault(spec->faults, FAULT_PADDED_STALE) && spec->padding == PADDING_UNPADDED) {
         return "padding = unpadded runs no rejected rows, so it cannot have fault = padded_stale";
@@ -27,6 +31,7 @@ static const char *scan_conflict(const ModelOptions *model, const SpecOptions *s
     bool network = drafter_has(spec, TRAIT_NETWORK);
     if (spec->acceptance != ACCEPTANCE_EXACT) return "mode = scan needs acceptance = exact";
     if (spec->speculate_below_batch) return "a scan has no batches for speculate_below_batch";
+    if (spec->by_batch.count) return "a scan has no batches for draft_length_by_batch";
     if (!network) return NULL;
     if (spec->padding == PADDING_STALE) {
         return "a scan cannot show padded_stale, which depends on earlier rounds: use mode = "
@@ -73,6 +78,10 @@ static const char *engine_conflict(const ModelOptions *model, const EngineOption
     if (engine->mode == MODE_SCAN) return NULL;
     if (engine->steady_steps && engine->request_rate > 0) {
         return "steady_steps keeps the batch full, so it cannot follow a request_rate";
+    }
+    if (mixes_steps(engine) && engine->prefill_chunk <= drafting_tokens(spec)) {
+        return "this drafter takes a token of each request's budget, so prefill_chunk must be "
+               "above 1";
     }
     if (!uses_saved_states(engine)) return NULL;
     if (engine->mode == MODE_LIVE) return "mode = live needs the target, not saved states";

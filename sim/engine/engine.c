@@ -96,8 +96,8 @@ static bool serve_steadily(Engine *engine, Error *err) {
         !steady_rounds(engine, engine->job->engine.steady_steps, &engine->results, "rounds", err)) {
         return false;
     }
-    for (int i = 0; i < scheduler->running_count; i++)
-        run_results_add_request(&engine->results, scheduler->running[i]);
+    for (int i = 0; i < scheduler->requests.running_count; i++)
+        run_results_add_request(&engine->results, scheduler->requests.running[i]);
     return true;
 }
 
@@ -128,6 +128,7 @@ static bool run_passes(Engine *engine, Record *record, Error *err) {
     engine->server.results = &engine->results;
     bool ok = (options->steady_steps ? serve_steadily : serve_all)(engine, err) &&
               (!timed || !options->time_kernels || time_kernels(engine, record, err));
+    run_results_add_cache(&engine->results, engine->server.scheduler.requests.counts);
     steady_end(&engine->steady);
     scheduler_close(&engine->server.scheduler);
     return ok;

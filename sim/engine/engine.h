@@ -7,11 +7,21 @@
 #include "traces/trace.h"
 
 typedef enum { MODE_REPLAY, MODE_SCAN, MODE_LIVE } RunMode;
+typedef enum { SCHEDULER_SEPARATE, SCHEDULER_MIXED } SchedulerKind;
+
+// A step moves the simulated clock by scale * its time + step_us + draft_us * its draft length.
+typedef struct {
+    double scale; // 0 stands for 1
+    double step_us, draft_us;
+} ClockOptions;
 
 typedef struct {
     RunMode mode;
     int batch_size, page_size, prefill_chunk;
     int cache_tokens; // caps the cache; 0 takes what the batch needs and the memory allows
+    SchedulerKind scheduler;
+    bool prefix_cache;
+    ClockOptions clock;
     QueryLen query_len;
     Planner planner;
     DecodeKernel decode_kernel;

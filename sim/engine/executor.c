@@ -105,7 +105,8 @@ static void take_pages(Executor *executor, const StepPlan *plan) {
                (sequence->page_count - grant->first) * sizeof(int32_t));
         block_table_upload(&executor->table, device, sequence->request_slot, 1);
         if (!drafter_is_network(drafter)) continue;
-        cache_clear(&drafter->network.cache, device, sequence->request_slot, sequence->page_count);
+        cache_clear(&drafter->network.cache, device, sequence->request_slot, grant->first_empty,
+                    sequence->page_count - grant->first_empty);
     }
     if (plan->grant_count) device_wait(device);
 }
@@ -115,12 +116,14 @@ void executor_run(Executor *executor, const StepPlan *plan, StepResult *result) 
     Rounds *rounds = &executor->rounds;
     *result = (StepResult){.rounds = pipeline->exchange->requests, .sites = rounds->sites};
     take_pages(executor, plan);
-    if (plan->decode_count) {
-        round_run(rounds, plan->decodes, plan->decode_count, plan->draft_length, &result->row);
-        if (executor->measures_fit) round_measure_fit(rounds, plan->decodes, plan->decode_count);
+    const StepBatch *batch = &plan->batch;
+    if (batch->decode_count) {
+        round_run(rounds, batch, &result->row);
+        if (executor->measures_fit) round_measure_fit(rounds, batch);
     } else {
-        prefill_run(pipeline, plan->chunks, plan->chunk_count, &result->row);
-        if (executor->measures_fit) prefill_measure_fit(pipeline, plan->chunks, plan->chunk_count);
+        prefill_run(pipeline, batch->chunks, batch->chunk_count, &result->row);
+        if (executor->measures_fit)
+            prefill_measure_fit(pipeline, batch->chunks, batch->chunk_count, 0);
     }
     result->row.start_s = plan->start_s;
     profile_flush(pipeline->device);

@@ -16,6 +16,19 @@ bool uses_saved_states(const EngineOptions *engine) {
     return engine->states && *engine->states;
 }
 
+bool mixes_steps(const EngineOptions *engine) {
+    return engine->scheduler == SCHEDULER_MIXED && !engine->steady_steps;
+}
+
+bool shares_prefixes(const EngineOptions *engine) {
+    return engine->prefix_cache && !engine->steady_steps;
+}
+
+// A second model runs one token more than the target.
+int drafting_tokens(const SpecOptions *spec) {
+    return drafter_has(spec, TRAIT_STEPWISE) && !drafter_has(spec, TRAIT_TARGET_STATES);
+}
+
 bool job_is_scripted(const Job *job) {
     return job->spec.draft_length > 0 && job->spec.acceptance == ACCEPTANCE_SCRIPTED;
 }

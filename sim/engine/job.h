@@ -9,6 +9,11 @@
 // Its logits are not the checkpoint's.
 bool model_is_made_up(const ModelOptions *model);
 bool uses_saved_states(const EngineOptions *engine);
+// A steady run does neither.
+bool mixes_steps(const EngineOptions *engine);
+bool shares_prefixes(const EngineOptions *engine);
+// What a request costs a mixed step's budget besides its own tokens.
+int drafting_tokens(const SpecOptions *spec);
 bool job_is_scripted(const Job *job);
 Sampling job_sampling(const Job *job, const Trace *trace);
 bool job_has_length_only_traces(const Job *job);

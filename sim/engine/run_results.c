@@ -41,9 +41,9 @@ static int count_lenient(const RoundRequest *request) {
 }
 
 static void add_rounds(RunResults *results, const StepPlan *plan, const StepResult *result) {
-    for (int i = 0; i < plan->decode_count; i++) {
+    for (int i = 0; i < plan->batch.decode_count; i++) {
         const RoundRequest *request = &result->rounds[i];
-        RoundRow row = {.trace = plan->decodes[i]->request,
+        RoundRow row = {.trace = plan->batch.decodes[i]->request,
                         .step = (int32_t)results->steps->rows,
                         .position = request->position,
                         .drafted = request->drafted,
@@ -60,8 +60,7 @@ static void add_rounds(RunResults *results, const StepPlan *plan, const StepResu
 
 void run_results_add_step(RunResults *results, const StepPlan *plan, const StepResult *result) {
     add_rounds(results, plan, result);
-    results->steps_short_of_pages += plan->shortage == SHORT_OF_PAGES;
-    results->steps_short_of_traces += plan->shortage == SHORT_OF_TRACES;
+    results->short_steps[plan->shortage]++;
     StepRow row = result->row;
     if (uses_saved_states(&results->job->engine)) {
         row.draft_us = row.verify_us = row.accept_us = row.catch_up_us = NAN;
@@ -85,6 +84,16 @@ void run_results_add_request(RunResults *results, const Sequence *sequence) {
     }
     results->outputs[request] =
         duplicate(sequence->text + sequence->prompt_length, row->output_tokens * sizeof(int32_t));
+}
+
+void run_results_add_cache(RunResults *results, CacheCounts counts) {
+    const EngineOptions *engine = &results->job->engine;
+    json_t *facts = results->record->facts;
+    if (mixes_steps(engine)) json_put_int(facts, "preemptions", counts.preemptions);
+    if (!shares_prefixes(engine)) return;
+    json_put_int(facts, "prefix_hit_tokens", counts.hit_tokens);
+    json_put_real(facts, "prefix_hit_rate",
+                  (double)counts.hit_tokens / fmax((double)counts.prompt_tokens, 1));
 }
 
 static void add_trace(RunResults *results, Table *traces, size_t index) {
@@ -113,8 +122,10 @@ void run_results_close(RunResults *results) {
         }
         free(results->outputs[i]);
     }
-    json_put_int(record->facts, "steps_short_of_pages", results->steps_short_of_pages);
-    json_put_int(record->facts, "steps_short_of_traces", results->steps_short_of_traces);
+    json_put_int(record->facts, "steps_short_of_pages", results->short_steps[SHORT_OF_PAGES]);
+    json_put_int(record->facts, "steps_short_of_traces", results->short_steps[SHORT_OF_TRACES]);
+    if (mixes_steps(&results->job->engine))
+        json_put_int(record->facts, "steps_short_of_budget", results->short_steps[SHORT_OF_BUDGET]);
     free(results->outputs);
     free(results->traces);
     *results = (RunResults){0};

@@ -1,8 +1,9 @@
 #include "sim/engine/server.h"
 
 static void note_step(Server *server, const StepPlan *plan, const StepResult *result) {
-    ++*(plan->decode_count ? &server->rounds : &server->prefills);
-    for (int i = 0; i < plan->chunk_count; i++) server->prompt_tokens += plan->chunks[i].count;
+    ++*(plan->batch.chunk_count ? &server->prefills : &server->rounds);
+    for (int i = 0; i < plan->batch.chunk_count; i++)
+        server->prompt_tokens += plan->batch.chunks[i].count;
     server->output_tokens += result->row.tokens;
     if (server->results) run_results_add_step(server->results, plan, result);
 }
@@ -12,11 +13,11 @@ void server_step(Server *server) {
     StepResult result;
 
     const StepPlan *plan = scheduler_schedule(scheduler); // admit, take pages, choose the rows
-    executor_run(server->executor, plan, &result); // prefill, or draft, verify, accept, catch up
+    executor_run(server->executor, plan, &result); // draft, verify and prefill, accept, catch up
     note_step(server, plan, &result);
     scheduler_update(scheduler, &result); // advance, retire, free pages
 
-    for (int i = 0; server->results && i < scheduler->finished_count; i++) {
-        run_results_add_request(server->results, &scheduler->finished[i]);
+    for (int i = 0; server->results && i < scheduler->requests.finished_count; i++) {
+        run_results_add_request(server->results, &scheduler->requests.finished[i]);
     }
 }

@@ -9,7 +9,7 @@ typedef struct {
     Scheduler scheduler;
     Executor *executor;
     RunResults *results;  // NULL while steps are not recorded
-    int prefills, rounds; // steps so far
+    int prefills, rounds; // steps so far; a mixed one counts as a prefill
     int64_t prompt_tokens, output_tokens;
 } Server;
 

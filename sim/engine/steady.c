@@ -5,9 +5,9 @@
 
 SteadyBatch steady_begin(Server *server, const Drafter *drafter) {
     const Scheduler *scheduler = &server->scheduler;
-    SteadyBatch batch = {server, drafter, NEW(DraftSite, scheduler->request_slots)};
-    for (int i = 0; i < scheduler->running_count; i++) {
-        const Sequence *sequence = scheduler->running[i];
+    SteadyBatch batch = {server, drafter, NEW(DraftSite, scheduler->requests.request_slots)};
+    for (int i = 0; i < scheduler->requests.running_count; i++) {
+        const Sequence *sequence = scheduler->requests.running[i];
         drafter_save_state(drafter, sequence->request_slot);
         batch.first_sites[sequence->request_slot] = sequence->first_site;
     }
@@ -27,7 +27,7 @@ static void go_back(Sequence *sequence) {
 static void slide_text(const Scheduler *scheduler, Sequence *sequence) {
     int start = sequence->prompt_length;
     go_back(sequence);
-    request_text(&scheduler->workload->items[sequence->request], scheduler->job,
+    request_text(&scheduler->requests.workload->items[sequence->request], scheduler->job,
                  start + sequence->tokens_taken_back, sequence->end - start,
                  sequence->text + start);
 }
@@ -42,8 +42,8 @@ static void repeat_text(const SteadyBatch *batch, Sequence *sequence) {
 void steady_round(SteadyBatch *batch) {
     const Scheduler *scheduler = &batch->server->scheduler;
     server_step(batch->server);
-    for (int i = 0; i < scheduler->running_count; i++) {
-        Sequence *sequence = scheduler->running[i];
+    for (int i = 0; i < scheduler->requests.running_count; i++) {
+        Sequence *sequence = scheduler->requests.running[i];
         if (context_is_pinned(scheduler->job)) {
             slide_text(scheduler, sequence);
         } else if (sequence->position - sequence->prompt_length >= STEADY_WINDOW) {

@@ -3,21 +3,24 @@
 
 #include "sim/spec/step.h"
 
-// The sequence's pages from `first` on are new.
+// The sequence's pages from `first` on are new to it, and those from `first_empty` on hold nothing.
 typedef struct {
     const Sequence *sequence;
-    int first;
+    int first, first_empty;
 } PageGrant;
 
 // Why a round has fewer requests than batch_size.
-typedef enum { SHORT_OF_NOTHING, SHORT_OF_PAGES, SHORT_OF_TRACES } Shortage;
+typedef enum {
+    SHORT_OF_NOTHING,
+    SHORT_OF_PAGES,
+    SHORT_OF_TRACES,
+    SHORT_OF_BUDGET,
+    SHORTAGE_KINDS
+} Shortage;
 
 typedef struct {
     double start_s;
-    Sequence **decodes; // each takes a round
-    int decode_count, draft_length;
-    Chunk *chunks; // of prompts
-    int chunk_count;
+    StepBatch batch;
     PageGrant *grants;
     int grant_count;
     Shortage shortage;

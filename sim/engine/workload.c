@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { STREAM_REQUESTS, STREAM_ARRIVALS, STREAM_TEXT };
+enum { STREAM_REQUESTS, STREAM_ARRIVALS, STREAM_TEXT, STREAM_PREFIXES };
 
 // The copies of a trace start evenly spread over it: rows with the same text would share experts.
 static Request request_for(const Job *job, int index, int copies) {
@@ -113,6 +113,17 @@ void workload_free(Workload *workload) {
     *workload = (Workload){0};
 }
 
+// Blocks of prompts that have one of a trace's hash_ids have one text. A steady run's stay apart,
+// as rows with the same text would share experts.
+static uint64_t made_up_token(const Job *job, const Trace *trace, int position, uint64_t own) {
+    if (!trace->hash_count || position >= trace->prompt_length || job->engine.steady_steps)
+        return own;
+    int block = position / trace->hash_block_size;
+    if (block >= trace->hash_count) return own;
+    return random_key(random_key(STREAM_PREFIXES, (uint64_t)trace->hash_ids[block]),
+                      position % trace->hash_block_size);
+}
+
 void request_text(const Request *request, const Job *job, int first, int count, int32_t *text) {
     const TraceSet *traces = job->traces;
     size_t index = request->trace;
@@ -124,7 +135,10 @@ void request_text(const Request *request, const Job *job, int first, int count, 
             next -= traces->items[index].length;
             index = (index + 1) % traces->count;
         }
-        const int32_t *tokens = traces->items[index].tokens;
-        text[i] = tokens ? tokens[next] : (int32_t)(random_key(text_key, first + i) % vocabulary);
+        const Trace *trace = &traces->items[index];
+        text[i] = trace->tokens
+                      ? trace->tokens[next]
+                      : (int32_t)(made_up_token(job, trace, next, random_key(text_key, first + i)) %
+                                  vocabulary);
     }
 }

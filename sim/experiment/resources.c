@@ -1,5 +1,8 @@
 #include "sim/experiment/resources.h"
 
+#include "sim/engine/job.h"
+#include "sim/experiment/scan_outcomes.h"
+
 #include "sim/spec/drafters/drafter.h"
 
 static int gpu_count(Resources *resources) {
@@ -155,6 +158,14 @@ static bool open_traces(Resources *resources, const Settings *settings, Job *job
     return true;
 }
 
+static bool open_outcomes(Resources *resources, const Settings *settings, Job *job, Error *err) {
+    scan_outcomes_free(&resources->outcomes);
+    if (!settings->accept_from || !job_is_scripted(job) || !job->traces) return true;
+    job->spec.outcomes = &resources->outcomes;
+    return scan_outcomes_read(&resources->outcomes, &resources->outcomes_digest, settings,
+                              job->traces, err);
+}
+
 bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
     json_incref(point);
     json_decref(resources->point);
@@ -169,7 +180,8 @@ bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
     return resources_open_device(resources, point, err) && open_target(resources, &settings, err) &&
            check_activations(job->target, err) &&
            open_draft_model(resources, &settings, job, err) &&
-           open_traces(resources, &settings, job, err);
+           open_traces(resources, &settings, job, err) &&
+           open_outcomes(resources, &settings, job, err);
 }
 
 bool resources_open_sweep(Resources *resources, const Sweep *sweep, Job *job, Error *err) {
@@ -182,6 +194,7 @@ bool resources_open_sweep(Resources *resources, const Sweep *sweep, Job *job, Er
 void resources_close(Resources *resources) {
     resources_release_device(resources);
     close_traces(resources);
+    scan_outcomes_free(&resources->outcomes);
     json_decref(resources->point);
     resources->point = NULL;
 }

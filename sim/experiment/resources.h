@@ -31,6 +31,8 @@ typedef struct {
     char *traces_key;
     TraceSet traces;
     Digest traces_digest;
+    ScanOutcomes outcomes; // of the last job
+    Digest outcomes_digest;
     json_t *point; // of the last job, which borrows its strings
 } Resources;
 

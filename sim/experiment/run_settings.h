@@ -9,6 +9,7 @@ typedef enum { USE_BEST_DTYPE, USE_FP32, USE_BF16 } DTypeChoice;
 
 typedef struct {
     const char *model, *draft_model, *traces, *output; // NULL where not given
+    const char *accept_from, *accept_run;              // likewise
     DeviceChoice device;
     DTypeChoice dtype;
     int repeats;

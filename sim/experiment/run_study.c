@@ -68,6 +68,7 @@ static bool resolve_contents(Resources *resources, const Job *job, Point *point,
         if (!digest_of_file(job->spec.drafts, &digest, err)) return false;
         note_contents(point, "drafts", digest);
     }
+    if (job->spec.outcomes) note_contents(point, "accept_from", resources->outcomes_digest);
     // The states follow from model and traces, so only their use matters.
     if (job->engine.states) json_put_text(point->contents, "states", "used");
     return true;

@@ -1,8 +1,8 @@
 #include "sim/experiment/setting_table.h"
 
 #include "base/file.h"
+#include "sim/experiment/batch_ranges.h"
 #include "sim/experiment/guess.h"
-#include "sim/spec/options.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -140,6 +140,7 @@ static bool canonical_text(const Setting *setting, const char *word, const char 
     int index = 0;
     uint32_t chosen = 0;
     Rates rates;
+    BatchRanges ranges;
     switch (setting->type) {
     case SETTING_SWITCH: return canonical_switch(word, out, err);
     case SETTING_CHOICE:
@@ -156,6 +157,10 @@ static bool canonical_text(const Setting *setting, const char *word, const char 
             if (i) text_append(out, " ");
             text_append_real(out, rates.values[i]);
         }
+        return true;
+    case SETTING_RANGES:
+        if (!batch_ranges_parse(word, &ranges, err)) return false;
+        batch_ranges_append(&ranges, out);
         return true;
     case SETTING_INPUT:
     case SETTING_OUTPUT: return canonical_path(setting, word, base_folder, out, err);
@@ -227,6 +232,9 @@ static void fill_field(const Setting *setting, const json_t *value, void *field)
         break;
     case SETTING_RATES:
         if (word && !unset) read_rates(word, field, &unused);
+        break;
+    case SETTING_RANGES:
+        if (word && !unset) batch_ranges_parse(word, field, &unused);
         break;
     default: *(const char **)field = unset ? NULL : word;
     }

@@ -14,6 +14,7 @@ typedef enum {
     SETTING_CHOICE,  // an enum, the index of the choice
     SETTING_CHOICES, // uint32_t, a bit for each choice; names joined by '+'
     SETTING_RATES,   // Rates
+    SETTING_RANGES,  // BatchRanges
     SETTING_TEXT,    // const char *
     SETTING_INPUT,   // const char *, the absolute path of something that must exist
     SETTING_OUTPUT,  // const char *, an absolute path, taken from the working directory

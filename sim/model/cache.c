@@ -92,9 +92,10 @@ LayerCache cache_layer(const Cache *cache, int layer) {
     return found;
 }
 
-void cache_clear(const Cache *cache, Device *device, int request_slot, int pages) {
+void cache_clear(const Cache *cache, Device *device, int request_slot, int first, int pages) {
     const CacheLayout *layout = &cache->layout;
-    const int32_t *page_numbers = cache->table->device + row_start(cache->table, request_slot);
+    const int32_t *page_numbers =
+        cache->table->device + row_start(cache->table, request_slot) + first;
     for (int plane = 0; plane < MAX_CACHE_PLANES; plane++) {
         size_t page_bytes = cache->table->geometry.page_size * plane_entry_bytes(layout, plane);
         int elements = (int)(page_bytes / dtype_size(layout->dtype));

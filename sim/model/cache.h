@@ -52,5 +52,5 @@ typedef struct {
 void cache_allocate(Cache *cache, Pool *pool, const BlockTable *table, CacheLayout layout);
 size_t cache_token_bytes(const Cache *cache);          // 0 for a zeroed cache
 LayerCache cache_layer(const Cache *cache, int layer); // counted from the cache's first
-// Zeroes a request slot's first pages, whose row of the block table must be on the device.
-void cache_clear(const Cache *cache, Device *device, int request_slot, int pages);
+// Zeroes so many of a request slot's pages. Its row of the block table must be on the device.
+void cache_clear(const Cache *cache, Device *device, int request_slot, int first, int pages);

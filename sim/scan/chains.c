@@ -33,7 +33,7 @@ static void observe_chunk(Chains *chains, Match *const *matches) {
     for (int slot = 0; slot < teacher->chunks.piece_count; slot++) {
         const Piece *piece = &teacher->chunks.pieces[slot];
         const Trace *trace = piece->trace;
-        drafter_add_text(drafter, slot, trace->tokens, piece->first, piece->count,
+        drafter_add_text(drafter, slot, trace->tokens, 0, piece->first, piece->count,
                          piece->first_row);
         int last = piece->first + piece->count; // the round start that the last row serves
         for (int n = max_int(piece->first + 1, trace->prompt_length);

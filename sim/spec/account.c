@@ -47,17 +47,28 @@ void account_round(const Pipeline *pipeline, int count, int draft_length,
                                                                      step->context_tokens * passes);
 }
 
-void account_prefill(const Pipeline *pipeline, const Chunk *chunks, int count, StepRow *step) {
+void account_chunks(const Pipeline *pipeline, const Chunk *chunks, int count, StepRow *step) {
     const Drafter *drafter = pipeline->drafter;
+    const Traffic *passes[] = {&pipeline->target.traffic,
+                               drafter ? &drafter->network.observing : &(Traffic){0}};
     for (const Chunk *chunk = chunks; chunk < chunks + count; chunk++) {
-        int before = chunk->sequence->prefilled;
+        int before = chunk->sequence->prefilled, context = before + chunk->count;
         double pairs = chunk->count * (before + (chunk->count + 1) / 2.0); // causal
-        step->context_tokens += before + chunk->count;
-        step->prefill_rows += chunk->count;
-        step->prefill_flops += traffic_flops(&pipeline->target.traffic, chunk->count, pairs);
-        if (drafter)
-            step->prefill_flops += traffic_flops(&drafter->network.observing, chunk->count, pairs);
+        step->requests++;
+        step->tokens += chunk_ends_prompt(chunk);
+        step->context_tokens += context;
+        step->rows += chunk->count + chunk->padding;
+        step->prefill_rows += chunk->count + chunk->padding;
+        step->padding_rows += chunk->padding;
+        for (size_t i = 0; i < COUNT_OF(passes); i++) {
+            step->prefill_flops += traffic_flops(passes[i], chunk->count, pairs);
+            step->floor_bytes += traffic_bytes(passes[i], 0, 0, context);
+        }
     }
-    step->rows = step->prefill_rows + (drafter ? drafter->network.rows.built.count : 0);
+    if (drafter) step->rows += drafter->network.rows.built.count;
+}
+
+void account_prefill(const Pipeline *pipeline, const Chunk *chunks, int count, StepRow *step) {
     count_bytes(pipeline, step);
+    account_chunks(pipeline, chunks, count, step);
 }

@@ -61,15 +61,41 @@ const Fault fault_catalogue[FAULT_COUNT] = {
                         .needs_rounds = true,
                         .traits = TRAIT_STEPWISE,
                         .row_faults = ROWS_OLD_PAGE},
+    [FAULT_PREFIX_NEXT_TOKEN] =
+        {.name = "prefix_next_token",
+         .mechanism = "a cached page's last drafter slot keeps another request's next token",
+         .symptom = "drafts differ after a prefix hit that ends where the texts part",
+         .traits = TRAIT_STEPWISE | TRAIT_TARGET_STATES,
+         .needs_rounds = true,
+         .needs_prefix_cache = true},
+    [FAULT_CHUNK_LAST_TOKEN] =
+        {.name = "chunk_last_token",
+         .mechanism = "a prefill chunk's last drafter row takes token 0, not the prompt's next",
+         .symptom = "a loss that grows as chunks shrink; none for prompts in one chunk",
+         .traits = TRAIT_STEPWISE,
+         .needs_rounds = true,
+         .needs_mixed = true},
+    [FAULT_RESUME_WITHOUT_CACHE] =
+        {.name = "resume_without_cache",
+         .mechanism = "a preempted request resumes without its drafter's cache",
+         .symptom = "a loss after each preemption; none while the cache suffices",
+         .needs_rounds = true,
+         .needs_mixed = true},
 };
 
 const char *fault_name(int index) {
     return index < FAULT_COUNT ? fault_catalogue[index].name : NULL;
 }
 
-void faults_spoil_prompt(FaultSet faults, RowBuffer *buffer) {
-    if (!has_fault(faults, FAULT_MISSING_PROMPT)) return;
-    for (int row = 0; row < buffer->built.count; row++) buffer->built.slot[row] = NO_SLOT;
+void faults_spoil_chunk(FaultSet faults, const Chunk *chunk, RowBuffer *buffer) {
+    Rows *rows = &buffer->built;
+    if (has_fault(faults, FAULT_CHUNK_LAST_TOKEN) && !chunk_ends_prompt(chunk))
+        rows->token[rows->count - 1] = 0;
+    if (has_fault(faults, FAULT_MISSING_PROMPT) ||
+        (has_fault(faults, FAULT_RESUME_WITHOUT_CACHE) && chunk->sequence->preempted)) {
+        for (int row = rows->spans[rows->span_count - 1].first_row; row < rows->count; row++)
+            rows->slot[row] = NO_SLOT;
+    }
 }
 
 void faults_spoil_round(FaultSet faults, RoundArgs *round) {

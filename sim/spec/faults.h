@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sim/spec/drafters/drafter.h"
-#include "sim/spec/tasks/round_args.h"
+#include "sim/spec/step.h"
 
 typedef enum {
     FAULT_PADDED_STALE,
@@ -16,14 +16,18 @@ typedef enum {
     FAULT_NO_CATCH_UP,
     FAULT_FILLER_WRITES,
     FAULT_OLD_PAGE,
+    FAULT_PREFIX_NEXT_TOKEN, // these last need a scheduler's paths
+    FAULT_CHUNK_LAST_TOKEN,
+    FAULT_RESUME_WITHOUT_CACHE,
     FAULT_COUNT,
 } FaultId;
 
 typedef struct {
     const char *name, *mechanism, *symptom;
-    unsigned traits;     // that the drafter must have, besides TRAIT_NETWORK
-    bool needs_rounds;   // it lives in the engine's bookkeeping, which a scan does not have
-    uint32_t row_faults; // RowFault bits
+    unsigned traits;   // that the drafter must have, besides TRAIT_NETWORK
+    bool needs_rounds; // it lives in the engine's bookkeeping, which a scan does not have
+    bool needs_mixed, needs_prefix_cache; // it lives in a path that only those settings have
+    uint32_t row_faults;                  // RowFault bits
 } Fault;
 
 extern const Fault fault_catalogue[FAULT_COUNT];
@@ -36,6 +40,6 @@ static inline bool fault_suits(FaultId fault, const SpecOptions *spec) {
     return drafter_has(spec, TRAIT_NETWORK | fault_catalogue[fault].traits);
 }
 
-// A rewrite of rows: the prompt's on the host, and a round's on the device.
-void faults_spoil_prompt(FaultSet faults, RowBuffer *buffer);
+// A rewrite of rows: a chunk's, the buffer's last span, on the host, and a round's on the device.
+void faults_spoil_chunk(FaultSet faults, const Chunk *chunk, RowBuffer *buffer);
 void faults_spoil_round(FaultSet faults, RoundArgs *round);

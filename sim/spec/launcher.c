@@ -20,7 +20,7 @@ void launcher_begin_round(Launcher *launcher) {
 // NULL where the phase runs without one.
 static Graph *graph_of(Launcher *launcher, Phase phase, const PhaseWork *work) {
     const Rows *rows = &work->rows;
-    if (!launcher->graphs || rows->count == 0) return NULL;
+    if (!launcher->graphs || work->prefill || rows->count == 0) return NULL;
     struct CachedGraph wanted = {.key = {phase, work->draft_length, rows->count, rows->span_count,
                                          rows->decode_query_length, rows->prefill_query_length,
                                          rows->max_context, rows->prefill_context}};
@@ -58,7 +58,7 @@ void launcher_queue_timed(Launcher *launcher, Phase phase, const PhaseWork *work
     Device *device = launcher->device;
     if (!launcher->just_marked) device_mark(device, launcher->marks++);
     launcher->first_mark[phase] = launcher->marks - 1;
-    profile_phase(device, phase_name(phase));
+    profile_phase(device, work->prefill ? "prefill" : phase_name(phase));
     launcher_queue(launcher, phase, work);
     profile_phase(device, NULL);
     device_mark(device, launcher->marks++);

@@ -31,6 +31,26 @@ typedef struct {
     double values[MAX_DRAFT_LENGTH];
 } Rates;
 
+enum { MAX_BATCH_RANGES = 32 };
+
+// The draft length for steps with so many requests, both ends included.
+typedef struct {
+    int from, to, draft_length;
+} BatchRange;
+
+// Rising, from 1.
+typedef struct {
+    int count;
+    BatchRange items[MAX_BATCH_RANGES];
+} BatchRanges;
+
+// What a scan found at each position where a round can start, trace after trace.
+typedef struct {
+    int8_t *matched; // drafts
+    size_t count;
+    size_t *firsts; // by the run's trace: where its own start or, without any, where it begins
+} ScanOutcomes;
+
 typedef struct {
     int draft_length;
     DrafterKind drafter;
@@ -39,6 +59,7 @@ typedef struct {
     FaultSet faults;
     double draft_confidence;   // a draft whose probability is lower ends the proposal; 0 is off
     int speculate_below_batch; // no drafts in steps with this many requests or more; 0 is off
+    BatchRanges by_batch;      // lowers draft_length
     int ngram_min, ngram_max;  // vLLM's prompt_lookup_min and prompt_lookup_max
     const char *drafts;        // the file of DRAFTER_RECORDED
     double typical_threshold, typical_alpha;
@@ -47,6 +68,7 @@ typedef struct {
     // Scripted: the share of rounds that accept draft i, as vLLM logs it, so never rising. Later
     // drafts go on falling by the last ratio. With none, the trace's accepted_per_round decides.
     Rates accept_rates;
+    const ScanOutcomes *outcomes; // or NULL; they take the place of both
 } SpecOptions;
 
 // The name of each choice, and NULL after the last.

@@ -79,20 +79,25 @@ static void queue_verify(const PhaseWork *work) {
     const Pipeline *pipeline = work->pipeline;
     const Target *target = &pipeline->target;
     queue_task(work, TASK_VERIFY_ROWS, PASS_VERIFY, 0);
-    target_queue(target, &work->rows, &pipeline->device_exchange->target_experts);
+    if (work->prefill && work->prefill->rows.count) {
+        prefill_queue_target(work->prefill);
+        return;
+    }
+    target_queue(target, &work->rows, 0, &pipeline->device_exchange->target_experts);
     target_queue_logits(target, target->forward.normed, work->rows.count, work->rows.live,
                         pipeline->sampler.logits);
 }
 
 static void sample_target(const PhaseWork *work) {
     const Sampler *sampler = &work->pipeline->sampler;
+    int rows = work->rows.count + (work->prefill ? work->prefill->ended : 0);
     if (sampler->greedy) {
-        sampler_queue_argmax(sampler, work->rows.count);
+        sampler_queue_argmax(sampler, rows);
         return;
     }
-    sampler_queue_distribution(sampler, work->rows.count);
+    sampler_queue_distribution(sampler, rows);
     queue_task(work, TASK_TARGET_DRAWS, PASS_VERIFY, 0);
-    sampler_queue_draw(sampler, work->rows.count, sampler->choices.target, sampler->choices.draft);
+    sampler_queue_draw(sampler, rows, sampler->choices.target, sampler->choices.draft);
 }
 
 // A replay samples as a live run does, to cost the same, and then takes the trace's word.

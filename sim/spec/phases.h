@@ -2,7 +2,7 @@
 // `rows` and the draft length, so a graph can capture it.
 #pragma once
 
-#include "sim/spec/pipeline.h"
+#include "sim/spec/prefill.h"
 
 typedef enum { PHASE_DRAFT, PHASE_VERIFY, PHASE_ACCEPT, PHASE_CATCH_UP, PHASE_COUNT } Phase;
 
@@ -10,7 +10,8 @@ typedef struct {
     const Pipeline *pipeline;
     const RoundArgs *tasks; // what all of a run's tasks share
     Rows rows;
-    int draft_length; // of the draft phase; 0 in the others
+    int draft_length;       // of the draft phase; 0 in the others
+    const Prefill *prefill; // in a mixed step, which no graph captures; otherwise NULL
 } PhaseWork;
 
 const char *phase_name(Phase phase);

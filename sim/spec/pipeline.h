@@ -11,6 +11,7 @@ typedef struct {
     int32_t observing_experts; // the drafter's, likewise
     int32_t drafting_experts;
     int32_t live_requests; // fillers follow them
+    int32_t verify_rows;   // of a mixed step, whose pass has more live rows
     RoundRequest requests[];
 } Exchange;
 

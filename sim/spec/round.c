@@ -15,6 +15,8 @@ typedef struct {
     RoundRequest *requests; // the host's
     int count;
     int draft_length; // 0 in a step that does not speculate
+    Prefill *prefill; // in a mixed step
+    RoundLayout layout;
     Rows rows[PASS_KINDS];
     double untimed_seconds; // work that a serving engine does not do
     StepRow *step;
@@ -46,14 +48,14 @@ void rounds_allocate(Rounds *rounds, Pool *pool, Pipeline *pipeline, const SpecO
 }
 
 static size_t round_bytes(const Round *round) {
-    return exchange_bytes(layout_requests(&round->rounds->layout, round->count));
+    return exchange_bytes(layout_requests(&round->layout, round->count));
 }
 
 static void describe_requests(Round *round) {
     const Rounds *rounds = round->rounds;
     memset(round->pipeline->exchange, 0, round_bytes(round));
     round->pipeline->exchange->live_requests = round->count;
-    for (int i = round->count; i < layout_requests(&rounds->layout, round->count); i++) {
+    for (int i = round->count; i < layout_requests(&round->layout, round->count); i++) {
         round->requests[i].request_slot = NO_ROW;
         round->requests[i].sampling.top_p = 1;
     }
@@ -66,11 +68,11 @@ static void describe_requests(Round *round) {
         request->position = sequence->position;
         request->remaining = sequence_remaining(sequence);
         request->last_rejected = sequence->last_rejected;
-        request->drafted = round->draft_length;
+        request->drafted = sequence->verified_drafts;
         memcpy(request->text, sequence->text + sequence->position,
                (round->draft_length + 2) * sizeof(int32_t));
         if (rounds->tasks.rule.judge == JUDGE_SCRIPTED) {
-            request->scripted = scripted_outcome(&rounds->spec->accept_rates, sequence);
+            request->scripted = scripted_outcome(rounds->spec, sequence);
         }
     }
 }
@@ -84,7 +86,7 @@ static void draft_on_host(Round *round) {
         History history = {sequence->index, sequence->text, sequence->prompt_length,
                            sequence->position};
         request->drafted =
-            drafter->type->look_up(drafter, &history, round->draft_length, request->drafts);
+            drafter->type->look_up(drafter, &history, request->drafted, request->drafts);
     }
     round->step->draft_us = (clock_seconds() - start) * MICROSECONDS_PER_SECOND;
 }
@@ -104,7 +106,9 @@ static void shape_pass(Round *round, PassKind pass) {
         ahead += 2 * round->rounds->spec->draft_length; // the steps, and stale lengths
     round->rows[pass] = row_buffer_view(pass == PASS_VERIFY ? &pipeline->target.rows
                                                             : &pipeline->drafter->network.rows);
-    lay_out(&round->rounds->layout, round->requests, round->count, pass, ahead, &round->rows[pass]);
+    lay_out(&round->layout, round->requests, round->count, pass, ahead, &round->rows[pass]);
+    if (pass == PASS_VERIFY && round->prefill)
+        round->rows[pass].live = &pipeline->device_exchange->verify_rows;
     for (int i = 0; pass == PASS_VERIFY && i < round->count; i++) {
         const Span *span = &round->requests[i].spans[pass];
         target_expect(&pipeline->target, round->batch[i], round->requests[i].position,
@@ -120,7 +124,7 @@ static PhaseWork work_of(const Round *round, Phase phase) {
         [PHASE_ACCEPT] = {.count = verify->count, .span_count = verify->span_count},
         [PHASE_CATCH_UP] = round->rows[PASS_CATCH_UP]};
     return (PhaseWork){round->pipeline, &round->rounds->tasks, rows[phase],
-                       phase == PHASE_DRAFT ? round->draft_length : 0};
+                       phase == PHASE_DRAFT ? round->draft_length : 0, round->prefill};
 }
 
 static void run_phase(Round *round, Phase phase) {
@@ -170,6 +174,22 @@ static void score_recorded_text(Round *round) {
     round->untimed_seconds += clock_seconds() - start;
 }
 
+// The device fills in the verify rows, which the host only lays out before the chunks'.
+static void join_chunks(Round *round) {
+    RowBuffer *buffer = &round->pipeline->target.rows;
+    rows_begin(buffer);
+    for (const RoundRequest *request = round->requests; request < round->requests + round->count;
+         request++) {
+        const Span *span = &request->spans[PASS_VERIFY];
+        rows_add_span(buffer, span->request_slot, span->path);
+        for (int i = 0; i < span->row_count; i++) {
+            rows_add(buffer, (Row){.visible = request->position + i + 1});
+            rows_keep(buffer, span->first_row + i, span->first_row + i);
+        }
+    }
+    prefill_upload(round->prefill);
+}
+
 static void run_phases(Round *round) {
     const RoundRule *rule = &round->rounds->tasks.rule;
     bool waits = round->rounds->tasks.padding.waits;
@@ -187,10 +207,12 @@ static void run_phases(Round *round) {
     if (network_drafts) run_phase(round, PHASE_DRAFT);
     if (network_drafts && waits && rule->draft_confidence > 0)
         reshape_after_wait(round, PASS_VERIFY, PHASE_VERIFY);
+    if (round->prefill) join_chunks(round);
     run_phase(round, PHASE_VERIFY);
     run_phase(round, PHASE_ACCEPT);
     if (network && waits) reshape_after_wait(round, PASS_CATCH_UP, PHASE_CATCH_UP);
     if (network) run_phase(round, PHASE_CATCH_UP);
+    if (round->prefill) prefill_queue_drafter(round->prefill, round->rounds->launcher.marks);
     receive(round);
 }
 
@@ -215,45 +237,55 @@ static void read_sites(const Round *round) {
     }
 }
 
-void round_run(Rounds *rounds, Sequence *const *batch, int count, int draft_length, StepRow *step) {
+void round_run(Rounds *rounds, const StepBatch *batch, StepRow *step) {
     Pipeline *pipeline = rounds->pipeline;
-    *step = (StepRow){.kind = "decode", .requests = count};
+    bool mixed = batch->chunk_count > 0;
+    Prefill prefill = {.pipeline = pipeline, .chunks = batch->chunks, .count = batch->chunk_count};
     Round round = {.rounds = rounds,
                    .pipeline = pipeline,
-                   .batch = batch,
+                   .batch = batch->decodes,
                    .requests = pipeline->exchange->requests,
-                   .count = count,
-                   .draft_length = draft_length,
+                   .count = batch->decode_count,
+                   .draft_length = batch->draft_length,
+                   .prefill = mixed ? &prefill : NULL,
+                   .layout = rounds->layout,
                    .step = step};
+    if (mixed) round.layout.bucketed = false;
+    *step = (StepRow){.kind = mixed ? "mixed" : "decode", .requests = round.count};
     double start = clock_seconds();
     launcher_begin_round(&rounds->launcher);
     describe_requests(&round);
     run_phases(&round);
-    for (int i = 0; i < count; i++) {
-        if (pipeline->live) take_tokens(pipeline, batch[i], &round.requests[i]);
+    for (int i = 0; i < round.count; i++) {
+        if (pipeline->live) take_tokens(pipeline, round.batch[i], &round.requests[i]);
         step->tokens += round_emitted(&round.requests[i]);
     }
     double untimed = round.untimed_seconds + rounds->launcher.capture_seconds;
     step->total_us = (clock_seconds() - start - untimed) * MICROSECONDS_PER_SECOND;
 
     launcher_read_times(&rounds->launcher, step);
-    account_round(pipeline, count, draft_length, round.rows, step);
+    account_round(pipeline, round.count, round.draft_length, round.rows, step);
+    if (mixed) {
+        step->catch_up_us += prefill_drafter_us(&prefill, rounds->launcher.marks);
+        account_chunks(pipeline, batch->chunks, batch->chunk_count, step);
+    }
     if (rounds->sites) read_sites(&round);
 }
 
-void round_measure_fit(const Rounds *rounds, Sequence *const *batch, int count) {
+void round_measure_fit(const Rounds *rounds, const StepBatch *batch) {
     const Sampler *sampler = &rounds->pipeline->sampler;
     const RoundRequest *requests = rounds->pipeline->exchange->requests;
     int rows = 0;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < batch->decode_count; i++) {
         for (int row = 0; row < requests[i].spans[PASS_VERIFY].row_count; row++) {
             sampler->tokens[rows++] = requests[i].text[row + 1];
         }
     }
     sampler_probe(sampler, rows);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < batch->decode_count; i++) {
         const TokenStats *stats = sampler->stats + requests[i].spans[PASS_VERIFY].first_row;
         for (int row = 0; row < round_emitted(&requests[i]); row++)
-            fit_add(&batch[i]->fit, stats + row);
+            fit_add(&batch->decodes[i]->fit, stats + row);
     }
+    prefill_measure_fit(rounds->pipeline, batch->chunks, batch->chunk_count, rows);
 }

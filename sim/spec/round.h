@@ -18,7 +18,8 @@ typedef struct {
 void rounds_allocate(Rounds *rounds, Pool *pool, Pipeline *pipeline, const SpecOptions *spec,
                      RoundLayout layout, bool keep_sites);
 
-// Returns with the device idle, and each sequence's round in the pipeline's exchange.
-void round_run(Rounds *rounds, Sequence *const *batch, int count, int draft_length, StepRow *step);
+// Any chunks of the batch join the target's pass. Returns with the device idle, and each decode's
+// round in the pipeline's exchange.
+void round_run(Rounds *rounds, const StepBatch *batch, StepRow *step);
 // After it: adds the tokens emitted to their sequences' fits.
-void round_measure_fit(const Rounds *rounds, Sequence *const *batch, int count);
+void round_measure_fit(const Rounds *rounds, const StepBatch *batch);

@@ -44,8 +44,14 @@ RoundRule rule_for(const SpecOptions *spec, bool live) {
                        .relaxed_delta = (float)spec->relaxed_delta};
 }
 
-int scripted_outcome(const Rates *rates, const Sequence *sequence) {
+int scripted_outcome(const SpecOptions *spec, const Sequence *sequence) {
     const Trace *trace = sequence->trace;
+    const Rates *rates = &spec->accept_rates;
+    const ScanOutcomes *scan = spec->outcomes;
+    if (scan) {
+        int emitted = sequence->position - sequence->prompt_length + sequence->tokens_taken_back;
+        return scan->matched[(scan->firsts[sequence->index] + emitted) % scan->count];
+    }
     if (rates->count == 0) {
         if (trace->round_count == 0) return 0;
         return trace->accepted_per_round[sequence->draft_count % trace->round_count];

@@ -7,4 +7,4 @@
 bool rule_needs_live(AcceptanceKind kind);
 RoundRule rule_for(const SpecOptions *spec, bool live);
 // How many drafts the script accepts in the sequence's next round.
-int scripted_outcome(const Rates *rates, const Sequence *sequence);
+int scripted_outcome(const SpecOptions *spec, const Sequence *sequence);

@@ -24,12 +24,17 @@ typedef struct {
     int prompt_length; // P
     int end;           // E
     // The scheduler moves these on.
-    int prefilled;     // prompt tokens that the target has run
-    int position;      // n, once all have
+    int prefill_end;   // P or, after a preemption, all the text that was known then
+    int prefilled;     // tokens of those that the target has run, or that were cached
+    int shared_tokens; // the latter
+    int position;      // n, once all have; until then the same
     int last_rejected; // R
+    int next_drafts, verified_drafts; // the step's budget may cut the first to the second
     int draft_count;
+    bool preempted;
     int32_t *pages;
-    int page_count;
+    uint64_t *page_keys; // with a prefix cache
+    int page_count, key_count, published;
     double arrival_s, first_token_s, finish_s; // NAN until they happen
     int tokens_taken_back;                     // by a steady run
     // The executor notes these, and generated text.
@@ -42,7 +47,12 @@ void sequence_append(Sequence *sequence, int first, const int32_t *tokens, int c
                      const ModelConfig *ends);
 
 static inline bool sequence_is_prefilled(const Sequence *sequence) {
-    return sequence->prefilled == sequence->prompt_length;
+    return sequence->prefilled == sequence->prefill_end;
+}
+
+// The prompt, and the output so far.
+static inline int sequence_known_tokens(const Sequence *sequence) {
+    return sequence_is_prefilled(sequence) ? sequence->position + 1 : sequence->prefill_end;
 }
 
 static inline int sequence_remaining(const Sequence *sequence) {

@@ -12,7 +12,7 @@ void target_allocate(Target *target, Pool *pool, const Model *model, const State
     forward_allocate(forward, pool, model, shape);
     forward_allocate_cache(forward, &target->cache, pool, table, 0, saved ? 0 : config->layers);
     row_buffer_allocate(&target->rows, pool, shape.rows, shape.spans);
-    target->last_states = forward_new_view(forward, pool, shape.spans, config->hidden);
+    target->last_states = forward_new_view(forward, pool, shape.decode_rows, config->hidden);
     if (saved)
         target->staged = pool_allocate_staging(pool, forward_state_bytes(forward, shape.rows));
 }
@@ -36,9 +36,10 @@ void target_expect(const Target *target, const Sequence *sequence, int position,
     }
 }
 
-void target_queue(const Target *target, const Rows *rows, int32_t *experts_touched) {
+void target_queue(const Target *target, const Rows *rows, int decode_rows,
+                  int32_t *experts_touched) {
     const Forward *forward = &target->forward;
-    Pass pass = {.rows = *rows, .experts_touched = experts_touched};
+    Pass pass = {.rows = *rows, .decode_rows = decode_rows, .experts_touched = experts_touched};
     if (target->saved) {
         device_upload(forward->device, forward->residual.data, target->staged,
                       forward_state_bytes(forward, rows->count));

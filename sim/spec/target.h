@@ -11,7 +11,7 @@ typedef struct {
     Forward forward;
     Cache cache;
     RowBuffer rows;
-    View last_states; // of prompts' last rows
+    View last_states; // of the rows that need logits, in a pass with prompts
     char *staged;     // saved states on their way to the device
     Traffic traffic;
 } Target;
@@ -23,8 +23,9 @@ void target_prepare(Target *target); // once the weights are loaded
 // Tells it that the next pass has `count` of the sequence's positions from `row` on.
 void target_expect(const Target *target, const Sequence *sequence, int position, int count,
                    int row);
-// Up to the final norm.
-void target_queue(const Target *target, const Rows *rows, int32_t *experts_touched);
+// Up to the final norm. `decode_rows` is as in Pass.
+void target_queue(const Target *target, const Rows *rows, int decode_rows,
+                  int32_t *experts_touched);
 TargetStates target_states(const Target *target);
 // False where it has none. Rows from `live` on, if that is given, are fillers.
 bool target_queue_logits(const Target *target, View states, int rows, const int32_t *live,

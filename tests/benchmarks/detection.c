@@ -10,7 +10,8 @@
 
 #include <stdio.h>
 
-enum { RUNS = FAULT_COUNT + 1 }; // the correct one first
+// The correct one, then each fault that shows under the default scheduler.
+enum { RUNS = FAULT_PREFIX_NEXT_TOKEN + 1 };
 
 typedef struct {
     int draft_length;

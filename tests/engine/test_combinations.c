@@ -34,6 +34,11 @@ static void draw_traces(Rng *rng, Stage *stage) {
         int output = count > CROWD ? 3 : i == 0 ? 20 : ONE_OF(rng, 0, 1, 2, 3, 9, 40);
         int32_t tokens[MOST_TOKENS];
         for (int t = 0; t < prompt + output; t++) tokens[t] = rng_between(rng, 0, VOCABULARY - 1);
+        if (i > 0 && one_in(rng, 2)) {
+            const Trace *earlier = &stage->traces.items[rng_between(rng, 0, i - 1)];
+            int shared = rng_between(rng, 0, min_int(earlier->length, prompt + output));
+            memcpy(tokens, earlier->tokens, shared * sizeof *tokens);
+        }
         Trace *trace = stage_add_trace(stage, tokens, prompt, prompt + output);
         if (arrivals) trace->arrival_s = rng_uniform(rng) / 100;
         if (sampled && !one_in(rng, 4)) trace->temperature = 0.5 + rng_uniform(rng);
@@ -81,14 +86,27 @@ static void draw_rules(Rng *rng, Job *job) {
     spec->faults = one_in(rng, 6) ? 1u << rng_between(rng, 0, FAULT_COUNT - 1) : 0;
 }
 
-// The settings that must change no count.
+// Room for the longest request and little more, so that others wait or are preempted.
+static int small_cache(Rng *rng, const Job *job) {
+    int longest = 0;
+    for (const Trace *trace = job->traces->items; trace < job->traces->items + job->traces->count;
+         trace++) {
+        longest = max_int(longest, trace->length + job->engine.max_new_tokens);
+    }
+    return round_up(sequence_reach(longest, job->spec.draft_length), job->engine.page_size) +
+           ONE_OF(rng, 0, 20);
+}
+
+// The settings that must change no count, or only where rounds start.
 static void draw_engine(Rng *rng, Job *job, Stage *const *stages) {
     EngineOptions *engine = &job->engine;
     job->target = job->draft_model = &stages[rng_between(rng, 0, ATTENTION_KINDS - 1)]->model;
     if (!engine->steady_steps) engine->batch_size = ONE_OF(rng, 1, 2, 3, 9, CROWD, CROWD);
     engine->page_size = ONE_OF(rng, 1, 3, 16, 256);
     engine->prefill_chunk = ONE_OF(rng, 1, 2, 13, 2048);
-    engine->cache_tokens = !engine->steady_steps && one_in(rng, 3) ? 768 : 0;
+    engine->cache_tokens = !engine->steady_steps && one_in(rng, 2) ? small_cache(rng, job) : 0;
+    engine->scheduler = ONE_OF(rng, SCHEDULER_SEPARATE, SCHEDULER_MIXED, SCHEDULER_MIXED);
+    engine->prefix_cache = one_in(rng, 2);
     engine->query_len = rng_between(rng, QUERY_LEN_VARLEN, QUERY_LEN_SINGLE);
     engine->planner = ONE_OF(rng, PLANNER_QUERY_AWARE, PLANNER_STALE);
     engine->cuda_graph = one_in(rng, 2);
@@ -104,10 +122,16 @@ static bool is_possible(const Job *job) {
     return !job_conflict(&job->target->options, &job->engine, &job->spec);
 }
 
-// Each trace's rounds follow one another from its prompt to its end.
+static int64_t fact_of(const Record *record, const char *name) {
+    return json_int_or(record->facts, name, 0);
+}
+
+// Each trace's rounds follow one another from its prompt to its end. A request that resumes emits a
+// token without a round.
 static void check_rounds(const Job *job, const Record *record, int seed) {
     const int32_t *prompts = ints_in(record, "traces", "prompt_tokens");
     const int32_t *outputs = ints_in(record, "traces", "output_tokens");
+    int64_t preemptions = fact_of(record, "preemptions");
     int *emitted = NEW(int, rows_in(record, "traces"));
     for (size_t i = 0; i < rows_in(record, "rounds"); i++) {
         int trace = ints_in(record, "rounds", "trace")[i];
@@ -117,13 +141,15 @@ static void check_rounds(const Job *job, const Record *record, int seed) {
                       drafted <= job->spec.draft_length,
                   "seed %d", seed);
         if (job->engine.steady_steps) continue;
-        cr_assert_eq(ints_in(record, "rounds", "position")[i], prompts[trace] + emitted[trace],
-                     "seed %d", seed);
+        int resumed = ints_in(record, "rounds", "position")[i] - prompts[trace] - emitted[trace];
+        cr_assert(resumed >= 0 && (preemptions -= resumed) >= 0, "seed %d", seed);
+        emitted[trace] += resumed;
         cr_assert_lt(emitted[trace] + accepted, outputs[trace], "seed %d", seed);
         emitted[trace] += accepted + 1;
     }
     for (size_t i = 0; !job->engine.steady_steps && i < rows_in(record, "traces"); i++) {
-        cr_assert_geq(emitted[i] + 1, outputs[i], "seed %d", seed);
+        preemptions -= max_int(outputs[i] - emitted[i] - 1, 0);
+        cr_assert_geq(preemptions, 0, "seed %d", seed);
     }
     free(emitted);
 }
@@ -151,15 +177,65 @@ static void run_checked(const Job *job, Record *record, int seed) {
     if (job->engine.mode != MODE_SCAN) check_steps(job, record, seed);
 }
 
+// How often the seeds reached each path, so that none goes untested unnoticed.
+static struct { int preempted, shared, cut; } reached;
+
+// Rounds that start at one token agree, as far as both have drafts.
+static void check_common_starts(const Record *expected, const Record *record, int seed) {
+    int *rows = NEW(int, rows_in(expected, "traces") * MOST_TOKENS);
+    for (int i = 0; i < (int)rows_in(expected, "rounds"); i++) {
+        rows[ints_in(expected, "rounds", "trace")[i] * MOST_TOKENS +
+             ints_in(expected, "rounds", "position")[i]] = i + 1;
+    }
+    for (size_t i = 0; i < rows_in(record, "rounds"); i++) {
+        int row = rows[ints_in(record, "rounds", "trace")[i] * MOST_TOKENS +
+                       ints_in(record, "rounds", "position")[i]] -
+                  1;
+        if (row < 0) continue;
+        int drafted = ints_in(record, "rounds", "drafted")[i];
+        cr_assert_leq(drafted, ints_in(expected, "rounds", "drafted")[row], "seed %d", seed);
+        cr_assert_eq(ints_in(record, "rounds", "accepted")[i],
+                     min_int(ints_in(expected, "rounds", "accepted")[row], drafted), "seed %d",
+                     seed);
+        reached.cut += drafted < ints_in(expected, "rounds", "drafted")[row];
+    }
+    free(rows);
+}
+
+static bool moves_rounds(const Job *job, const Record *record) {
+    const EngineOptions *engine = &job->engine;
+    int requests = min_int(engine->batch_size, (int)job->traces->count);
+    return mixes_steps(engine) && engine->mode != MODE_SCAN &&
+           (fact_of(record, "preemptions") ||
+            engine->prefill_chunk < requests * (job->spec.draft_length + 2));
+}
+
+static bool is_invariant(const Job *job, const Record *record) {
+    const SpecOptions *spec = &job->spec;
+    bool moves = moves_rounds(job, record);
+    // A bug's wrong entries depend on who wrote them, and when.
+    if (moves || fact_of(record, "prefix_hit_tokens")) {
+        if (spec->faults || spec->padding == PADDING_STALE) return false;
+    }
+    // Only the exact rule writes one text wherever the rounds start.
+    if (moves && job->engine.mode == MODE_LIVE && spec->acceptance != ACCEPTANCE_EXACT)
+        return false;
+    // These two faults depend on the batch and on the pages.
+    return !has_fault(spec->faults, FAULT_FILLER_WRITES) &&
+           !has_fault(spec->faults, FAULT_OLD_PAGE);
+}
+
 static void check_same(const Job *job, const Record *expected, const char *what, int seed) {
     Record record;
     run_checked(job, &record, seed);
-    // These two faults depend on the batch and on the pages.
-    bool invariant = !has_fault(job->spec.faults, FAULT_FILLER_WRITES) &&
-                     !has_fault(job->spec.faults, FAULT_OLD_PAGE);
-    cr_assert_eq(rows_in(&record, "rounds") > 0, rows_in(expected, "rounds") > 0, "seed %d", seed);
-    if (invariant && rows_in(expected, "rounds")) {
-        cr_assert(same_rounds(expected, &record), "seed %d: %s changes the rounds", seed, what);
+    if (is_invariant(job, &record) && rows_in(expected, "rounds")) {
+        if (moves_rounds(job, &record)) {
+            check_common_starts(expected, &record, seed);
+        } else {
+            cr_assert(same_rounds(expected, &record), "seed %d: %s changes the rounds", seed, what);
+        }
+        reached.preempted += fact_of(&record, "preemptions") > 0;
+        reached.shared += fact_of(&record, "prefix_hit_tokens") > 0;
         double gap = sum_in(&record, "traces", "logprob") - sum_in(expected, "traces", "logprob");
         bool drafter_only = job->engine.states && job->engine.mode == MODE_REPLAY;
         cr_assert(drafter_only || fabs(gap) < 1e-2, "seed %d: %s moves the fit", seed, what);
@@ -211,4 +287,5 @@ TestOnBothBackEnds(combinations, engine_settings_and_shortcuts_change_no_round) 
     const char *wanted = getenv("SPECSIM_TEST_SEEDS");
     long seeds = wanted ? strtol(wanted, NULL, 10) : DEFAULT_SEEDS;
     for (int seed = 0; seed < seeds; seed++) check_seed(stages, seed);
+    cr_assert(seeds < DEFAULT_SEEDS || (reached.preempted && reached.shared && reached.cut));
 }

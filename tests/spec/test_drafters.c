@@ -81,8 +81,8 @@ Test(script, rates_are_shares_of_all_rounds_and_go_on_by_their_last_ratio) {
     const double expected[] = {0.8, 0.4, 0.2, 0.1};
     int reached[COUNT_OF(expected)] = {0};
     for (int position = 0; position < ROUNDS; position++) {
-        int accepted =
-            scripted_outcome(&(Rates){2, {0.8, 0.4}}, &(Sequence){.key = 7, .position = position});
+        int accepted = scripted_outcome(&(SpecOptions){.accept_rates = {2, {0.8, 0.4}}},
+                                        &(Sequence){.key = 7, .position = position});
         for (int i = 0; i < min_int(accepted, COUNT_OF(expected)); i++) reached[i]++;
     }
     for (size_t i = 0; i < COUNT_OF(expected); i++) {

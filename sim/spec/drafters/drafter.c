@@ -81,12 +81,12 @@ void drafter_restore_state(const Drafter *drafter, int proposal) {
     if (drafter) copy_kept(&drafter->network, drafter->network.proposals + proposal, proposal);
 }
 
-void drafter_add_text(Drafter *drafter, int request_slot, const int32_t *text, int first, int count,
-                      int source) {
+void drafter_add_text(Drafter *drafter, int request_slot, const int32_t *text, int start, int first,
+                      int count, int source) {
     Network *network = &drafter->network;
     int shift = drafter->needs.shift;
     rows_add_span(&network->rows, request_slot, PATH_PREFILL);
-    for (int i = first == 0 ? -shift : 0; i < count; i++) {
+    for (int i = first == start ? -shift : 0; i < count; i++) {
         Row row =
             causal_row(network->cache.table, request_slot, text[first + i + 1], first + i + shift);
         if (i >= 0) row.source = source + i;

@@ -118,6 +118,7 @@ void drafter_save_state(const Drafter *drafter, int proposal);
 void drafter_restore_state(const Drafter *drafter, int proposal);
 
 // Adds to the network's rows a span that takes tokens first + 1 .. first + count of `text`, and the
-// states from row `source` on. At the start of the text, a shifted network gets token 0 too.
-void drafter_add_text(Drafter *drafter, int request_slot, const int32_t *text, int first, int count,
-                      int source);
+// states from row `source` on. Tokens before `start` are in shared pages, and where the span
+// begins there, a shifted network gets token `start` too.
+void drafter_add_text(Drafter *drafter, int request_slot, const int32_t *text, int start, int first,
+                      int count, int source);

@@ -19,7 +19,7 @@ HOST_AND_DEVICE int matching_prefix(const int32_t *drafts, const int32_t *tokens
 HOST_AND_DEVICE bool draft_is_coupled(const RoundArgs *args, const RoundRequest *request) {
     int index = args->step - 1;
     return args->rule.sampled_drafts && args->rule.judge == JUDGE_RECORDED &&
-           index < request->remaining &&
+           index < request->remaining && index + 1 < request->spans[PASS_VERIFY].row_count &&
            matching_prefix(request->drafts, request->text + 1, index) == index;
 }
 
