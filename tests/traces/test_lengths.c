@@ -63,7 +63,7 @@ Test(lengths, bailian_is_in_seconds_and_a_near_relative_is_refused) {
 
 Test(lengths, hash_ids_are_kept_with_their_block_size) {
     assert_imports(
-        "{'timestamp':0,'input_length':600,'output_length':2,'hash_ids':[4,9]}\n"
+        "{'timestamp':0,'input_length':600,'output_length':2,'hash_ids':[4.0,9]}\n"
         "{'chat_id':1,'timestamp':0,'input_length':20,'output_length':2,'hash_ids':[-7,-7]}\n"
         "{'timestamp':0,'input_length':600,'output_length':2}",
         NULL, "1 600+2 at 0\n2 20+2 at 0\n3 600+2 at 0\n");

@@ -64,7 +64,9 @@ static void add_by_index(json_t *list, const json_t *items) {
         const json_t *item = json_array_get(items, i);
         int64_t index = json_int_or(item, "index", (int64_t)i);
         if (index < 0 || index >= MAX_INDEX) continue;
-        while (json_array_size(list) <= (size_t)index) json_array_append_new(list, json_object());
+        while (json_array_size(list) <= (size_t)index) json_array_append_new(list, json_null());
+        if (json_is_null(json_array_get(list, index)))
+            json_array_set_new(list, index, json_object());
         chunks_add(json_array_get(list, index), item);
     }
 }

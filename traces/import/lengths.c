@@ -64,10 +64,11 @@ static json_t *read_hash_ids(const json_t *record) {
     json_t *ids = json_array(), *id;
     size_t index;
     json_array_foreach(given, index, id) {
-        json_int_t value = json_is_integer(id) ? json_integer_value(id) : -1;
-        if (value < 0 || value > INT32_MAX) {
+        int value;
+        Error unused;
+        if (!cell_count(&(CsvCell){.name = "", .value = id}, &value, &unused)) {
             char *text = json_dumps(id, JSON_ENCODE_ANY);
-            value = text ? (json_int_t)(hash_bytes(text, strlen(text)) & INT32_MAX) : 0;
+            value = text ? (int)(hash_bytes(text, strlen(text)) & INT32_MAX) : 0;
             free(text);
         }
         json_array_append_new(ids, json_integer(value));

@@ -18,10 +18,11 @@ bool stops_read(Stops *stops, const json_t *request, Error *err) {
     request = sampling_of(request);
     const char *limit = FIELD_AMONG(request, "max_completion_tokens", "max_tokens",
                                     "max_new_tokens", "max_output_tokens");
-    if (!field_int(request, limit, 1, INT32_MAX, &stops->max_tokens, err) ||
+    if (!field_int(request, limit, -1, INT32_MAX, &stops->max_tokens, err) ||
         !field_ints(request, "stop_token_ids", &stops->tokens, err)) {
         return false;
     }
+    stops->max_tokens = max_int(stops->max_tokens, 0); // some servers take -1 for none
     json_t *given = FIRST_FIELD(request, "stop", "stop_sequences");
     size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
     if (count + stops->tokens.count > MAX_STOPS)
