@@ -128,6 +128,17 @@ Test(endpoint, a_local_model_tokenizes_and_a_stream_is_joined, .timeout = 120) {
     assert_contains(outcome.err, "--per-request-spec-decode-metrics detailed");
 }
 
+Test(endpoint, diagnose_takes_the_result_as_it_is, .timeout = 120) {
+    static const char *const engines[] = {"vllm", "sglang", "quiet-vllm"};
+    json_decref(write_recorded_prompts());
+    scratch_write("e.ini", "[experiment]\ntraces = t.jsonl\ndevice = cpu\n");
+    for (size_t i = 0; i < COUNT_OF(engines); i++) {
+        Outcome outcome = with_server(
+            engines[i], "", RECORD "&& \"$0\" diagnose \"$1/e.ini\" --set model=" BUNDLED_MODEL);
+        assert_status(outcome, 0);
+    }
+}
+
 Test(endpoint, failures_say_their_cause_and_never_the_key, .timeout = 120) {
     static const struct {
         const char *mishap, *flags, *message;

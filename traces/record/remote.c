@@ -163,11 +163,13 @@ static bool add_scrape(Remote *remote, const char *path, Text *scrapes, bool is_
     for (const char *at = text_string(scrapes); (at = strstr(at, BEFORE)); at++) last = at;
     bool is_open = last && !strstr(last, AFTER);
     Text now = {0};
-    remote->scraped = (is_before || is_open) && server_scrape(&remote->server, &now);
-    if (remote->scraped && is_open) text_printf(scrapes, AFTER "%s", now.data);
-    if (remote->scraped && is_before) text_printf(scrapes, BEFORE "%s", now.data);
+    bool found = (is_before || is_open) && server_scrape(&remote->server, &now);
+    if (found && is_open) text_printf(scrapes, AFTER "%s", now.data);
+    if (found && is_before) text_printf(scrapes, BEFORE "%s", now.data);
+    // Only the last tells, as a series may appear with the first request.
+    remote->scraped = found && strstr(now.data, "spec_");
     text_free(&now);
-    return !remote->scraped || file_write(path, scrapes->data, scrapes->length, err);
+    return !found || file_write(path, scrapes->data, scrapes->length, err);
 }
 
 // Scrapes of an earlier recording under this name would be taken for this one's.

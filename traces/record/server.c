@@ -103,8 +103,7 @@ void server_close(Server *server) {
 
 bool server_scrape(const Server *server, Text *out) {
     HttpCall call = get(server, "/metrics");
-    bool found =
-        call.status == 200 && !call.failure.length && strstr(text_string(&call.body), "spec_");
+    bool found = call.status == 200 && !call.failure.length;
     if (found)
         text_printf(out, "%s%s", call.body.data,
                     string_ends_with(call.body.data, "\n") ? "" : "\n");

@@ -29,7 +29,7 @@ typedef struct {
 bool server_open(Server *server, const HttpOptions *options, const char *model, bool is_a_guess,
                  Error *err);
 void server_close(Server *server); // safe on a zeroed one
-// Appends the speculation's series from /metrics. False where there are none.
+// Appends /metrics. False where the server has none.
 bool server_scrape(const Server *server, Text *out);
 
 // Fills the call for one turn. `trace` has its id and sampling settings; `ids` may be empty.
