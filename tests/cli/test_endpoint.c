@@ -134,7 +134,9 @@ Test(endpoint, diagnose_takes_the_result_as_it_is, .timeout = 120) {
     scratch_write("e.ini", "[experiment]\ntraces = t.jsonl\ndevice = cpu\n");
     for (size_t i = 0; i < COUNT_OF(engines); i++) {
         Outcome outcome = with_server(
-            engines[i], "", RECORD "&& \"$0\" diagnose \"$1/e.ini\" --set model=" BUNDLED_MODEL);
+            engines[i], "",
+            RECORD
+            "&& \"$0\" diagnose \"$1/e.ini\" --set output=\"$1/store\" --set model=" BUNDLED_MODEL);
         assert_status(outcome, 0);
     }
 }

@@ -104,9 +104,8 @@ void server_close(Server *server) {
 bool server_scrape(const Server *server, Text *out) {
     HttpCall call = get(server, "/metrics");
     bool found = call.status == 200 && !call.failure.length;
-    if (found)
-        text_printf(out, "%s%s", call.body.data,
-                    string_ends_with(call.body.data, "\n") ? "" : "\n");
+    const char *body = text_string(&call.body);
+    if (found) text_printf(out, "%s%s", body, string_ends_with(body, "\n") ? "" : "\n");
     http_call_free(&call);
     return found;
 }
