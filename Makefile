@@ -25,7 +25,7 @@ WERROR ?= $(if $(filter 12,$(shell $(CC) -dumpversion 2>/dev/null)),1,0)
 WARNINGS := -Wall -Wextra $(if $(filter 1,$(WERROR)),-Werror)
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 
-PACKAGES := hdf5 jansson oniguruma libutf8proc openblas libxxhash zlib libcurl
+PACKAGES := hdf5 jansson oniguruma libutf8proc openblas libxxhash libzip zlib libcurl
 system_headers = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(1)))
 C_FLAGS = -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) $(OPENMP) \
           $(call system_headers,$(PACKAGES) gsl)

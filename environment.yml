@@ -15,6 +15,7 @@ dependencies:
   - libutf8proc
   - openblas=*=openmp*
   - xxhash
+  - libzip
   - zlib
   - libcurl
   - jinja2>=3.1.6

@@ -27,6 +27,7 @@ find_missing() {
             library libutf8proc libutf8proc-dev
             library openblas libopenblas-openmp-dev
             library libxxhash libxxhash-dev
+            library libzip libzip-dev
             library zlib zlib1g-dev
             library libcurl libcurl4-openssl-dev
             ;;

@@ -61,6 +61,7 @@ static const Metric metrics[] = {
     TIMED(host_wait_us, "host's wait", "us"),
     COUNTED(floor_us, "bandwidth floor of a round", "us"),
     TIMED(floor_ratio, "round time over its floor", ""),
+    TIMED(draft_floor_ratio, "draft time over its floor", ""),
     TIMED(decode_tokens_per_s, "decode throughput", "tokens/s"),
     TIMED(tokens_per_s, "throughput with prefill", "tokens/s"),
     TIMED(mixed_step_us, "mixed step time", "us"),

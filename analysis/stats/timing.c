@@ -79,8 +79,12 @@ static void put_rounds(const Record *record, const Steps *decode, json_t *summar
     for (size_t i = 0; i < COUNT_OF(phases); i++) {
         put_figure(summary, phases[i], mean(decode, phases[i]));
     }
-    double floor_us = mean(decode, "floor_bytes") * MICROSECONDS_PER_SECOND /
-                      json_real_or(record->facts, "bandwidth_bytes_per_s", NAN);
+    double us_per_byte =
+        MICROSECONDS_PER_SECOND / json_real_or(record->facts, "bandwidth_bytes_per_s", NAN);
+    double floor_us = mean(decode, "floor_bytes") * us_per_byte;
+    double draft_floor_us = mean(decode, "draft_floor_bytes") * us_per_byte;
+    if (draft_floor_us > 0)
+        put_figure(summary, "draft_floor_ratio", mean(decode, "draft_us") / draft_floor_us);
     put_figure(summary, "floor_us", floor_us);
     if (isfinite(floor_us)) put_figure(summary, "floor_ratio", round_us / floor_us);
 }

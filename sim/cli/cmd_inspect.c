@@ -1,8 +1,10 @@
 #include "base/io/sheet.h"
+#include "sim/cli/drafter_summary.h"
 #include "sim/cli/experiment.h"
 #include "sim/cli/output.h"
 #include "sim/model/attention/attention.h"
 #include "sim/model/footprint.h"
+#include "sim/spec/drafters/folder.h"
 
 #include <inttypes.h>
 
@@ -111,7 +113,7 @@ static void put_by_path(json_t *object, const char *key, int kind, int64_t value
     json_put_int(json_object_get(object, key), attention_name(kind), value);
 }
 
-static void print_json(const Inspection *found) {
+static void print_json(const Inspection *found, json_t *drafter) {
     const Footprint *chosen = chosen_path(found);
     json_t *object = geometry_json(&chosen->config);
     json_put_text(object, "model", found->settings.model);
@@ -134,6 +136,7 @@ static void print_json(const Inspection *found) {
     json_put_bool(object, "fits", footprint_tokens(chosen, found->free_bytes) > 0);
     json_put_int(object, "tensor_parallel_that_fits", found->fewest_ranks);
     json_put_int(object, "layers_that_fit", found->most_layers);
+    json_object_update(object, drafter);
     print_json_line(object);
     json_decref(object);
 }
@@ -235,23 +238,61 @@ static void print_advice(const Inspection *found) {
                byte_size((double)chosen->bytes.largest_layer).text);
 }
 
+static void print_draft_folder(const char *path, const DrafterType *type, const ModelConfig *layers,
+                               bool json) {
+    json_t *object = geometry_json(layers);
+    Text lines = {0};
+    json_put_text(object, "model", path);
+    summarize_draft_folder(type, layers, object, &lines);
+    if (json) {
+        print_json_line(object);
+    } else {
+        print_line("folder      %s", path);
+        print_text(&lines);
+        print_line("It is no target. For its taps and memory: specsim inspect TARGET --set "
+                   "drafter=%s --set draft_model=FOLDER",
+                   type->name);
+    }
+    text_free(&lines);
+    json_decref(object);
+}
+
+static bool print_inspection(const Inspection *found, bool json, Error *err) {
+    const Settings *settings = &found->settings;
+    json_t *drafter = json_object();
+    Text lines = {0};
+    bool ok = !drafter_has(&settings->spec, TRAIT_FOLDER) || !settings->draft_model ||
+              summarize_drafter(settings, &found->device, drafter, &lines, err);
+    if (ok && json) print_json(found, drafter);
+    if (ok && !json) {
+        print_geometry(settings->model, &chosen_path(found)->config);
+        print_parameters(found);
+        print_text(&lines);
+        print_paths(found);
+        print_advice(found);
+    }
+    text_free(&lines);
+    json_decref(drafter);
+    return ok;
+}
+
 static bool inspect_point(json_t *point, const Arguments *arguments, Error *err) {
     Inspection found = {0};
+    const Settings *settings = &found.settings;
     settings_fill(&run_settings, point, &found.settings);
-    double memory_gib = 0;
-    if (!flag_real(arguments, "memory", 0.001, MAX_MEMORY_GIB, &memory_gib, err) ||
-        !choose_device(&found, point, memory_gib, err) || !measure(&found, err)) {
+    bool json = flag_given(arguments, "json");
+    const DrafterType *type;
+    ModelConfig layers;
+    if (!draft_folder_identify(settings->model, &settings->loading, &type, &layers, err))
         return false;
-    }
-    if (flag_given(arguments, "json")) {
-        print_json(&found);
+    if (type) {
+        print_draft_folder(settings->model, type, &layers, json);
         return true;
     }
-    print_geometry(found.settings.model, &chosen_path(&found)->config);
-    print_parameters(&found);
-    print_paths(&found);
-    print_advice(&found);
-    return true;
+    double memory_gib = 0;
+    return flag_real(arguments, "memory", 0.001, MAX_MEMORY_GIB, &memory_gib, err) &&
+           choose_device(&found, point, memory_gib, err) && measure(&found, err) &&
+           print_inspection(&found, json, err);
 }
 
 static Status inspect(const Arguments *arguments, Error *err) {
@@ -275,5 +316,6 @@ const Command inspect_command = {
     WITH_FLAGS(flags),
     .details = "MODEL is a folder, a config file or a name in the local Hugging Face cache.\n"
                "Only its config is read. The settings that matter are device, dtype,\n"
-               "attention, tensor_parallel and layers.\n",
+               "attention, tensor_parallel and layers. With drafter and draft_model, it shows\n"
+               "that drafter too, with the taps that it reads.\n",
     .run = inspect};

@@ -146,9 +146,10 @@ bool engine_run(const Job *job, Record *record, Error *err) {
     ExecutorSetup *setup = &engine.setup;
     Drafter *drafter = NULL;
     MemoryPlan memory;
-    bool ok = job_open_drafter(job, &drafter, err) && workload_build(&engine.workload, job, err) &&
-              size_run(job, drafter, &engine.workload, &engine.states, setup, &memory, err) &&
-              (!setup->saved || states_read_any(&engine.states, job, err));
+    bool ok =
+        job_open_drafter(job, &drafter, err) && workload_build(&engine.workload, job, err) &&
+        size_run(job, drafter, &engine.workload, &engine.states, setup, &memory, err) &&
+        (!setup->saved || states_read_any(&engine.states, job, drafter_needs(drafter).taps, err));
     // Measuring the ceilings takes memory, so it comes before the weights and the cache.
     if (ok && !setup->saved) put_ceilings(job->target->device, record->facts);
     ok = ok && job_load(job, run_target_parts(job), err) &&

@@ -50,11 +50,12 @@ typedef struct {
 
 typedef struct {
     Model *target;
-    Model *draft_model; // as the drafter's open_folder made it, or NULL
+    Model *draft_model; // as draft_folder_open made it, or NULL
     const TraceSet *traces;
     EngineOptions engine;
     SpecOptions spec;
-    Progress progress; // optional
+    Progress progress;     // optional
+    uint64_t scan_lengths; // bit K: a shorter draft length that scan_count will be asked for
 } Job;
 
 // Why these settings make no sense together, or NULL.
@@ -76,7 +77,7 @@ bool job_check(const Job *job, MemoryPlan *memory, Error *err);
 // A replay or live run. Adds tables and facts to an initialised record.
 bool engine_run(const Job *job, Record *record, Error *err);
 
-// One scan serves every draft length up to the job's.
+// One scan serves the job's draft length and its scan_lengths.
 typedef struct Scan Scan;
 bool scan_run(const Job *job, Scan **scan, Error *err);
 void scan_count(const Scan *scan, int draft_length, Record *record);

@@ -42,7 +42,8 @@ static void allocate_all(Executor *executor, const ExecutorSetup *setup, Device 
                           .decode_kernel = engine->decode_kernel};
     bool sampled_drafts = rule_for(&job->spec, pipeline->live).sampled_drafts;
     block_table_allocate(&executor->table, pool, setup->pages);
-    target_allocate(&pipeline->target, pool, job->target, setup->saved, &executor->table, shape);
+    target_allocate(&pipeline->target, pool, job->target, setup->saved,
+                    drafter_needs(setup->drafter).taps, &executor->table, shape);
     drafter_allocate(setup->drafter, pool,
                      &(DraftRoom){shape, &executor->table, setup->pages.request_slots});
     sampler_allocate(&pipeline->sampler, pool, requests, round_rows, config->head_rows,

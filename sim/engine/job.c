@@ -58,6 +58,16 @@ int job_context(const Job *job) {
                : context;
 }
 
+bool job_taps(const Job *job, Numbers *taps, const char **origin, Error *err) {
+    Drafter *drafter = NULL;
+    DrafterSetup setup = {&job->spec, job->target, job->draft_model, job->traces};
+    bool ok = !drafter_has(&job->spec, TRAIT_TAPS) || drafter_open(&drafter, &setup, err);
+    *taps = drafter_needs(drafter).taps;
+    if (origin) *origin = drafter_needs(drafter).taps_origin;
+    drafter_close(drafter);
+    return ok;
+}
+
 // The parts of each model that the job needs. One model may stand in both places.
 typedef struct {
     unsigned target, second;
@@ -155,6 +165,9 @@ void job_put_facts(const Job *job, const MemoryPlan *memory, json_t *facts) {
         json_put_int(facts, "tokens_that_fit", memory->tokens_that_fit);
     }
     json_put_int(facts, "weight_bytes", (int64_t)memory->weights);
+    Numbers taps;
+    if (job_taps(job, &taps, NULL, &(Error){0}) && taps.count)
+        json_put_text(facts, "taps_read", numbers_text(&taps).text);
     json_put_int(facts, "layers", config->layers);
     json_put_int(facts, "full_layers", config->full_layers);
     json_put_int(facts, "routed_experts", config->routing.experts);

@@ -65,7 +65,7 @@ void run_results_add_step(RunResults *results, const StepPlan *plan, const StepR
     if (uses_saved_states(&results->job->engine)) {
         row.draft_us = row.verify_us = row.accept_us = row.catch_up_us = NAN;
         row.host_wait_us = row.total_us = row.start_s = NAN;
-        row.floor_bytes = row.prefill_flops = row.experts_touched = NAN;
+        row.floor_bytes = row.draft_floor_bytes = row.prefill_flops = row.experts_touched = NAN;
     }
     table_append(results->steps, &step_schema, &row);
 }

@@ -72,9 +72,10 @@ bool size_run(const Job *job, Drafter *drafter, const Workload *workload, const 
     }
     unsigned parts = run_target_parts(job);
     ExecutorBytes bytes = executor_bytes(setup);
-    *memory = (MemoryPlan){.weights = job_weight_bytes(job, parts),
-                           .working = bytes.working,
-                           .cache_bytes_per_token = bytes.cache_per_token};
+    *memory =
+        (MemoryPlan){.weights = job_weight_bytes(job, parts) + drafter_needs(drafter).weight_bytes,
+                     .working = bytes.working,
+                     .cache_bytes_per_token = bytes.cache_per_token};
     if (!job_fit_memory(job, parts, least, memory, err)) return false;
     setup->pages.pages =
         (int)smaller(shares_prefixes(engine) ? needs.all : needs.fullest_batch,

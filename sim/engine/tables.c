@@ -55,6 +55,7 @@ static const Field step_fields[] = {
     FIELD(StepRow, catch_up_us, "us"),
     FIELD(StepRow, host_wait_us, "us"),
     FIELD(StepRow, total_us, "us"),
+    FIELD(StepRow, draft_floor_bytes, "B"),
 };
 const Schema step_schema = SCHEMA("steps", step_fields);
 

@@ -3,7 +3,12 @@
 #include "sim/engine/job.h"
 #include "sim/experiment/scan_outcomes.h"
 
-#include "sim/spec/drafters/drafter.h"
+#include "sim/engine/job.h"
+#include "sim/spec/conventions.h"
+#include "sim/spec/drafters/folder.h"
+#include "sim/spec/rules.h"
+
+#include <string.h>
 
 static int gpu_count(Resources *resources) {
     if (resources->gpus_counted) return resources->gpus;
@@ -97,10 +102,24 @@ static bool slot_holds(ModelSlot *slot, char *key) {
     return false;
 }
 
+static bool check_is_model(const char *path, const ModelOptions *options, Error *err) {
+    const DrafterType *type;
+    ModelConfig layers;
+    return draft_folder_identify(path, options, &type, &layers, err) &&
+           (!type ||
+            error_input(err, "%s: this is no target: use it with drafter = %s as draft_model", path,
+                        type->name));
+}
+
 static bool open_target(Resources *resources, const Settings *settings, Error *err) {
     ModelSlot *slot = &resources->target;
-    if (slot_holds(slot, KEY_OF(resources->point, loading, settings->model)) ||
-        model_open(&slot->model, resources->device, settings->model, &settings->loading, err)) {
+    ModelOptions options = settings->loading;
+    options.serving_epsilon = conventions_of(&settings->spec)->serving_epsilon;
+    char *place = string_format("%d %s", options.serving_epsilon, settings->model);
+    bool held = slot_holds(slot, KEY_OF(resources->point, loading, place));
+    free(place);
+    if (held || (check_is_model(settings->model, &options, err) &&
+                 model_open(&slot->model, resources->device, settings->model, &options, err))) {
         return true;
     }
     close_slot(slot);
@@ -121,8 +140,7 @@ static bool open_draft_model(Resources *resources, const Settings *settings, Job
     job->draft_model = &slot->model;
     if (slot_holds(slot, string_format("%s %s\n%s", type->name, settings->draft_model,
                                        resources->target.key)) ||
-        type->open_folder(&slot->model, settings->draft_model,
-                          &(DrafterSetup){.spec = &job->spec, .target = job->target}, err)) {
+        draft_folder_open(&slot->model, settings->draft_model, &job->spec, job->target, err)) {
         return true;
     }
     close_slot(slot);
@@ -134,6 +152,26 @@ static bool check_activations(const Model *target, Error *err) {
            weight_source_has_fp8(target->source) ||
            error_input(err, "%s has no FP8 weights, and activations = fp8 rounds only their inputs",
                        target->path);
+}
+
+// Engines disagree about which layers a config means.
+static bool tell_taps(Resources *resources, const Job *job, Error *err) {
+    Numbers taps;
+    const char *origin;
+    if (!job->draft_model) return true;
+    Job correct = *job;
+    correct.spec.faults = 0;
+    if (!job_taps(&correct, &taps, &origin, err)) return false;
+    if (!taps.count || !resources->notify) return true;
+    char *note = string_format("%s reads taps %s of the target's 0 to %d, from %s",
+                               drafter_name(job->spec.drafter), numbers_text(&taps).text,
+                               job->target->config.full_layers, origin);
+    if (!strstr(text_string(&resources->taps_told), note)) {
+        resources->notify("%s", note);
+        text_append(&resources->taps_told, note);
+    }
+    free(note);
+    return true;
 }
 
 static void close_traces(Resources *resources) {
@@ -179,7 +217,8 @@ bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
     if (!settings.model) return error_input(err, "the setting model = FOLDER is missing");
     return resources_open_device(resources, point, err) && open_target(resources, &settings, err) &&
            check_activations(job->target, err) &&
-           open_draft_model(resources, &settings, job, err) &&
+           open_draft_model(resources, &settings, job, err) && tell_taps(resources, job, err) &&
+           rule_find_tokens(&job->spec, settings.model, err) &&
            open_traces(resources, &settings, job, err) &&
            open_outcomes(resources, &settings, job, err);
 }
@@ -197,4 +236,5 @@ void resources_close(Resources *resources) {
     scan_outcomes_free(&resources->outcomes);
     json_decref(resources->point);
     resources->point = NULL;
+    text_free(&resources->taps_told);
 }

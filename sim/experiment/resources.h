@@ -34,6 +34,7 @@ typedef struct {
     ScanOutcomes outcomes; // of the last job
     Digest outcomes_digest;
     json_t *point; // of the last job, which borrows its strings
+    Text taps_told;
 } Resources;
 
 // Replaces auto in the point's `device` and `dtype`. Returns why the two make no sense together, or

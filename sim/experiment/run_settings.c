@@ -59,6 +59,7 @@ CONDITION(on_gpu, "a GPU", s->device != USE_CPU);
 CONDITION(with_sample, "sample_traces > 0", s->filter.sample_traces > 0);
 CONDITION(with_ngram, "drafter = ngram", DRAFTER_HAS(TRAIT_NGRAMS));
 CONDITION(with_draft_model, "a drafter that has a folder", DRAFTER_HAS(TRAIT_FOLDER));
+CONDITION(with_taps, "a drafter that reads inner layers", DRAFTER_HAS(TRAIT_TAPS));
 CONDITION(with_recorded, "drafter = recorded", DRAFTER_HAS(TRAIT_FILE));
 CONDITION(with_typical, "acceptance = typical", RULE_IS(ACCEPTANCE_TYPICAL));
 CONDITION(with_relaxed, "acceptance = relaxed", RULE_IS(ACCEPTANCE_RELAXED));
@@ -105,6 +106,8 @@ static const Setting rows[] = {
      .affects = AFFECTS_BOTH, .help = "draft tokens per round; 0 turns speculation off"},
     {ROW("drafter", spec.drafter, CHOICE, "mtp"), .choice = drafter_name, .affects = AFFECTS_BOTH,
      .applies = &drafting, .help = "what proposes drafts"},
+    {ROW("engine", spec.engine, CHOICE, "reference"), .choice = engine_name, .costly = true,
+     .affects = AFFECTS_BOTH, .help = "whose conventions the run follows"},
     {ROW("padding", spec.padding, CHOICE, "padded"), .choice = padding_name,
      .affects = AFFECTS_BOTH, .applies = &catching_up,
      .help = "what the drafter does with rejected rows"},
@@ -122,6 +125,9 @@ static const Setting rows[] = {
      .applies = &drafting, .help = "shorter drafts by the requests in a step, as in 1..16:3 17..64:1"},
     {OPTIONAL("draft_model", draft_model, INPUT, "none"), .locate = model_locate, .costly = true,
      .affects = AFFECTS_BOTH, .applies = &with_draft_model, .help = "the drafter's checkpoint"},
+    {OPTIONAL("taps", spec.taps, NUMBERS, "auto"), .max = MAX_MODEL_LAYERS, .affects = AFFECTS_BOTH,
+     .applies = &with_taps,
+     .help = "the target's layers whose inputs the drafter reads, as in 2 30 58"},
     {OPTIONAL("drafts", spec.drafts, INPUT, "none"), .affects = AFFECTS_BOTH,
      .applies = &with_recorded, .help = "a file of drafts per position"},
     {ROW("ngram_min", spec.ngram_min, INT, "1"), .min = 1, .max = MAX_NGRAM,
@@ -138,6 +144,9 @@ static const Setting rows[] = {
      .affects = AFFECTS_BOTH, .applies = &with_relaxed, .help = "TensorRT-LLM's relaxed_topk"},
     {ROW("relaxed_delta", spec.relaxed_delta, REAL, "0.6"), .max = 1, .affects = AFFECTS_BOTH,
      .applies = &with_relaxed, .help = "TensorRT-LLM's relaxed_delta"},
+    {ROW("relaxed_thinking_only", spec.relaxed_thinking_only, SWITCH, "off"),
+     .affects = AFFECTS_BOTH, .applies = &with_relaxed,
+     .help = "relaxes only between <think> and </think>, as TensorRT-LLM does"},
     {OPTIONAL("accept_rates", spec.accept_rates, RATES, "trace"), .affects = AFFECTS_BOTH,
      .applies = &with_script,
      .help = "the share of rounds that accept each draft, as in 0.8 0.6 0.4"},

@@ -179,6 +179,8 @@ static bool compute(void *context, const Batch *batch, Error *err) {
     if (!resources_open(resources, longest->settings, &job, err)) return false;
     if (!check_unchanged(resources, &job, longest, err)) return false;
     job.progress = batch->progress;
+    for (size_t i = 0; i < batch->count; i++)
+        job.scan_lengths |= 1ull << draft_length_of(batch->points[i]);
     Scan *scan = NULL;
     bool ok = job.engine.mode != MODE_SCAN || scan_run(&job, &scan, err);
     for (size_t i = 0; ok && i < batch->count; i++) {

@@ -89,6 +89,23 @@ static bool read_rates(const char *word, Rates *rates, Error *err) {
     return ok && (rates->count || error_input(err, "'%.80s' holds no rate", word));
 }
 
+static bool read_numbers(const Setting *setting, const char *word, Numbers *numbers, Error *err) {
+    static const char separators[] = ",+[] \t\n";
+    char *copy = string_copy(word), *rest = NULL;
+    bool ok = true;
+    *numbers = (Numbers){0};
+    for (char *part = strtok_r(copy, separators, &rest); ok && part;
+         part = strtok_r(NULL, separators, &rest)) {
+        int64_t number = 0;
+        ok =
+            parse_int(part, (int64_t)setting->min, (int64_t)setting->max, &number, err) &&
+            (numbers->count < MAX_NUMBERS || error_input(err, "more than %d numbers", MAX_NUMBERS));
+        if (ok) numbers->values[numbers->count++] = (int)number;
+    }
+    free(copy);
+    return ok && (numbers->count || error_input(err, "'%.80s' holds no number", word));
+}
+
 static bool canonical_switch(const char *word, Text *out, Error *err) {
     static const char *const words[] = {"on", "off", "true", "false", "yes", "no", "1", "0"};
     for (size_t i = 0; i < COUNT_OF(words); i++) {
@@ -140,6 +157,7 @@ static bool canonical_text(const Setting *setting, const char *word, const char 
     int index = 0;
     uint32_t chosen = 0;
     Rates rates;
+    Numbers numbers;
     BatchRanges ranges;
     switch (setting->type) {
     case SETTING_SWITCH: return canonical_switch(word, out, err);
@@ -150,6 +168,10 @@ static bool canonical_text(const Setting *setting, const char *word, const char 
     case SETTING_CHOICES:
         if (!read_choices(setting, word, &chosen, err)) return false;
         append_choices(setting, chosen, "+", out);
+        return true;
+    case SETTING_NUMBERS:
+        if (!read_numbers(setting, word, &numbers, err)) return false;
+        text_append(out, numbers_text(&numbers).text);
         return true;
     case SETTING_RATES:
         if (!read_rates(word, &rates, err)) return false;
@@ -229,6 +251,9 @@ static void fill_field(const Setting *setting, const json_t *value, void *field)
         break;
     case SETTING_CHOICES:
         if (word && !unset) read_choices(setting, word, field, &unused);
+        break;
+    case SETTING_NUMBERS:
+        if (word && !unset) read_numbers(setting, word, field, &unused);
         break;
     case SETTING_RATES:
         if (word && !unset) read_rates(word, field, &unused);

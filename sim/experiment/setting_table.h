@@ -15,6 +15,7 @@ typedef enum {
     SETTING_CHOICES, // uint32_t, a bit for each choice; names joined by '+'
     SETTING_RATES,   // Rates
     SETTING_RANGES,  // BatchRanges
+    SETTING_NUMBERS, // Numbers, from min to max
     SETTING_TEXT,    // const char *
     SETTING_INPUT,   // const char *, the absolute path of something that must exist
     SETTING_OUTPUT,  // const char *, an absolute path, taken from the working directory

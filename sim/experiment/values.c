@@ -13,8 +13,9 @@ typedef struct {
 } List;
 
 static bool may_hold_commas(const Setting *setting) {
-    return setting->type == SETTING_RATES || setting->type == SETTING_RANGES ||
-           setting->type == SETTING_INPUT || setting->type == SETTING_OUTPUT;
+    return setting->type == SETTING_RATES || setting->type == SETTING_NUMBERS ||
+           setting->type == SETTING_RANGES || setting->type == SETTING_INPUT ||
+           setting->type == SETTING_OUTPUT;
 }
 
 // Takes over `value`, which is NULL after an error.

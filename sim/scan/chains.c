@@ -1,6 +1,5 @@
-// A network drafts from all of a chunk's positions at once. Only chains that still match go on, so
-// their inputs are the recorded tokens. Each sees the shared cache up to its start, and its own
-// rows.
+// A network drafts from many of a chunk's positions at once. Each chain sees the shared cache up to
+// its start, and its own rows in a private tail.
 #include "sim/scan/chains.h"
 
 #include "base/memory.h"
@@ -10,25 +9,26 @@
 
 typedef struct {
     const Trace *trace;
-    Match *match;
+    size_t match;            // its index
     int request_slot, start; // n
+    int first_row;           // of the state that the drafter kept for it; it also numbers its tail
     int row;                 // of its latest state
-    int first_slot;          // of its private tail
 } Chain;
 
 typedef struct {
     Drafting drafting; // its count is that of the chains
     Teacher *teacher;
     Chain *items;
+    Match *matches;
     int step; // of the drafts that were picked last
 } Chains;
 
-// The rows that fill the shared cache are also those that give each first draft.
-static void observe_chunk(Chains *chains, Match *const *matches) {
-    Teacher *teacher = chains->teacher;
+// The rows that fill the shared cache also give a stepwise drafter's first drafts. Returns how many
+// chains start in the chunk.
+static int observe_chunk(Teacher *teacher, Chain *starts) {
     Drafter *drafter = teacher->drafter;
     RowBuffer *buffer = &drafter->network.rows;
-    int depth = chains->drafting.length, count = 0;
+    int count = 0;
     rows_begin(buffer);
     for (int slot = 0; slot < teacher->chunks.piece_count; slot++) {
         const Piece *piece = &teacher->chunks.pieces[slot];
@@ -38,27 +38,42 @@ static void observe_chunk(Chains *chains, Match *const *matches) {
         int last = piece->first + piece->count; // the round start that the last row serves
         for (int n = max_int(piece->first + 1, trace->prompt_length);
              n <= last && n < trace->length - 1; n++, count++) {
-            Match *match = &matches[piece->index][n - trace->prompt_length];
-            match->offered = depth;
             rows_keep(buffer, buffer->built.count - 1 - (last - n), count);
-            chains->items[count] =
-                (Chain){.trace = trace,
-                        .match = match,
-                        .request_slot = slot,
-                        .start = n,
-                        .row = count,
-                        .first_slot = teacher->first_tail_slot + count * (depth - 1)};
+            starts[count] =
+                (Chain){trace, teacher->states.first_rows[piece->index] + n, slot, n, count, count};
         }
     }
-    chains->drafting.count = count;
-    teacher_load_states(teacher);
+    TargetStates states = teacher_load_states(teacher, true);
     Pass pass = {.rows = rows_upload(buffer, teacher->device)};
-    TargetStates states = {.residual = teacher->forward.residual,
-                           .normed = teacher->forward.normed};
     drafter->type->observe(drafter, &pass, &states);
+    return count;
 }
 
-static void pick(Drafting *drafting, int step, const DraftLogits *logits) {
+// The first of `rows` that must share a span, or with 0 a later one of them.
+static void add_row(RowBuffer *buffer, const Chain *chain, int rows, Row row) {
+    const Rows *built = &buffer->built;
+    const Span *span = built->span_count ? &built->spans[built->span_count - 1] : NULL;
+    bool full = span && rows && span->row_count + rows > MAX_DRAFT_LENGTH;
+    if (!span || span->request_slot != chain->request_slot || full) {
+        rows_add_span(buffer, chain->request_slot, PATH_DECODE);
+    }
+    rows_add(buffer, row);
+}
+
+static void fetch_drafts(const Teacher *teacher, int count) {
+    device_download(teacher->device, teacher->host_tokens, teacher->tokens,
+                    count * sizeof(int32_t));
+    device_wait(teacher->device);
+}
+
+// Whether the chain's next draft could match too.
+static bool judge(const Chains *chains, const Chain *chain, int step, int32_t draft) {
+    if (draft != chain->trace->tokens[chain->start + step]) return false;
+    chains->matches[chain->match].matched = step;
+    return chain->start + step + 1 < chain->trace->length;
+}
+
+static void pick_step(Drafting *drafting, int step, const DraftLogits *logits) {
     Chains *chains = (Chains *)drafting;
     Teacher *teacher = chains->teacher;
     check_draft_logits(teacher->device, logits, NULL);
@@ -66,17 +81,13 @@ static void pick(Drafting *drafting, int step, const DraftLogits *logits) {
     chains->step = step;
 }
 
+// Only chains that still match go on, so their inputs are the recorded tokens.
 static void keep_matching(Chains *chains) {
-    Teacher *teacher = chains->teacher;
-    int step = chains->step, kept = 0;
-    device_download(teacher->device, teacher->host_tokens, teacher->tokens,
-                    chains->drafting.count * sizeof(int32_t));
-    device_wait(teacher->device);
+    int kept = 0;
+    fetch_drafts(chains->teacher, chains->drafting.count);
     for (int i = 0; i < chains->drafting.count; i++) {
-        Chain chain = chains->items[i];
-        if (teacher->host_tokens[i] != chain.trace->tokens[chain.start + step]) continue;
-        chain.match->matched = step;
-        if (chain.start + step + 1 < chain.trace->length) chains->items[kept++] = chain;
+        if (judge(chains, &chains->items[i], chains->step, chains->teacher->host_tokens[i]))
+            chains->items[kept++] = chains->items[i];
     }
     chains->drafting.count = kept;
 }
@@ -87,48 +98,113 @@ static Pass next_pass(Drafting *drafting, int step) {
     keep_matching(chains);
     if (drafting->count == 0) return (Pass){0};
     RowBuffer *buffer = &teacher->drafter->network.rows;
-    int shift = teacher->drafter->needs.shift, span_rows = 0;
+    int shift = teacher->drafter->needs.shift;
     rows_begin(buffer);
-    for (int i = 0; i < drafting->count; i++, span_rows++) {
+    for (int i = 0; i < drafting->count; i++) {
         Chain *chain = &chains->items[i];
-        if (i == 0 || chain->request_slot != chain[-1].request_slot ||
-            span_rows == MAX_DRAFT_LENGTH) {
-            rows_add_span(buffer, chain->request_slot, PATH_DECODE);
-            span_rows = 0;
-        }
-        rows_add(buffer, (Row){.token = chain->trace->tokens[chain->start + step],
-                               .position = chain->start - 1 + step + shift,
-                               .slot = chain->first_slot + step - 1,
-                               .visible = chain->start + shift,
-                               .source = chain->row});
+        add_row(buffer, chain, 1,
+                (Row){.token = chain->trace->tokens[chain->start + step],
+                      .position = chain->start - 1 + step + shift,
+                      .slot = teacher->first_tail_slot + chain->first_row * (drafting->length - 1) +
+                              step - 1,
+                      .visible = chain->start + shift,
+                      .source = chain->row});
         chain->row = i;
     }
     int filled = teacher_bucket(teacher, drafting->count, teacher->chunks.capacity);
     return (Pass){.rows = rows_upload_filled(buffer, teacher->device, filled), .tail.length = step};
 }
 
-bool match_network(Teacher *teacher, Match *const *matches, Error *err) {
+static void draft_stepwise(Chains *chains, int count) {
+    const Drafter *drafter = chains->teacher->drafter;
+    chains->drafting.pick = pick_step;
+    chains->drafting.count = count;
+    if (count) drafter->type->propose(drafter, &chains->drafting);
+    if (chains->drafting.count) keep_matching(chains);
+}
+
+// The teacher's tokens are the chains' newest ones, and then their drafts, step after step.
+static Pass block_pass(Drafting *drafting) {
+    Chains *chains = (Chains *)drafting;
+    Teacher *teacher = chains->teacher;
+    BlockShape block = teacher->drafter->needs.block;
+    RowBuffer *buffer = &teacher->drafter->network.rows;
+    int rows = block.lead_rows + drafting->length;
+    rows_begin(buffer);
+    for (int i = 0; i < drafting->count; i++) {
+        const Chain *chain = &chains->items[i];
+        teacher->host_tokens[i] = chain->trace->tokens[chain->start];
+        for (int row = 0; row < rows; row++) {
+            add_row(buffer, chain, row ? 0 : rows,
+                    (Row){.token = row ? block.mask_token : teacher->host_tokens[i],
+                          .position = chain->start + row,
+                          .slot = teacher->first_tail_slot + i * rows + row,
+                          .visible = chain->start});
+        }
+    }
+    device_upload(teacher->device, teacher->tokens, teacher->host_tokens,
+                  drafting->count * sizeof(int32_t));
+    drafting->previous = teacher->tokens;
+    return (Pass){.rows = rows_upload(buffer, teacher->device), .tail.length = rows};
+}
+
+static void pick_in_block(Drafting *drafting, int step, const DraftLogits *logits) {
+    Teacher *teacher = ((Chains *)drafting)->teacher;
+    int32_t *drafts = teacher->tokens + step * drafting->count;
+    check_draft_logits(teacher->device, logits, NULL);
+    queue_likeliest_drafts(teacher->device, logits, drafts, NULL);
+    drafting->previous = drafts;
+}
+
+static void draft_blocks(Chains *chains, int count) {
+    const Teacher *teacher = chains->teacher;
     const Drafter *drafter = teacher->drafter;
-    Chains chains = {.drafting = {.length = teacher->job->spec.draft_length,
-                                  .logits = teacher->logits,
-                                  .logit_rows = HEAD_BLOCK_ROWS,
-                                  .row_step = teacher_bucket(teacher, 1, HEAD_BLOCK_ROWS),
-                                  .pick = pick,
-                                  .next_pass = next_pass},
-                     .teacher = teacher,
-                     .items = NEW(Chain, teacher->chunks.capacity)};
+    Drafting *drafting = &chains->drafting;
+    int at_once = HEAD_BLOCK_ROWS / (drafter->needs.block.lead_rows + drafting->length);
+    drafting->pick = pick_in_block;
+    device_wait(teacher->device); // for the rows that were observed
+    for (; count > 0; count -= at_once, chains->items += drafting->count) {
+        drafting->count = min_int(at_once, count);
+        drafter->type->propose(drafter, drafting);
+        fetch_drafts(teacher, (1 + drafting->length) * drafting->count);
+        for (int i = 0; i < drafting->count; i++) {
+            for (int step = 1; step <= drafting->length; step++) {
+                if (!judge(chains, &chains->items[i], step,
+                           teacher->host_tokens[step * drafting->count + i]))
+                    break;
+            }
+        }
+    }
+}
+
+bool match_network(Teacher *teacher, const Matches *matches, Error *err) {
+    Chain *starts = NEW(Chain, teacher->chunks.capacity);
     bool ok = true;
     for (chunks_rewind(&teacher->chunks); ok && chunks_next(&teacher->chunks);) {
-        observe_chunk(&chains, matches);
-        if (chains.drafting.count) drafter->type->propose(drafter, &chains.drafting);
-        if (chains.drafting.count) keep_matching(&chains);
+        int count = observe_chunk(teacher, starts);
+        for (int length = 1; length <= MAX_DRAFT_LENGTH; length++) {
+            if (!matches->by_length[length]) continue;
+            Chains chains = {.drafting = {.length = length,
+                                          .logits = teacher->logits,
+                                          .logit_rows = HEAD_BLOCK_ROWS,
+                                          .row_step = teacher_bucket(teacher, 1, HEAD_BLOCK_ROWS),
+                                          .next_pass = next_pass,
+                                          .block_pass = block_pass},
+                             .teacher = teacher,
+                             .items = starts,
+                             .matches = matches->by_length[length]};
+            for (int i = 0; i < count; i++) chains.matches[starts[i].match].offered = length;
+            (teacher->drafter->needs.block.drafts ? draft_blocks : draft_stepwise)(&chains, count);
+        }
         ok = teacher_end_chunk(teacher, err);
     }
-    free(chains.items);
+    free(starts);
     return ok;
 }
 
-bool match_on_host(const Job *job, const Drafter *drafter, Match *const *matches, Error *err) {
+bool match_on_host(const Teacher *teacher, Match *matches, Error *err) {
+    const Job *job = teacher->job;
+    const Drafter *drafter = teacher->drafter;
     for (size_t i = 0; i < job->traces->count; i++) {
         const Trace *trace = &job->traces->items[i];
         for (int n = trace->prompt_length; n < trace->length - 1; n++) {
@@ -137,7 +213,7 @@ bool match_on_host(const Job *job, const Drafter *drafter, Match *const *matches
             int offered = drafter->type->look_up(drafter, &history, job->spec.draft_length, drafts);
             int matched = matching_prefix(drafts, trace->tokens + n + 1,
                                           min_int(offered, trace->length - 1 - n));
-            matches[i][n - trace->prompt_length] = (Match){offered, matched};
+            matches[teacher->states.first_rows[i] + n] = (Match){offered, matched};
         }
         if (!job_report_progress(job, "drafts", (double)(i + 1) / (double)job->traces->count, err))
             return false;

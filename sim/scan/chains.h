@@ -7,6 +7,11 @@ typedef struct {
     uint8_t offered, matched;
 } Match;
 
-// Both fill matches[trace][n - P] for every round start n, up to the job's draft length.
-bool match_network(Teacher *teacher, Match *const *matches, Error *err);
-bool match_on_host(const Job *job, const Drafter *drafter, Match *const *matches, Error *err);
+// One Match for every round start n, by row n of the target's States. Where a draft depends on how
+// many follow it, each draft length has an array of its own; otherwise only the longest has one.
+typedef struct {
+    Match *by_length[MAX_DRAFT_LENGTH + 1];
+} Matches;
+
+bool match_network(Teacher *teacher, const Matches *matches, Error *err);
+bool match_on_host(const Teacher *teacher, Match *matches, Error *err);

@@ -6,8 +6,10 @@
 
 struct Scan {
     size_t count;
-    TraceRow *traces; // they borrow the job's ids
-    Match **matches;
+    TraceRow *traces;      // they borrow the job's ids
+    size_t *first_matches; // by trace: that of its first round
+    Matches matches;
+    int longest; // draft length
     Fit *fits;
     json_t *facts;
 };
@@ -16,23 +18,34 @@ static void add_to_fit(void *context, size_t trace, const TokenStats *stats) {
     fit_add(&((Scan *)context)->fits[trace], stats);
 }
 
-static Scan *scan_new(const Job *job) {
-    size_t count = job->traces->count;
+static Scan *scan_new(const Job *job, const Drafter *drafter) {
+    size_t count = job->traces->count, rows = 0;
     Scan *scan = NEW(Scan, 1);
-    *scan =
-        (Scan){count, NEW(TraceRow, count), NEW(Match *, count), NEW(Fit, count), json_object()};
+    *scan = (Scan){.count = count,
+                   .traces = NEW(TraceRow, count),
+                   .first_matches = NEW(size_t, count),
+                   .longest = job->spec.draft_length,
+                   .fits = NEW(Fit, count),
+                   .facts = json_object()};
     for (size_t i = 0; i < count; i++) {
-        scan->traces[i] = job_trace_row(job, &job->traces->items[i]);
-        scan->matches[i] = NEW(Match, scan->traces[i].output_tokens);
+        const Trace *trace = &job->traces->items[i];
+        scan->traces[i] = job_trace_row(job, trace);
+        scan->first_matches[i] = rows + min_int(trace->prompt_length, trace_state_count(trace));
+        rows += trace_state_count(trace);
+    }
+    uint64_t lengths = drafter_needs(drafter).length_matters ? job->scan_lengths : 0;
+    for (int length = 0; length <= scan->longest; length++) {
+        if (length == scan->longest || lengths >> length & 1)
+            scan->matches.by_length[length] = NEW(Match, rows);
     }
     return scan;
 }
 
 void scan_free(Scan *scan) {
     if (!scan) return;
-    for (size_t i = 0; i < scan->count; i++) free(scan->matches[i]);
+    for (int length = 0; length <= scan->longest; length++) free(scan->matches.by_length[length]);
     free(scan->traces);
-    free(scan->matches);
+    free(scan->first_matches);
     free(scan->fits);
     json_decref(scan->facts);
     free(scan);
@@ -43,14 +56,19 @@ bool scan_run(const Job *job, Scan **result, Error *err) {
     MemoryPlan memory;
     if (!job_check(job, &memory, err)) return false;
     double start = clock_seconds();
-    Scan *scan = scan_new(job);
     Drafter *drafter = NULL;
+    if (!job_open_drafter(job, &drafter, err)) {
+        drafter_close(drafter);
+        return false;
+    }
+    Scan *scan = scan_new(job, drafter);
     Teacher teacher = {0};
-    bool ok = job_open_drafter(job, &drafter, err) && teacher_open(&teacher, job, drafter, err) &&
-              teacher_score(&teacher, add_to_fit, scan, err);
+    bool ok =
+        teacher_open(&teacher, job, drafter, err) && teacher_score(&teacher, add_to_fit, scan, err);
     if (ok && drafter) {
-        ok = drafter_is_network(drafter) ? match_network(&teacher, scan->matches, err)
-                                         : match_on_host(job, drafter, scan->matches, err);
+        ok = drafter_is_network(drafter)
+                 ? match_network(&teacher, &scan->matches, err)
+                 : match_on_host(&teacher, scan->matches.by_length[scan->longest], err);
     }
     teacher_close(&teacher);
     drafter_close(drafter);
@@ -89,6 +107,11 @@ static OracleTally oracle(const Match *matches, int starts, int draft_length) {
     return tally;
 }
 
+static const Match *matches_of(const Scan *scan, size_t trace, int draft_length) {
+    const Match *own = scan->matches.by_length[draft_length];
+    return (own ? own : scan->matches.by_length[scan->longest]) + scan->first_matches[trace];
+}
+
 // By column, as this table has a row for every token and is made again for every draft length.
 static void add_matches(Table *table, const Scan *scan, size_t trace, int starts,
                         int draft_length) {
@@ -96,7 +119,7 @@ static void add_matches(Table *table, const Scan *scan, size_t trace, int starts
     int32_t *traces = table_ints(table, "trace"), *positions = table_ints(table, "position");
     int32_t *offered = table_ints(table, "offered"), *matched = table_ints(table, "matched");
     for (int start = 0; start < starts; start++, row++) {
-        Match match = clip(scan->matches[trace][start], draft_length);
+        Match match = clip(matches_of(scan, trace, draft_length)[start], draft_length);
         traces[row] = (int32_t)trace;
         positions[row] = scan->traces[trace].prompt_tokens + start;
         offered[row] = match.offered;
@@ -114,7 +137,7 @@ void scan_count(const Scan *scan, int draft_length, Record *record) {
         int starts = max_int(row.output_tokens - 1, 0);
         add_matches(matches, scan, i, starts, draft_length);
         for (int start = 0; start < starts;) {
-            Match match = clip(scan->matches[i][start], draft_length);
+            Match match = clip(matches_of(scan, i, draft_length)[start], draft_length);
             RoundRow round = {(int32_t)i,    -1, row.prompt_tokens + start, match.offered,
                               match.matched, 0};
             table_append(rounds, &round_schema, &round);
@@ -123,7 +146,7 @@ void scan_count(const Scan *scan, int draft_length, Record *record) {
         }
         trace_row_set_fit(&row, &scan->fits[i]);
         table_append(traces, &trace_schema, &row);
-        OracleTally best = oracle(scan->matches[i], starts, draft_length);
+        OracleTally best = oracle(matches_of(scan, i, draft_length), starts, draft_length);
         ceiling.drafts += best.drafts;
         ceiling.accepted += best.accepted;
     }

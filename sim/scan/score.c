@@ -30,7 +30,7 @@ static void queue_scores(Teacher *teacher, int count) {
     rows_upload(&teacher->rows, device);
     device_upload(device, teacher->tokens, teacher->host_tokens, count * sizeof(int32_t));
     device_upload(device, teacher->sampling, teacher->host_sampling, count * sizeof(Sampling));
-    teacher_load_states(teacher);
+    teacher_load_states(teacher, false);
     const Forward *forward = &teacher->forward;
     op_copy_rows(device, &(CopyRowsArgs){.input = forward->normed,
                                          .output = forward->update,

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "kernels/convert.h"
+#include "sim/engine/job.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -21,51 +22,78 @@ static DType device_type(const Job *job) {
     return device_info(job->target->device)->dtype;
 }
 
-static void lay_out_states(States *states, const Job *job, DType type) {
+void states_lay_out(States *states, const Job *job, Numbers taps) {
     const TraceSet *traces = job->traces;
-    *states = (States){.first_rows = NEW(size_t, traces->count + 1),
-                       .row_bytes = job->target->config.hidden * dtype_size(type)};
+    *states = (States){.planes = {{.tap = job->target->config.layers}},
+                       .count = 1 + taps.count,
+                       .first_rows = NEW(size_t, traces->count + 1),
+                       .row_bytes = job->target->config.hidden * dtype_size(device_type(job))};
+    for (int i = 0; i < taps.count; i++) states->planes[1 + i].tap = taps.values[i];
     for (size_t i = 0; i < traces->count; i++) {
         states->first_rows[i + 1] = states->first_rows[i] + trace_state_count(&traces->items[i]);
     }
     states->bytes = states->first_rows[traces->count] * states->row_bytes;
 }
 
-bool states_allocate(States *states, const Job *job, Error *err) {
-    lay_out_states(states, job, device_type(job));
-    states->data = try_allocate(states->bytes + sizeof(Checksum), 1, err);
-    return states->data || error_prefix(err, "the target's states (scan fewer traces at a time)");
+static bool allocate_plane(const States *states, StatePlane *plane, Error *err) {
+    if (!plane->data) plane->data = try_allocate(states->bytes + sizeof(Checksum), 1, err);
+    return plane->data || error_prefix(err, "the target's states (scan fewer traces at a time)");
+}
+
+bool states_allocate(States *states, Error *err) {
+    for (int i = 0; i < states->count; i++) {
+        if (!allocate_plane(states, &states->planes[i], err)) return false;
+    }
+    return true;
+}
+
+bool states_are_complete(const States *states) {
+    for (int i = 0; i < states->count; i++) {
+        if (!states->planes[i].data) return false;
+    }
+    return true;
+}
+
+static void free_plane(StatePlane *plane, size_t bytes) {
+    if (plane->mapped) {
+        munmap(plane->data, bytes + sizeof(Checksum));
+    } else {
+        free(plane->data);
+    }
 }
 
 void states_free(States *states) {
-    if (states->mapped) {
-        munmap(states->data, states->bytes + sizeof(Checksum));
-    } else {
-        free(states->data);
-    }
+    for (int i = 0; i < states->count; i++) free_plane(&states->planes[i], states->bytes);
     free(states->first_rows);
     *states = (States){0};
 }
 
-static char *file_for(const Job *job, DType type, Error *err) {
+static char *file_for(const Job *job, DType type, int tap, Error *err) {
     Digest inputs[2] = {[1] = traces_digest(job->traces)};
     if (!model_arithmetic_digest(job->target, &inputs[0], err)) return NULL;
-    return string_format("%s/%s.%s.states", job->engine.states,
-                         digest_of(inputs, sizeof inputs).hex,
-                         type == DTYPE_FP32 ? "fp32" : "bf16");
+    Text path = {0};
+    text_printf(&path, "%s/%s", job->engine.states, digest_of(inputs, sizeof inputs).hex);
+    if (tap != job->target->config.layers) text_printf(&path, ".tap%d", tap);
+    text_printf(&path, ".%s.states", type == DTYPE_FP32 ? "fp32" : "bf16");
+    return text_take(&path);
 }
 
 bool states_save(States *states, const Job *job, Error *err) {
-    char *path = file_for(job, device_type(job), err);
-    Checksum checksum = hash_bytes(states->data, states->bytes);
-    memcpy(states->data + states->bytes, &checksum, sizeof checksum);
-    bool ok = path && file_write(path, states->data, states->bytes + sizeof checksum, err);
-    free(path);
+    bool ok = true;
+    for (StatePlane *plane = states->planes; ok && plane < states->planes + states->count;
+         plane++) {
+
+        char *path = file_for(job, device_type(job), plane->tap, err);
+        Checksum checksum = hash_bytes(plane->data, states->bytes);
+        memcpy(plane->data + states->bytes, &checksum, sizeof checksum);
+        ok = path && file_write(path, plane->data, states->bytes + sizeof checksum, err);
+        free(path);
+    }
     return ok;
 }
 
-static bool map_file(States *states, const char *path, Error *err) {
-    size_t size = states->bytes + sizeof(Checksum);
+static bool map_file(StatePlane *plane, size_t bytes, const char *path, Error *err) {
+    size_t size = bytes + sizeof(Checksum);
     struct stat status = {0};
     int file = open(path, O_RDONLY | O_CLOEXEC);
     bool opened = file >= 0 && fstat(file, &status) == 0;
@@ -75,63 +103,78 @@ static bool map_file(States *states, const char *path, Error *err) {
     if (file >= 0) close(file);
     if (!opened || data == MAP_FAILED) return error_input(err, "%s: %s", path, strerror(cause));
     if (data) {
-        states->data = data;
-        states->mapped = true;
-        Checksum checksum = hash_bytes(data, states->bytes);
-        if (memcmp(states->data + states->bytes, &checksum, sizeof checksum) == 0) return true;
+        plane->data = data;
+        plane->mapped = true;
+        Checksum checksum = hash_bytes(data, bytes);
+        if (memcmp(plane->data + bytes, &checksum, sizeof checksum) == 0) return true;
     }
     return error_input(err, "%s: the saved states are damaged; remove the file and scan again",
                        path);
 }
 
-static bool read_type(States *states, const Job *job, DType type, Error *err) {
-    char *path = file_for(job, type, err);
-    bool ok = path != NULL;
-    if (ok && file_exists(path)) {
-        lay_out_states(states, job, type);
-        ok = map_file(states, path, err);
-    }
+// Leaves the plane empty where the folder has no such file.
+static bool read_plane(StatePlane *plane, size_t bytes, const Job *job, DType type, Error *err) {
+    char *path = file_for(job, type, plane->tap, err);
+    bool ok = path && (!file_exists(path) || map_file(plane, bytes, path, err));
     free(path);
     return ok;
 }
 
 bool states_read(States *states, const Job *job, Error *err) {
-    return read_type(states, job, device_type(job), err);
-}
-
-static DType other_type(const Job *job) {
-    return device_type(job) == DTYPE_FP32 ? DTYPE_BF16 : DTYPE_FP32;
-}
-
-static bool none_saved(const Job *job, Error *err) {
-    return error_input(err,
-                       "%s: no saved states of this model and these traces; run mode = scan with "
-                       "the same `states` first",
-                       job->engine.states);
-}
-
-bool states_read_any(States *states, const Job *job, Error *err) {
-    if (!states_read(states, job, err)) return false;
-    if (states->data) return true;
-    States other = {0};
-    DType from = other_type(job), to = device_type(job);
-    bool ok = read_type(&other, job, from, err) && (other.data || none_saved(job, err)) &&
-              states_allocate(states, job, err);
-    for (size_t i = 0; ok && i < other.bytes / dtype_size(from); i++) {
-        store_from_float(states->data, to, i, load_as_float(other.data, from, i));
+    for (int i = 0; i < states->count; i++) {
+        if (!read_plane(&states->planes[i], states->bytes, job, device_type(job), err))
+            return false;
     }
-    states_free(&other);
+    return true;
+}
+
+static bool none_saved(const Job *job, int tap, Error *err) {
+    bool last = tap == job->target->config.layers;
+    return error_input(err,
+                       "%s: no saved states of this model and these traces%s; run mode = scan with "
+                       "the same `states`%s first",
+                       job->engine.states, last ? "" : " at the drafter's taps",
+                       last ? "" : " and drafter");
+}
+
+static bool convert_plane(const States *states, StatePlane *plane, const Job *job, Error *err) {
+    DType to = device_type(job), from = to == DTYPE_FP32 ? DTYPE_BF16 : DTYPE_FP32;
+    size_t count = states->bytes / dtype_size(to);
+    StatePlane other = {.tap = plane->tap};
+    bool ok = read_plane(&other, count * dtype_size(from), job, from, err) &&
+              (other.data || none_saved(job, plane->tap, err)) &&
+              allocate_plane(states, plane, err);
+    for (size_t i = 0; ok && i < count; i++)
+        store_from_float(plane->data, to, i, load_as_float(other.data, from, i));
+    free_plane(&other, count * dtype_size(from));
     return ok;
 }
 
-bool states_check_saved(const Job *job, Error *err) {
+bool states_read_any(States *states, const Job *job, Numbers taps, Error *err) {
+    states_lay_out(states, job, taps);
+    bool ok = states_read(states, job, err);
+    for (StatePlane *plane = states->planes; ok && plane < states->planes + states->count;
+         plane++) {
+        ok = plane->data || convert_plane(states, plane, job, err);
+    }
+    return ok;
+}
+
+static bool check_saved(const Job *job, int tap, Error *err) {
     const DType types[] = {DTYPE_FP32, DTYPE_BF16};
     for (size_t i = 0; i < COUNT_OF(types); i++) {
-        char *path = file_for(job, types[i], err);
+        char *path = file_for(job, types[i], tap, err);
         if (!path) return false;
         bool found = file_exists(path);
         free(path);
         if (found) return true;
     }
-    return none_saved(job, err);
+    return none_saved(job, tap, err);
+}
+
+bool states_check_saved(const Job *job, Error *err) {
+    Numbers taps;
+    bool ok = job_taps(job, &taps, NULL, err) && check_saved(job, job->target->config.layers, err);
+    for (int i = 0; ok && i < taps.count; i++) ok = check_saved(job, taps.values[i], err);
+    return ok;
 }

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "sim/engine/job.h"
+#include "sim/spec/target.h"
 
 // A CPU is fastest on chunks that stay in its cache, as long as each expert gets enough rows.
 enum { CPU_CHUNK_ROWS = 256, CPU_ROWS_PER_EXPERT = 64 };
@@ -28,6 +29,7 @@ static void allocate_all(Teacher *teacher, const Job *job, Drafter *drafter, Dev
     const Model *target = job->target;
     int rows = chunk_capacity(job),
         depth = drafter_is_network(drafter) ? job->spec.draft_length : 0;
+    DrafterNeeds needs = drafter_needs(drafter);
     PageGeometry pages = chunks_geometry(job->traces, rows, depth);
     teacher->chunks = (Chunks){.traces = job->traces,
                                .table = &teacher->table,
@@ -35,7 +37,8 @@ static void allocate_all(Teacher *teacher, const Job *job, Drafter *drafter, Dev
                                .capacity = rows,
                                .ring_pages = pages.pages};
     teacher->first_tail_slot = pages.pages * pages.page_size;
-    pages.pages += divide_up(rows * max_int(depth - 1, 0), pages.page_size);
+    pages.pages += divide_up(needs.block.drafts ? HEAD_BLOCK_ROWS : rows * max_int(depth - 1, 0),
+                             pages.page_size);
     block_table_allocate(&teacher->table, pool, pages);
     ForwardSetup shape = {.rows = round_up(rows + MAX_PIECES, HEAD_BLOCK_ROWS),
                           .spans = rows / MAX_DRAFT_LENGTH + MAX_PIECES,
@@ -45,13 +48,17 @@ static void allocate_all(Teacher *teacher, const Job *job, Drafter *drafter, Dev
     forward_allocate_cache(&teacher->forward, &teacher->cache, pool, &teacher->table, ANY_LAYER, 1);
     row_buffer_allocate(&teacher->rows, pool, shape.rows, shape.spans);
     teacher->logits = POOL_NEW(pool, float, (size_t)HEAD_BLOCK_ROWS * target->config.head_rows);
-    teacher->tokens = POOL_NEW(pool, int32_t, rows);
-    teacher->host_tokens = STAGING_NEW(pool, int32_t, rows);
+    teacher->tapped = forward_new_view(&teacher->forward, pool, shape.rows,
+                                       needs.taps.count * target->config.hidden);
+    int tokens = max_int(rows, 2 * HEAD_BLOCK_ROWS); // blocks' drafts, and the tokens before them
+    teacher->tokens = POOL_NEW(pool, int32_t, tokens);
+    teacher->host_tokens = STAGING_NEW(pool, int32_t, tokens);
     teacher->sampling = POOL_NEW(pool, Sampling, rows);
     teacher->host_sampling = STAGING_NEW(pool, Sampling, rows);
     teacher->stats = POOL_NEW(pool, TokenStats, rows);
     teacher->host_stats = STAGING_NEW(pool, TokenStats, rows);
-    shape.decode_rows = rows;
+    shape.decode_rows = needs.block.drafts ? HEAD_BLOCK_ROWS : rows;
+    if (needs.block.drafts) shape.spans = max_int(shape.spans, HEAD_BLOCK_ROWS);
     drafter_allocate(drafter, pool, &(DraftRoom){shape, &teacher->table, rows});
 }
 
@@ -59,7 +66,8 @@ bool teacher_plan(const Job *job, Drafter *drafter, MemoryPlan *memory, Error *e
     Teacher sized;
     allocate_all(&sized, job, drafter, NULL);
     const Model *target = job->target;
-    *memory = (MemoryPlan){.weights = job_weight_bytes(job, MODEL_ENDS),
+    *memory = (MemoryPlan){.weights = job_weight_bytes(job, MODEL_ENDS) +
+                                      drafter_needs(drafter).weight_bytes,
                            .working = sized.pool.bytes + forward_scratch_bytes(&sized.forward),
                            .cache_bytes_per_token = cache_token_bytes(&sized.cache),
                            .cache_tokens = sized.first_tail_slot};
@@ -68,23 +76,20 @@ bool teacher_plan(const Job *job, Drafter *drafter, MemoryPlan *memory, Error *e
     return job_fit_memory(job, MODEL_ENDS, 1, memory, err);
 }
 
-static char *chunk_states(const Teacher *teacher) {
-    return teacher->states.data + teacher->chunks.first_state * teacher->states.row_bytes;
+static char *chunk_states(const Teacher *teacher, const char *all) {
+    return (char *)all + teacher->chunks.first_state * teacher->states.row_bytes;
 }
 
-static size_t chunk_bytes(const Teacher *teacher) {
-    return teacher->chunks.rows * teacher->states.row_bytes;
-}
-
-static void upload_states(Teacher *teacher) {
-    device_upload(teacher->device, teacher->forward.residual.data, chunk_states(teacher),
-                  chunk_bytes(teacher));
-}
-
-void teacher_load_states(Teacher *teacher) {
-    upload_states(teacher);
-    forward_finish(&teacher->forward, &(Pass){.rows.count = teacher->chunks.rows},
+TargetStates teacher_load_states(Teacher *teacher, bool with_taps) {
+    const Forward *forward = &teacher->forward;
+    const States *states = &teacher->states;
+    for (int i = 0; i < (with_taps ? states->count : 1); i++) {
+        upload_state_plane(forward, teacher->tapped, i,
+                           chunk_states(teacher, states->planes[i].data), teacher->chunks.rows);
+    }
+    forward_finish(forward, &(Pass){.rows.count = teacher->chunks.rows},
                    teacher->job->target->final_gain);
+    return (TargetStates){forward->residual, forward->normed, teacher->tapped};
 }
 
 bool teacher_end_chunk(Teacher *teacher, Error *err) {
@@ -138,21 +143,35 @@ static void forward_with_lists(Teacher *teacher, const LayerWeights *weights, Pa
     }
 }
 
-static bool run_layer(Teacher *teacher, const LayerWeights *weights, bool first, Error *err) {
+// To every plane that wants the state before that layer.
+static void keep_states(const Teacher *teacher, int tap, const char *running) {
+    const States *states = &teacher->states;
+    for (const StatePlane *plane = states->planes; plane < states->planes + states->count;
+         plane++) {
+        if (plane->data != running && plane->tap != tap) continue;
+        device_download(teacher->device, chunk_states(teacher, plane->data),
+                        teacher->forward.residual.data, teacher->chunks.rows * states->row_bytes);
+    }
+}
+
+// The first plane carries the states from layer to layer.
+static bool run_layer(Teacher *teacher, const LayerWeights *weights, int layer, Error *err) {
     const Forward *forward = &teacher->forward;
+    const char *running = teacher->states.planes[0].data;
     for (chunks_rewind(&teacher->chunks); chunks_next(&teacher->chunks);) {
         teacher_build_rows(teacher);
         Pass pass = {.rows = rows_upload(&teacher->rows, teacher->device),
                      .cache = cache_layer(&teacher->cache, 0)};
-        if (first) {
+        if (layer == 0) {
             forward_embed(forward, &teacher->job->target->embedding, &pass.rows);
+            keep_states(teacher, 0, NULL);
         } else {
-            upload_states(teacher);
+            upload_state_plane(forward, teacher->tapped, 0, chunk_states(teacher, running),
+                               pass.rows.count);
         }
         forward_with_lists(teacher, weights, &pass);
         forward_finish(forward, &pass, NULL);
-        device_download(teacher->device, chunk_states(teacher), forward->residual.data,
-                        chunk_bytes(teacher));
+        keep_states(teacher, layer + 1, running);
         if (!teacher_end_chunk(teacher, err)) return false;
     }
     return true;
@@ -160,15 +179,14 @@ static bool run_layer(Teacher *teacher, const LayerWeights *weights, bool first,
 
 static bool compute_states(Teacher *teacher, Error *err) {
     const Model *target = teacher->job->target;
-    bool ok = states_allocate(&teacher->states, teacher->job, err);
+    bool ok = states_allocate(&teacher->states, err);
     teacher->passes += target->config.layers;
     for (int layer = 0; ok && layer < target->config.layers; layer++) {
         Pool pool = {.device = teacher->device};
         LayerWeights streamed;
         ok = make_room_for_lists(teacher, layer, err) &&
              (target->layers || load_layer(target->source, &pool, layer, &streamed, err)) &&
-             run_layer(teacher, target->layers ? &target->layers[layer] : &streamed, layer == 0,
-                       err);
+             run_layer(teacher, target->layers ? &target->layers[layer] : &streamed, layer, err);
         pool_release(&pool);
     }
     return ok;
@@ -181,12 +199,15 @@ bool teacher_open(Teacher *teacher, const Job *job, Drafter *drafter, Error *err
     forward_prepare(&teacher->forward);
     if (!drafter_prepare(drafter, &teacher->pool, err)) return false;
     teacher->passes = drafter_is_network(drafter) ? 2 : 1;
+    States *states = &teacher->states;
+    Numbers taps = drafter_needs(drafter).taps;
+    states_lay_out(states, job, taps);
     if (!uses_saved_states(&job->engine)) return compute_states(teacher, err);
-    if (!folder_create(job->engine.states, err) || !states_read(&teacher->states, job, err)) {
-        return false;
-    }
-    return teacher->states.data ||
-           (compute_states(teacher, err) && states_save(&teacher->states, job, err));
+    if (!folder_create(job->engine.states, err) || !states_read(states, job, err)) return false;
+    if (states_are_complete(states)) return true;
+    states_free(states);
+    states_lay_out(states, job, taps);
+    return compute_states(teacher, err) && states_save(states, job, err);
 }
 
 void teacher_close(Teacher *teacher) {

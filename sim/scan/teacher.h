@@ -16,9 +16,10 @@ typedef struct {
     Forward forward;
     Cache cache;         // of one layer
     Drafter *drafter;    // the caller's; may be NULL
-    int first_tail_slot; // the network's cache has K - 1 private slots for each row from here on
+    int first_tail_slot; // from here on, a network's cache has slots for the drafts' own rows
     RowBuffer rows;
     States states;
+    View tapped; // the chunk's taps, side by side
     char *lists; // by state, where layers share sparse attention's lists
     float *logits;
     // By row, on the device and staged.
@@ -39,8 +40,8 @@ bool teacher_score(Teacher *teacher, TokenVisitor *visit, void *context, Error *
 
 // For other passes over `chunks`.
 void teacher_build_rows(Teacher *teacher); // one causal row for each position
-// Puts the chunk's states in the target's `residual`, and their norm in `normed`.
-void teacher_load_states(Teacher *teacher);
+// Brings the chunk's states to the device.
+TargetStates teacher_load_states(Teacher *teacher, bool with_taps);
 // How many rows to compute in place of so many, at most `limit`.
 int teacher_bucket(const Teacher *teacher, int rows, int limit);
 // Waits, and reports progress.

@@ -1,7 +1,9 @@
 #include "sim/spec/account.h"
 
-static void count_rows(const RoundRequest *request, const int repeats[PASS_KINDS], StepRow *step) {
-    int needed[PASS_KINDS] = {[PASS_DRAFT] = min_int(request->drafted, repeats[PASS_DRAFT]),
+static void count_rows(const RoundRequest *request, const int repeats[PASS_KINDS], bool block,
+                       StepRow *step) {
+    int needed[PASS_KINDS] = {[PASS_DRAFT] = block ? request->spans[PASS_DRAFT].row_count
+                                                   : min_int(request->drafted, repeats[PASS_DRAFT]),
                               [PASS_VERIFY] = request->drafted + 1,
                               [PASS_CATCH_UP] = request->accepted + 1};
     for (PassKind pass = 0; pass < PASS_KINDS; pass++) {
@@ -28,23 +30,25 @@ void account_round(const Pipeline *pipeline, int count, int draft_length,
                    const Rows rows[PASS_KINDS], StepRow *step) {
     const Exchange *exchange = pipeline->exchange;
     int heads = rows[PASS_DRAFT].count ? draft_length : 0;
-    int repeats[PASS_KINDS] = {[PASS_DRAFT] = max_int(heads - 1, 0),
+    bool block = heads && pipeline->drafter->needs.block.drafts;
+    int repeats[PASS_KINDS] = {[PASS_DRAFT] = block ? 1 : max_int(heads - 1, 0),
                                [PASS_VERIFY] = 1,
                                [PASS_CATCH_UP] = rows[PASS_CATCH_UP].count > 0};
     for (PassKind pass = 0; pass < PASS_KINDS; pass++)
         step->rows += rows[pass].count * repeats[pass];
     step->filler_rows = step->rows;
     for (int i = 0; i < count; i++) {
-        count_rows(&exchange->requests[i], repeats, step);
+        count_rows(&exchange->requests[i], repeats, block, step);
         step->context_tokens += exchange->requests[i].position + 1;
     }
     count_bytes(pipeline, step);
     if (!heads) return;
     const Network *network = &pipeline->drafter->network;
     int passes = repeats[PASS_DRAFT];
-    step->floor_bytes += heads * network->head_bytes + traffic_bytes(&network->drafting, passes,
-                                                                     exchange->drafting_experts,
-                                                                     step->context_tokens * passes);
+    step->draft_floor_bytes = heads * network->head_bytes +
+                              traffic_bytes(&network->drafting, passes, exchange->drafting_experts,
+                                            step->context_tokens * passes);
+    step->floor_bytes += step->draft_floor_bytes;
 }
 
 void account_chunks(const Pipeline *pipeline, const Chunk *chunks, int count, StepRow *step) {

@@ -13,13 +13,14 @@ const Fault fault_catalogue[FAULT_COUNT] = {
          .symptom = "a loss from the first draft on, as large as the norm's "
                     "gains are uneven",
          .traits = TRAIT_FINAL_STATE},
-    [FAULT_DRAFT_STATE_BEFORE_NORM] = {.name = "draft_state_before_norm",
-                                       .mechanism = "the drafter's own state is fed back before "
-                                                    "shared_head.norm",
-                                       .symptom = "the first draft is right and later ones suffer",
-                                       .traits = TRAIT_FEEDBACK},
+    [FAULT_DRAFT_STATE_BEFORE_NORM] =
+        {.name = "draft_state_before_norm",
+         .mechanism = "the drafter's own state is fed back before its final norm",
+         .symptom = "the first draft is right and later ones suffer",
+         .traits = TRAIT_FEEDBACK},
     [FAULT_SWAPPED_EH_PROJ] = {.name = "swapped_eh_proj",
-                               .mechanism = "embedding and state change places in eh_proj",
+                               .mechanism =
+                                   "embedding and state change places in the drafter's input",
                                .symptom = "almost nothing is accepted",
                                .traits = TRAIT_FEEDBACK},
     [FAULT_POSITION_OFF_BY_ONE] = {.name = "position_off_by_one",
@@ -81,6 +82,22 @@ const Fault fault_catalogue[FAULT_COUNT] = {
          .symptom = "a loss after each preemption; none while the cache suffices",
          .needs_rounds = true,
          .needs_mixed = true},
+    [FAULT_TAPS_OFF_BY_ONE] =
+        {.name = "taps_off_by_one",
+         .mechanism = "each tap is taken one layer too late",
+         .symptom = "a loss from the first draft on, as large as the layers change the state",
+         .traits = TRAIT_TAPS},
+    [FAULT_NO_VOCABULARY_MAP] = {.name = "no_vocabulary_map",
+                                 .mechanism =
+                                     "a reduced vocabulary's index is taken for the target's token",
+                                 .symptom = "only tokens that the map leaves in place are accepted",
+                                 .traits = TRAIT_TAPS},
+    [FAULT_ONE_SLOT] = {.name = "one_slot",
+                        .mechanism = "every draft step writes the first step's slot",
+                        .symptom = "a loss from the third draft on; none up to K = 2",
+                        .traits = TRAIT_STEPWISE,
+                        .needs_rounds = true,
+                        .row_faults = ROWS_ONE_SLOT},
 };
 
 const char *fault_name(int index) {

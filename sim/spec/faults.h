@@ -19,6 +19,9 @@ typedef enum {
     FAULT_PREFIX_NEXT_TOKEN, // these last need a scheduler's paths
     FAULT_CHUNK_LAST_TOKEN,
     FAULT_RESUME_WITHOUT_CACHE,
+    FAULT_TAPS_OFF_BY_ONE,
+    FAULT_NO_VOCABULARY_MAP,
+    FAULT_ONE_SLOT,
     FAULT_COUNT,
 } FaultId;
 

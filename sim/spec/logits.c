@@ -1,5 +1,7 @@
 #include "sim/spec/logits.h"
 
+#include "sim/spec/tasks/queue.h"
+
 #define NOT_FINITE(whose)                                                                          \
     "a logit of the " whose " is not finite: its weights hold a NaN or an infinity, or its "       \
     "activations overflow"
@@ -19,7 +21,12 @@ void queue_likeliest_drafts(Device *device, const DraftLogits *logits, int32_t *
                             float *confidence) {
     op_argmax(device, &(ArgmaxArgs){.logits = logits->values,
                                     .token = tokens,
-                                    .confidence = confidence,
+                                    .confidence = logits->own_confidence ? NULL : confidence,
                                     .rows = logits->rows,
                                     .vocabulary = logits->vocabulary});
+    if (!logits->token_of) return;
+    queue_drafter_task(device, &(DrafterTaskArgs){.task = DRAFTER_TASK_MAP_TOKENS,
+                                                  .count = logits->rows,
+                                                  .source = logits->token_of,
+                                                  .tokens = tokens});
 }

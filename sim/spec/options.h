@@ -10,6 +10,7 @@ typedef enum {
     DRAFTER_KINDS,
 } DrafterKind;
 
+typedef enum { ENGINE_REFERENCE, ENGINE_VLLM, ENGINE_SGLANG } EngineKind;
 typedef enum { PADDING_PADDED, PADDING_UNPADDED, PADDING_MASKED, PADDING_STALE } PaddingKind;
 typedef enum {
     ACCEPTANCE_EXACT,
@@ -30,6 +31,18 @@ typedef struct {
     int count;
     double values[MAX_DRAFT_LENGTH];
 } Rates;
+
+enum { MAX_NUMBERS = 16 };
+
+typedef struct {
+    int count, values[MAX_NUMBERS];
+} Numbers;
+
+typedef struct {
+    char text[MAX_NUMBERS * 12];
+} NumbersText;
+
+NumbersText numbers_text(const Numbers *numbers); // "2 4 5"
 
 enum { MAX_BATCH_RANGES = 32 };
 
@@ -54,6 +67,8 @@ typedef struct {
 typedef struct {
     int draft_length;
     DrafterKind drafter;
+    EngineKind engine; // whose conventions the run follows
+    Numbers taps;      // none: those of the drafter's config
     PaddingKind padding;
     AcceptanceKind acceptance;
     FaultSet faults;
@@ -65,6 +80,8 @@ typedef struct {
     double typical_threshold, typical_alpha;
     int relaxed_top_k;
     double relaxed_delta;
+    bool relaxed_thinking_only;
+    int32_t think_start, think_end; // the tokens that it then goes by
     // Scripted: the share of rounds that accept draft i, as vLLM logs it, so never rising. Later
     // drafts go on falling by the last ratio. With none, the trace's accepted_per_round decides.
     Rates accept_rates;
@@ -73,6 +90,7 @@ typedef struct {
 
 // The name of each choice, and NULL after the last.
 const char *drafter_name(int index);
+const char *engine_name(int index);
 const char *padding_name(int index);
 const char *acceptance_name(int index);
 const char *fault_name(int index);

@@ -28,11 +28,22 @@ static void sample_drafts(const PhaseWork *work, int step, const DraftLogits *lo
     const Sampler *sampler = &work->pipeline->sampler;
     const RoundChoices *choices = &sampler->choices;
     float *q = choices->draft + (size_t)(step - 1) * choices->draft_stride * choices->vocabulary;
-    op_distribution(sampler->device, &(DistributionArgs){.logits = logits->values,
-                                                         .sampling = choices->sampling,
-                                                         .probabilities = q,
-                                                         .rows = logits->rows,
-                                                         .vocabulary = logits->vocabulary});
+    op_distribution(sampler->device,
+                    &(DistributionArgs){.logits = logits->values,
+                                        .sampling = choices->sampling,
+                                        .probabilities = logits->token_of ? sampler->unmapped : q,
+                                        .rows = logits->rows,
+                                        .vocabulary = logits->vocabulary});
+    if (logits->token_of) { // nothing ever writes q of the other tokens, which stays 0
+        queue_drafter_task(sampler->device,
+                           &(DrafterTaskArgs){.task = DRAFTER_TASK_SPREAD,
+                                              .count = logits->rows * logits->vocabulary,
+                                              .width = logits->vocabulary,
+                                              .output_width = choices->vocabulary,
+                                              .input = sampler->unmapped,
+                                              .source = logits->token_of,
+                                              .output = q});
+    }
     queue_task(work, TASK_DRAFT_DRAW, PASS_DRAFT, step);
     sampler_queue_draw(sampler, logits->rows, choices->draft, choices->target);
 }
@@ -42,34 +53,47 @@ static void pick_drafts(Drafting *drafting, int step, const DraftLogits *logits)
     Device *device = work->pipeline->device;
     const RoundRule *rule = &work->tasks->rule;
     const RoundChoices *choices = &work->tasks->choices;
-    bool gated = rule->draft_confidence > 0;
+
     check_draft_logits(device, logits, &work->pipeline->device_exchange->live_requests);
-    if (gated || !rule->sampled_drafts) {
-        queue_likeliest_drafts(device, logits, choices->picked, gated ? choices->confidence : NULL);
+    if (drafting->confidence || !rule->sampled_drafts) {
+        queue_likeliest_drafts(device, logits, choices->picked, drafting->confidence);
     }
     if (rule->sampled_drafts) sample_drafts(work, step, logits);
     queue_task(work, TASK_DRAFT_STEP, PASS_DRAFT, step);
 }
 
-// Taking the draft has built the rows.
+// Taking the draft has built the rows, and each follows the row of the same index.
 static Pass next_draft_pass(Drafting *drafting, int step) {
     const PhaseWork *work = ((RoundDrafting *)drafting)->work;
     queue_row_hooks(work, PASS_DRAFT, step);
-    return (Pass){.rows = work->rows,
-                  .experts_touched = &work->pipeline->device_exchange->drafting_experts};
+    Pass pass = {.rows = work->rows,
+                 .experts_touched = &work->pipeline->device_exchange->drafting_experts};
+    pass.rows.source = NULL;
+    return pass;
+}
+
+static Pass block_pass(Drafting *drafting) {
+    queue_task(((RoundDrafting *)drafting)->work, TASK_BLOCK_ROWS, PASS_DRAFT, 0);
+    return next_draft_pass(drafting, 0);
 }
 
 static void queue_draft(const PhaseWork *work) {
     const Pipeline *pipeline = work->pipeline;
+    const RoundChoices *choices = &work->tasks->choices;
     int requests = work->rows.span_count;
     RoundDrafting round = {.drafting = {.length = work->draft_length,
                                         .count = requests,
                                         .kept = work->tasks->state_owner,
+                                        .previous = choices->previous,
+                                        .confidence = work->tasks->rule.draft_confidence > 0
+                                                          ? choices->confidence
+                                                          : NULL,
                                         .logits = pipeline->sampler.logits,
                                         .logit_rows = requests * work->draft_length,
                                         .row_step = 1,
                                         .pick = pick_drafts,
-                                        .next_pass = next_draft_pass},
+                                        .next_pass = next_draft_pass,
+                                        .block_pass = block_pass},
                            .work = work};
     queue_task(work, TASK_BEGIN_DRAFT, PASS_DRAFT, 0);
     pipeline->drafter->type->propose(pipeline->drafter, &round.drafting);

@@ -44,6 +44,8 @@ void rounds_allocate(Rounds *rounds, Pool *pool, Pipeline *pipeline, const SpecO
     faults_spoil_round(spec->faults, tasks);
     if (!drafter_is_network(drafter)) return;
     tasks->shift = drafter->needs.shift;
+    tasks->block = drafter->needs.block;
+    if (tasks->block.drafts) tasks->padding.writes_rejected = false;
     tasks->state_owner = row_buffer_destinations(&drafter->network.rows);
 }
 
@@ -60,7 +62,7 @@ static void describe_requests(Round *round) {
         round->requests[i].sampling.top_p = 1;
     }
     for (int i = 0; i < round->count; i++) {
-        const Sequence *sequence = round->batch[i];
+        Sequence *sequence = round->batch[i];
         RoundRequest *request = &round->requests[i];
         request->key = sequence->key;
         request->sampling = sequence->sampling;
@@ -71,6 +73,8 @@ static void describe_requests(Round *round) {
         request->drafted = sequence->verified_drafts;
         memcpy(request->text, sequence->text + sequence->position,
                (round->draft_length + 2) * sizeof(int32_t));
+        if (rounds->tasks.rule.thinking_only)
+            request->thinking = rule_is_thinking(&rounds->tasks.rule, sequence);
         if (rounds->tasks.rule.judge == JUDGE_SCRIPTED) {
             request->scripted = scripted_outcome(rounds->spec, sequence);
         }
@@ -95,11 +99,12 @@ static void draft_on_host(Round *round) {
 static void shape_pass(Round *round, PassKind pass) {
     const Pipeline *pipeline = round->pipeline;
     const RoundArgs *tasks = &round->rounds->tasks;
+    int draft_rows = tasks->block.drafts ? tasks->block.lead_rows + round->draft_length : 1;
     bool compact = pass == PASS_CATCH_UP && tasks->padding.waits;
     for (int i = 0; i < round->count; i++) {
         RoundRequest *request = &round->requests[i];
         int extra_rows = compact ? request->accepted : request->drafted;
-        request->spans[pass].row_count = pass == PASS_DRAFT ? 1 : 1 + extra_rows;
+        request->spans[pass].row_count = pass == PASS_DRAFT ? draft_rows : 1 + extra_rows;
     }
     int ahead = pass == PASS_VERIFY ? 0 : tasks->shift;
     if (pass == PASS_DRAFT)
@@ -224,13 +229,13 @@ static void take_tokens(const Pipeline *pipeline, Sequence *sequence, RoundReque
     request->accepted = min_int(request->accepted, request->remaining);
 }
 
-// The device noted the row behind the next d1, so it changes places with the one behind this d1.
+// A catch-up notes the row behind the next d1, which changes places with the one behind this d1.
 static void read_sites(const Round *round) {
     DraftSite *sites = round->rounds->sites;
     device_download(round->pipeline->device, sites, round->rounds->tasks.sites,
                     round->count * MAX_DRAFT_LENGTH * sizeof(DraftSite));
     device_wait(round->pipeline->device);
-    for (int i = 0; i < round->count; i++) {
+    for (int i = 0; i < round->count && !round->rounds->tasks.block.drafts; i++) {
         DraftSite next = sites[i * MAX_DRAFT_LENGTH];
         sites[i * MAX_DRAFT_LENGTH] = round->batch[i]->first_site;
         round->batch[i]->first_site = next;

@@ -2,6 +2,7 @@
 
 #include "sim/spec/drafters/drafter.h"
 #include "sim/spec/tasks/chance.h"
+#include "traces/tokenizer/tokenizer.h"
 
 static const struct {
     const char *name;
@@ -40,8 +41,39 @@ RoundRule rule_for(const SpecOptions *spec, bool live) {
                        .draft_confidence = (float)spec->draft_confidence,
                        .typical_threshold = (float)spec->typical_threshold,
                        .typical_alpha = (float)spec->typical_alpha,
+                       .thinking_only = spec->relaxed_thinking_only,
+                       .think_start = spec->think_start,
+                       .think_end = spec->think_end,
                        .relaxed_top_k = spec->relaxed_top_k,
                        .relaxed_delta = (float)spec->relaxed_delta};
+}
+
+bool rule_find_tokens(SpecOptions *spec, const char *model_path, Error *err) {
+    if (!spec->draft_length || spec->acceptance != ACCEPTANCE_RELAXED ||
+        !spec->relaxed_thinking_only)
+        return true;
+    Tokenizer *tokenizer = tokenizer_open(model_path, err);
+    if (!tokenizer) return error_prefix(err, "relaxed_thinking_only");
+    spec->think_start = tokenizer_find(tokenizer, "<think>");
+    spec->think_end = tokenizer_find(tokenizer, "</think>");
+    tokenizer_close(tokenizer);
+    return (spec->think_start >= 0 && spec->think_end >= 0) ||
+           error_input(err,
+                       "%s: relaxed_thinking_only needs the tokens <think> and </think>, which its "
+                       "tokenizer lacks",
+                       model_path);
+}
+
+bool rule_is_thinking(const RoundRule *rule, Sequence *sequence) {
+    if (sequence->thinking_read > sequence->position + 1) { // it went back
+        sequence->thinking = false;
+        sequence->thinking_read = 0;
+    }
+    for (; sequence->thinking_read <= sequence->position; sequence->thinking_read++) {
+        sequence->thinking =
+            thinking_after(rule, sequence->thinking, sequence->text[sequence->thinking_read]);
+    }
+    return sequence->thinking;
 }
 
 int scripted_outcome(const SpecOptions *spec, const Sequence *sequence) {

@@ -4,17 +4,20 @@ void sampler_allocate(Sampler *sampler, Pool *pool, int requests, int rows, int 
                       bool greedy, int sampled_drafts) {
     size_t values = (size_t)rows * vocabulary;
     size_t draft_values = (size_t)requests * sampled_drafts * vocabulary;
-    *sampler = (Sampler){.device = pool->device,
-                         .greedy = greedy && !sampled_drafts,
-                         .logits = POOL_NEW(pool, float, values),
-                         .sampling = STAGING_NEW(pool, Sampling, rows),
-                         .draws = STAGING_NEW(pool, Draw, rows),
-                         .tokens = STAGING_NEW(pool, int32_t, rows),
-                         .stats = STAGING_NEW(pool, TokenStats, rows)};
+    *sampler = (Sampler){
+        .device = pool->device,
+        .greedy = greedy && !sampled_drafts,
+        .logits = POOL_NEW(pool, float, values),
+        .unmapped = POOL_NEW(pool, float, sampled_drafts ? (size_t)requests *vocabulary : 0),
+        .sampling = STAGING_NEW(pool, Sampling, rows),
+        .draws = STAGING_NEW(pool, Draw, rows),
+        .tokens = STAGING_NEW(pool, int32_t, rows),
+        .stats = STAGING_NEW(pool, TokenStats, rows)};
     sampler->choices = (RoundChoices){
         .sampling = POOL_NEW(pool, Sampling, rows),
         .judged = POOL_NEW(pool, int32_t, rows),
         .picked = POOL_NEW(pool, int32_t, rows),
+        .previous = POOL_NEW(pool, int32_t, requests),
         .confidence = POOL_NEW(pool, float, rows),
         .mass = POOL_NEW(pool, float, rows),
         .draws = POOL_NEW(pool, Draw, rows),

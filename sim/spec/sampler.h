@@ -8,6 +8,7 @@ typedef struct {
     Device *device;
     bool greedy; // every request is, and no rule needs probabilities
     float *logits;
+    float *unmapped; // one step's q, over a drafter's own vocabulary
     RoundChoices choices;
     // Staging memory, by row, for what the host asks about logits.
     Sampling *sampling;

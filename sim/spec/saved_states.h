@@ -1,17 +1,19 @@
 // States of the target at every position that predicts a token: on the host, in the device's type,
-// trace after trace. sim/scan/states.h computes them and keeps them between runs.
+// trace after trace. sim/scan/states.h keeps them between runs.
 #pragma once
 
-#include "base/portable.h"
+#include "sim/spec/options.h"
+
+typedef struct {
+    int tap;
+    char *data;
+    bool mapped;
+} StatePlane;
 
 // A zeroed value is empty.
 typedef struct {
-    char *data;
-    size_t *first_rows; // by trace, and then the total
-    size_t row_bytes, bytes;
-    bool mapped;
+    StatePlane planes[1 + MAX_NUMBERS]; // the last layer's output, then the drafter's taps
+    int count;
+    size_t *first_rows;      // by trace, and then the total
+    size_t row_bytes, bytes; // of one plane
 } States;
-
-static inline char *states_of(const States *states, size_t trace) {
-    return states->data + states->first_rows[trace] * states->row_bytes;
-}

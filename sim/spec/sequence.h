@@ -40,6 +40,8 @@ typedef struct {
     // The executor notes these, and generated text.
     DraftSite first_site; // of the next d1
     Fit fit;
+    bool thinking; // after the first `thinking_read` tokens
+    int thinking_read;
 } Sequence;
 
 // Appends generated tokens from position `first` on. With a config, its end tokens end the text.

@@ -38,6 +38,7 @@ typedef struct {
     int32_t decode_rows, prefill_rows; // the target's rows, by attention path
     double experts_touched;            // by the target, the mean over its MoE layers
     double floor_bytes;                // weights touched and cache read: what the step must read
+    double draft_floor_bytes;          // the draft phase's share of those
     double prefill_flops;              // the arithmetic that the chunks of prompts must do
     double start_s;                    // on the simulated clock
     // By the device's clock. In a prefill step, verify is the target and catch_up the drafter.

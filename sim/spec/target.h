@@ -11,13 +11,15 @@ typedef struct {
     Forward forward;
     Cache cache;
     RowBuffer rows;
+    Numbers taps;
+    View tapped;      // side by side
     View last_states; // of the rows that need logits, in a pass with prompts
-    char *staged;     // saved states on their way to the device
+    char *staged;     // saved states on their way to the device, plane after plane
     Traffic traffic;
 } Target;
 
 void target_allocate(Target *target, Pool *pool, const Model *model, const States *saved,
-                     const BlockTable *table, ForwardSetup shape);
+                     Numbers taps, const BlockTable *table, ForwardSetup shape);
 void target_prepare(Target *target); // once the weights are loaded
 
 // Tells it that the next pass has `count` of the sequence's positions from `row` on.
@@ -30,3 +32,7 @@ TargetStates target_states(const Target *target);
 // False where it has none. Rows from `live` on, if that is given, are fillers.
 bool target_queue_logits(const Target *target, View states, int rows, const int32_t *live,
                          float *logits);
+
+// Rows of saved states, from the host: the last layer's to `residual`, or a tap to its columns.
+void upload_state_plane(const Forward *forward, View tapped, int plane, const char *states,
+                        int rows);

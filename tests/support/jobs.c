@@ -1,6 +1,7 @@
 #include "tests/support/jobs.h"
 
 #include "base/text.h"
+#include "sim/spec/drafters/folder.h"
 #include "tests/support/gpu.h"
 
 #include <math.h>
@@ -54,6 +55,13 @@ Stage *stage_bundled(DeviceKind kind, int traces, int output_tokens) {
         trace->length = min_int(trace->length, trace->prompt_length + output_tokens);
     }
     return stage;
+}
+
+void stage_add_drafter(Stage *stage, const char *folder) {
+    Error err = {0};
+    assert_ok(draft_folder_open(&stage->draft_model, folder, &stage->job.spec, &stage->model, &err),
+              err);
+    stage->job.draft_model = &stage->draft_model;
 }
 
 Trace *stage_add_trace(Stage *stage, const int32_t *tokens, int prompt_length, int length) {

@@ -5,7 +5,7 @@
 #include "tests/support/scratch.h"
 
 typedef struct {
-    Model model;
+    Model model, draft_model;
     TraceSet traces;
     Job job; // with the settings' defaults, but no kernel pass
 } Stage;
@@ -14,6 +14,7 @@ typedef struct {
 Stage *stage_open(DeviceKind kind, const char *model, ModelOptions options);
 // The bundled model and its first traces, cut to so many output tokens (0 keeps all).
 Stage *stage_bundled(DeviceKind kind, int traces, int output_tokens);
+void stage_add_drafter(Stage *stage, const char *folder); // for the job's drafter
 Trace *stage_add_trace(Stage *stage, const int32_t *tokens, int prompt_length, int length);
 
 // Runs the job in its mode.

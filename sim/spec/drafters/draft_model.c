@@ -1,12 +1,6 @@
 // A second checkpoint with the same vocabulary. It takes no state from the target.
 #include "sim/spec/drafters/network.h"
 
-static bool open_folder(Model *folder, const char *path, const DrafterSetup *setup, Error *err) {
-    ModelOptions options = setup->target->options;
-    options.layers = 0; // `layers` counts the target's
-    return model_open(folder, setup->target->device, path, &options, err);
-}
-
 static bool open_second(Drafter *drafter, Error *err) {
     const Model *folder = drafter->setup.folder;
     const ModelConfig *target = &drafter->setup.target->config, *second = &folder->config;
@@ -28,15 +22,13 @@ static void run(const Stepwise *stepwise, Pass *pass, View states) {
     stack_forward(&network->forward, stepwise->drafter.setup.folder, &network->cache, pass);
 }
 
-static bool prepare_second(Drafter *drafter, Pool *pool, Error *err) {
-    (void)pool, (void)err;
+static void prepare_second(Drafter *drafter) {
     Stepwise *stepwise = (Stepwise *)drafter;
     const Model *model = drafter->setup.folder;
     stepwise->forward = run;
     stepwise->final_gain = model->final_gain;
-    stepwise->head = model->head;
+    stepwise->head.weight = model->head;
     stepwise_prepare(stepwise, model, model->layers);
-    return true;
 }
 
 static void observe(const Drafter *drafter, Pass *pass, const TargetStates *target) {
@@ -48,7 +40,7 @@ const DrafterType draft_model_drafter = {.name = "draft_model",
                                          .traits = TRAIT_NETWORK | TRAIT_FOLDER | TRAIT_STEPWISE,
                                          .folder_parts = MODEL_ENDS | MODEL_LAYERS,
                                          .size = sizeof(Stepwise),
-                                         .open_folder = open_folder,
+
                                          .open = open_second,
                                          .allocate = allocate_second,
                                          .prepare = prepare_second,

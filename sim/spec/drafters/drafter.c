@@ -25,6 +25,15 @@ const char *drafter_conflict(const SpecOptions *spec) {
     return type && type->conflict ? type->conflict(spec) : NULL;
 }
 
+// With no pool, it only checks and measures.
+static bool place_weights(Drafter *drafter, Pool *pool, Error *err) {
+    if (!drafter->type->place) return true;
+    Loader loader = model_loader(drafter->setup.folder, pool);
+    drafter->type->place(drafter, &loader);
+    drafter->needs.weight_bytes = loader.bytes;
+    return loader_finish(&loader, err);
+}
+
 bool drafter_open(Drafter **result, const DrafterSetup *setup, Error *err) {
     *result = NULL;
     const DrafterType *type = drafter_type(setup->spec);
@@ -34,7 +43,7 @@ bool drafter_open(Drafter **result, const DrafterSetup *setup, Error *err) {
     }
     Drafter *drafter = allocate(1, type->size);
     *drafter = (Drafter){.type = type, .setup = *setup};
-    if (type->open && !type->open(drafter, err)) {
+    if ((type->open && !type->open(drafter, err)) || !place_weights(drafter, NULL, err)) {
         drafter_close(drafter);
         return false;
     }
@@ -56,7 +65,14 @@ void drafter_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room) {
 }
 
 bool drafter_prepare(Drafter *drafter, Pool *pool, Error *err) {
-    return !drafter_is_network(drafter) || drafter->type->prepare(drafter, pool, err);
+    if (!drafter_is_network(drafter)) return true;
+    if (!place_weights(drafter, pool, err)) return false;
+    drafter->type->prepare(drafter);
+    return true;
+}
+
+DrafterNeeds drafter_needs(const Drafter *drafter) {
+    return drafter ? drafter->needs : (DrafterNeeds){0};
 }
 
 size_t drafter_scratch_bytes(const Drafter *drafter) {

@@ -5,6 +5,7 @@
 #include "sim/model/traffic.h"
 #include "sim/spec/drafters/drafting.h"
 #include "sim/spec/options.h"
+#include "sim/spec/tasks/round_args.h"
 #include "traces/trace.h"
 
 // They decide which settings and faults apply.
@@ -17,16 +18,22 @@ typedef enum {
     TRAIT_TARGET_STATES = 1 << 5, // its cache entries come from the target's states
     TRAIT_FINAL_STATE = 1 << 6,   // those are the ones after the final norm
     TRAIT_FEEDBACK = 1 << 7,      // its own state, joined to an embedding, feeds its next step
+    TRAIT_TAPS = 1 << 8, // it reads the target's inner layers, and may have a reduced vocabulary
 } DrafterTrait;
 
 typedef struct {
     const SpecOptions *spec;
-    const Model *target, *folder; // `folder` is what drafter_open_folder made of `draft_model`
+    const Model *target, *folder; // `folder` is what draft_folder_open made of `draft_model`
     const TraceSet *traces;
 } DrafterSetup;
 
 typedef struct {
-    int shift; // its row for token p + 1 stands at position p + shift
+    int shift;    // its row for token p + 1 stands at position p + shift
+    Numbers taps; // of the target, ascending
+    const char *taps_origin;
+    BlockShape block;
+    bool length_matters; // a draft depends on how many follow it
+    size_t weight_bytes; // of what `place` puts on the device
 } DrafterNeeds;
 
 // What a run gives a network to work in.
@@ -39,6 +46,7 @@ typedef struct {
 // By row of the target's last pass.
 typedef struct {
     View residual, normed; // before and after the final norm
+    View taps;             // side by side
 } TargetStates;
 
 // The text so far: `tokens[position]` is the newest.
@@ -49,6 +57,12 @@ typedef struct {
 } History;
 
 typedef struct Drafter Drafter;
+typedef struct DraftConfig DraftConfig;
+
+typedef struct {
+    const char *name;   // how an entry of `architectures` ends
+    const char *family; // of its layers; NULL is the config's model_type
+} DraftArchitecture;
 
 typedef struct {
     const char *name;
@@ -57,8 +71,13 @@ typedef struct {
     size_t size;                         // of its struct, which starts with a Drafter
     // Optional: why it cannot run with these settings.
     const char *(*conflict)(const SpecOptions *spec);
-    // With TRAIT_FOLDER. It loads nothing.
-    bool (*open_folder)(Model *folder, const char *path, const DrafterSetup *setup, Error *err);
+    // For a folder in a format of its own: how to know it, and the geometry of its layers. The
+    // speculators format goes by the drafter's name.
+    const DraftArchitecture *architectures; // ends with a zeroed one
+    const char *telltale_key;               // optional: marks a config of any other architecture
+    bool reads_models;                      // it takes an ordinary model's folder too
+    bool (*read_layers)(DraftConfig *config, const char *family, const ModelOptions *options,
+                        ModelConfig *layers, Error *err);
     // Optional: checks and reads its inputs, and states its needs.
     bool (*open)(Drafter *drafter, Error *err);
     void (*close)(Drafter *drafter); // optional; also called after a failed open
@@ -66,9 +85,11 @@ typedef struct {
     // A drafter on the host has only this. It returns how many drafts it wrote, at most `limit`.
     int (*look_up)(const Drafter *drafter, const History *history, int limit, int32_t *drafts);
 
-    // A network has these. A pool with no device only counts; `prepare` follows the loading.
+    // A network has these. `place` is optional, and walks over the weights in its own folder. A
+    // pool with no device only counts, and `prepare` follows the loading.
+    void (*place)(Drafter *drafter, Loader *loader);
     void (*allocate)(Drafter *drafter, Pool *pool, const DraftRoom *room);
-    bool (*prepare)(Drafter *drafter, Pool *pool, Error *err);
+    void (*prepare)(Drafter *drafter);
     // Both only queue work. `observe` is prefill and catch-up: each row takes the target's state
     // by its `source`, and a row's own state is kept for the proposal that its destination names.
     void (*observe)(const Drafter *drafter, Pass *pass, const TargetStates *target);
@@ -109,10 +130,11 @@ bool drafter_open(Drafter **drafter, const DrafterSetup *setup, Error *err);
 void drafter_close(Drafter *drafter);            // takes NULL
 bool drafter_is_network(const Drafter *drafter); // takes NULL
 
-// These do nothing for a drafter that is no network, or NULL.
+// For a drafter that is no network, or NULL, these do nothing and give zeros.
 void drafter_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room);
 bool drafter_prepare(Drafter *drafter, Pool *pool, Error *err);
 size_t drafter_scratch_bytes(const Drafter *drafter);
+DrafterNeeds drafter_needs(const Drafter *drafter);
 // A proposal's kept state, to a spare place and back.
 void drafter_save_state(const Drafter *drafter, int proposal);
 void drafter_restore_state(const Drafter *drafter, int proposal);

@@ -1,31 +1,33 @@
 // The checkpoint's multi-token prediction layer, used again for each draft.
-#include "sim/spec/drafters/network.h"
+#include "sim/spec/drafters/mtp.h"
+
+#include "sim/spec/conventions.h"
 #include "sim/spec/faults.h"
 
-typedef struct {
-    Stepwise stepwise;
-    const MtpWeights *weights;
-    Weight embedding;
-    View joined; // the input of eh_proj
-} Mtp;
-
-static bool open_mtp(Drafter *drafter, Error *err) {
-    const Model *target = drafter->setup.target;
-    if (target->config.mla.mtp_reuses_list && !target->config.mla.indexer.top_k) {
+bool mtp_open(Mtp *mtp, const Model *model, const MtpWeights *weights, Error *err) {
+    mtp->model = model;
+    mtp->weights = weights;
+    if (model->config.mla.mtp_reuses_list && !model->config.mla.indexer.top_k) {
         return error_input(
             err,
             "%s: its draft steps reuse a list of sparse attention, which attention = mha lacks",
-            target->path);
+            model->path);
     }
+    return true;
+}
+
+static bool open_mtp(Drafter *drafter, Error *err) {
+    const Model *target = drafter->setup.target;
+    if (!mtp_open((Mtp *)drafter, target, &target->mtp, err)) return false;
     return target->config.has_mtp ||
            error_input(err,
-                       "%s: the model has no MTP layer. Use drafter = ngram, draft_model or "
-                       "recorded, or weights = synthetic to time a made-up one",
+                       "%s: the model has no MTP layer. Use another drafter, such as ngram, or "
+                       "weights = synthetic to time a made-up one",
                        target->path);
 }
 
-static void allocate_mtp(Drafter *drafter, Pool *pool, const DraftRoom *room) {
-    const Model *model = drafter->setup.target;
+void mtp_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room) {
+    const Model *model = ((Mtp *)drafter)->model;
     const Forward *forward = &drafter->network.forward;
     stepwise_allocate(drafter, pool, room, model, model->config.full_layers, 1);
     ((Mtp *)drafter)->joined =
@@ -38,21 +40,17 @@ static void run(const Stepwise *stepwise, Pass *pass, View states) {
     const Forward *forward = &drafter->network.forward;
     const Rows *rows = &pass->rows;
     int hidden = forward->config->hidden;
-    bool swapped = has_fault(drafter->setup.spec->faults, FAULT_SWAPPED_EH_PROJ);
-    View embedding = view_from(forward, mtp->joined, 0, swapped ? hidden : 0);
-    View state = view_from(forward, mtp->joined, 0, swapped ? 0 : hidden);
+    bool zeroed = conventions_of(drafter->setup.spec)->zeroes_first_embedding;
+    JoinedInput input = network_join(drafter, mtp->joined);
     op_embed(forward->device, &(EmbedArgs){.table = mtp->embedding,
                                            .token = rows->token,
-                                           .position = rows->position,
-                                           .output = embedding,
+                                           .position = zeroed ? rows->position : NULL,
+                                           .output = input.embedding,
                                            .rows = rows->count});
-    network_normalize(forward, embedding, mtp->weights->embedding_gain, rows->count, hidden);
-    op_copy_rows(forward->device, &(CopyRowsArgs){.input = states,
-                                                  .output = state,
-                                                  .from = rows->source,
-                                                  .rows = rows->count,
-                                                  .width = hidden});
-    network_normalize(forward, state, mtp->weights->state_gain, rows->count, hidden);
+    network_normalize(forward, input.embedding, input.embedding, mtp->weights->embedding_gain,
+                      rows->count, hidden);
+    network_normalize(forward, network_gather(forward, states, rows, input.state), input.state,
+                      mtp->weights->state_gain, rows->count, hidden);
     op_matmul(forward->device, &(MatmulArgs){.label = "eh_proj",
                                              .input = mtp->joined,
                                              .output = forward->residual,
@@ -62,38 +60,35 @@ static void run(const Stepwise *stepwise, Pass *pass, View states) {
     layer_forward(forward, &mtp->weights->layer, pass);
 }
 
-static bool prepare_mtp(Drafter *drafter, Pool *pool, Error *err) {
-    (void)pool, (void)err;
+void mtp_prepare(Drafter *drafter) {
     Mtp *mtp = (Mtp *)drafter;
     const Model *target = drafter->setup.target;
-    const MtpWeights *weights = mtp->weights = &target->mtp;
-    mtp->embedding = weights->embedding.data ? weights->embedding : target->embedding;
-    mtp->stepwise.head = weights->head.data ? weights->head : target->head;
+    const MtpWeights *weights = mtp->weights;
+    bool own = conventions_of(drafter->setup.spec)->uses_mtp_tables;
+    mtp->embedding = own && weights->embedding.data ? weights->embedding : target->embedding;
+    mtp->stepwise.head.weight = own && weights->head.data ? weights->head : target->head;
     mtp->stepwise.forward = run;
     mtp->stepwise.final_gain = weights->final_gain;
     mtp->stepwise.feeds_normed = true;
-    stepwise_prepare(&mtp->stepwise, target, &weights->layer);
+    stepwise_prepare(&mtp->stepwise, mtp->model, &weights->layer);
     Network *network = &drafter->network;
-    network->drafting.fixed += weight_bytes(&weights->eh_proj);
-    network->drafting.flops_per_row += weight_flops(&weights->eh_proj);
+    traffic_add_product(&network->drafting, &weights->eh_proj);
     network->observing = network->drafting;
-    if (target->config.mla.mtp_reuses_list) network->drafting.indexer = (IndexerTraffic){0};
-    return true;
+    if (mtp->model->config.mla.mtp_reuses_list) network->drafting.indexer = (IndexerTraffic){0};
 }
 
-static void observe(const Drafter *drafter, Pass *pass, const TargetStates *target) {
+void mtp_observe(const Drafter *drafter, Pass *pass, const TargetStates *target) {
     bool before_norm = has_fault(drafter->setup.spec->faults, FAULT_TARGET_STATE_BEFORE_NORM);
     stepwise_observe((const Stepwise *)drafter, pass,
                      before_norm ? target->residual : target->normed);
 }
 
 const DrafterType mtp_drafter = {.name = "mtp",
-                                 .traits = TRAIT_NETWORK | TRAIT_STEPWISE | TRAIT_TARGET_STATES |
-                                           TRAIT_FINAL_STATE | TRAIT_FEEDBACK,
+                                 .traits = MTP_TRAITS,
                                  .target_parts = MODEL_MTP,
                                  .size = sizeof(Mtp),
                                  .open = open_mtp,
-                                 .allocate = allocate_mtp,
-                                 .prepare = prepare_mtp,
-                                 .observe = observe,
+                                 .allocate = mtp_allocate,
+                                 .prepare = mtp_prepare,
+                                 .observe = mtp_observe,
                                  .propose = stepwise_propose};

@@ -1,6 +1,7 @@
 #include "sim/spec/drafters/network.h"
 
 #include "sim/spec/faults.h"
+#include "sim/spec/tasks/queue.h"
 
 void network_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room, const Model *model,
                       int first_layer, int layers) {
@@ -24,13 +25,46 @@ void network_prepare(Drafter *drafter, const Model *model, const LayerWeights *l
         layers_traffic(model, layers, network->cache.layout.layers);
 }
 
-void network_normalize(const Forward *forward, View view, const float *gain, int rows, int width) {
-    op_norm(forward->device, &(NormArgs){.input = view,
-                                         .output = view,
+void network_normalize(const Forward *forward, View input, View output, const float *gain, int rows,
+                       int width) {
+    op_norm(forward->device, &(NormArgs){.input = input,
+                                         .output = output,
                                          .gain = gain,
                                          .epsilon = forward->config->norm_epsilon,
                                          .rows = rows,
                                          .width = width});
+}
+
+View network_gather(const Forward *forward, View states, const Rows *rows, View room) {
+    if (!rows->source) return states;
+    op_copy_rows(forward->device, &(CopyRowsArgs){.input = states,
+                                                  .output = room,
+                                                  .from = rows->source,
+                                                  .rows = rows->count,
+                                                  .width = forward->config->hidden});
+    return room;
+}
+
+JoinedInput network_join(const Drafter *drafter, View joined) {
+    const Forward *forward = &drafter->network.forward;
+    View second = view_from(forward, joined, 0, forward->config->hidden);
+    bool swapped = has_fault(drafter->setup.spec->faults, FAULT_SWAPPED_EH_PROJ);
+    return swapped ? (JoinedInput){second, joined} : (JoinedInput){joined, second};
+}
+
+void network_scale_logits(const Forward *forward, const DraftHead *head,
+                          const DraftLogits *logits) {
+    if (head->scale == 0 || head->scale == 1) return;
+    queue_drafter_task(forward->device,
+                       &(DrafterTaskArgs){.task = DRAFTER_TASK_SCALE,
+                                          .count = logits->rows * logits->vocabulary,
+                                          .constant = head->scale,
+                                          .output = logits->values});
+}
+
+void traffic_add_product(Traffic *traffic, const Weight *weight) {
+    traffic->fixed += weight_bytes(weight);
+    traffic->flops_per_row += weight_flops(weight);
 }
 
 void stepwise_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room, const Model *model,
@@ -51,7 +85,7 @@ void stepwise_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room, cons
 void stepwise_prepare(Stepwise *stepwise, const Model *model, const LayerWeights *layers) {
     Drafter *drafter = &stepwise->drafter;
     network_prepare(drafter, model, layers);
-    drafter->network.head_bytes = weight_bytes(&stepwise->head);
+    drafter->network.head_bytes = weight_bytes(&stepwise->head.weight);
     if (has_fault(drafter->setup.spec->faults, FAULT_DRAFT_STATE_BEFORE_NORM)) {
         stepwise->feeds_normed = false;
     }
@@ -86,14 +120,16 @@ void stepwise_observe(const Stepwise *stepwise, Pass *pass, View states) {
 static void pick_drafts(const Stepwise *stepwise, Drafting *drafting, int step) {
     const Forward *forward = &stepwise->drafter.network.forward;
     for (int first = 0; first < drafting->count; first += drafting->logit_rows) {
-        int rows = min_int(drafting->logit_rows, drafting->count - first);
-        forward_logits(forward, &stepwise->head, view_from(forward, forward->normed, first, 0),
-                       round_up(rows, drafting->row_step), drafting->logits);
-        drafting->pick(drafting, step,
-                       &(DraftLogits){.values = drafting->logits,
-                                      .first = first,
-                                      .rows = rows,
-                                      .vocabulary = stepwise->head.rows});
+        const DraftHead *head = &stepwise->head;
+        DraftLogits logits = {.values = drafting->logits,
+                              .first = first,
+                              .rows = min_int(drafting->logit_rows, drafting->count - first),
+                              .vocabulary = head->weight.rows,
+                              .token_of = head->token_of};
+        forward_logits(forward, &head->weight, view_from(forward, forward->normed, first, 0),
+                       round_up(logits.rows, drafting->row_step), logits.values);
+        network_scale_logits(forward, head, &logits);
+        drafting->pick(drafting, step, &logits);
     }
 }
 

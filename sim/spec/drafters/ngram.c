@@ -1,18 +1,23 @@
-// Prompt lookup, as in vLLM: the tokens that followed the earliest occurrence of the longest
-// suffix.
+// Prompt lookup: the tokens that followed an earlier occurrence of the longest suffix.
+#include "sim/spec/conventions.h"
 #include "sim/spec/drafters/drafter.h"
 
-#include <string.h>
-
 static const char *conflict(const SpecOptions *spec) {
+    if (conventions_of(spec)->ngram == NGRAM_TREE) {
+        return "this engine's n-gram drafter proposes a tree, and specsim verifies chains: use "
+               "engine = vllm or reference";
+    }
     return spec->ngram_min > spec->ngram_max ? "ngram_min is above ngram_max" : NULL;
 }
 
 static int look_up(const Drafter *drafter, const History *history, int limit, int32_t *drafts) {
     const SpecOptions *spec = drafter->setup.spec;
     const int32_t *tokens = history->tokens;
-    int newest = history->position, best_length = 0, best_end = 0;
-    for (int end = 0; end < newest && best_length < spec->ngram_max; end++) {
+    bool latest = conventions_of(spec)->ngram == NGRAM_LATEST_FILLED;
+    int newest = history->position, best_length = max_int(spec->ngram_min, 1) - 1,
+        best_end = newest;
+    for (int i = 0; i < newest && best_length < spec->ngram_max; i++) {
+        int end = latest ? newest - 1 - i : i;
         int length = 0, most = min_int(spec->ngram_max, end + 1);
         while (length < most && tokens[end - length] == tokens[newest - length]) length++;
         if (length > best_length) {
@@ -20,9 +25,8 @@ static int look_up(const Drafter *drafter, const History *history, int limit, in
             best_end = end;
         }
     }
-    if (best_length < max_int(spec->ngram_min, 1)) return 0;
-    int count = min_int(limit, newest - best_end);
-    memcpy(drafts, tokens + best_end + 1, count * sizeof *drafts);
+    int count = latest ? limit : min_int(limit, newest - best_end);
+    for (int i = 0; i < count; i++) drafts[i] = tokens[min_int(best_end + 1 + i, newest)];
     return count;
 }
 

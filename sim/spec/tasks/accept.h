@@ -58,6 +58,12 @@ HOST_AND_DEVICE bool passes_relaxed(const RoundRule *rule, const TokenStats *sta
            expf(stats->logprob) >= expf(stats->top_logprob) - rule->relaxed_delta;
 }
 
+HOST_AND_DEVICE bool is_thinking(const RoundRule *rule, const RoundRequest *request, int index) {
+    bool thinking = request->thinking;
+    for (int i = 0; i < index; i++) thinking = thinking_after(rule, thinking, request->drafts[i]);
+    return thinking;
+}
+
 HOST_AND_DEVICE bool draft_passes(const RoundArgs *args, const RoundRequest *request, int index) {
     int row = target_row(request, index), draft = request->drafts[index];
     switch (args->rule.judge) {
@@ -67,7 +73,9 @@ HOST_AND_DEVICE bool draft_passes(const RoundArgs *args, const RoundRequest *req
         Odds odds = token_odds(args, request, index, draft);
         return round_uniform(request, PURPOSE_ACCEPT, index) * odds.draft < odds.target;
     }
-    case JUDGE_RELAXED: return passes_relaxed(&args->rule, &args->choices.stats[row]);
+    case JUDGE_RELAXED:
+        if (args->rule.thinking_only && !is_thinking(&args->rule, request, index)) break;
+        return passes_relaxed(&args->rule, &args->choices.stats[row]);
     case JUDGE_TYPICAL:
         // Medusa's rule is the exact one when decoding is greedy.
         if (request->sampling.temperature == 0) break;

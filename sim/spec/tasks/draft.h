@@ -6,6 +6,7 @@
 HOST_AND_DEVICE void begin_draft(const RoundArgs *args, int index) {
     args->state_owner[index] = args->requests[index].request_slot;
     args->choices.sampling[index] = args->requests[index].sampling;
+    args->choices.previous[index] = args->requests[index].text[0];
 }
 
 // How many of the first `count` drafts equal `tokens`.
@@ -42,7 +43,7 @@ HOST_AND_DEVICE void plan_draft_draw(const RoundArgs *args, int index) {
 HOST_AND_DEVICE void take_draft(const RoundArgs *args, int index) {
     RoundRequest *request = &args->requests[index];
     bool recorded = draft_is_coupled(args, request) && draft_takes_recorded(args, request);
-    request->drafts[args->step - 1] =
+    args->choices.previous[index] = request->drafts[args->step - 1] =
         recorded ? request->text[args->step] : args->choices.picked[index];
     float least = args->rule.draft_confidence;
     if (least > 0 && args->choices.confidence[index] < least) {

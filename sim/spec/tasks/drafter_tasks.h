@@ -7,6 +7,7 @@
 
 typedef enum {
     DRAFTER_TASK_MAP_TOKENS,    // tokens[i] = source[tokens[i]]
+    DRAFTER_TASK_FIND_TOKEN,    // tokens[i] = i where source[i] is `width`, and otherwise NO_ROW
     DRAFTER_TASK_SPREAD,        // column j of `input` goes to column source[j] of `output`
     DRAFTER_TASK_SCALE,         // output[i] *= constant
     DRAFTER_TASK_MASK,          // output[i] gets no probability where input[i] has none
@@ -31,6 +32,9 @@ typedef struct {
 HOST_AND_DEVICE void drafter_task_run(const DrafterTaskArgs *args, int i) {
     switch (args->task) {
     case DRAFTER_TASK_MAP_TOKENS: args->tokens[i] = args->source[args->tokens[i]]; break;
+    case DRAFTER_TASK_FIND_TOKEN:
+        args->tokens[i] = args->source[i] == args->width ? i : NO_ROW;
+        break;
     case DRAFTER_TASK_SPREAD:
         args->output[(int64_t)(i / args->width) * args->output_width +
                      args->source[i % args->width]] = args->input[i];

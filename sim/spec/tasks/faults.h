@@ -19,6 +19,8 @@ HOST_AND_DEVICE void spoil_draft_row(const RoundArgs *args, int row, const Round
         int page_start = cache_slot(&args->pages, request->request_slot, first - first % page_size);
         args->rows.slot[row] = page_start + (first + args->step) % page_size;
     }
+    if (args->row_faults & ROWS_ONE_SLOT)
+        args->rows.slot[row] = cache_slot(&args->pages, request->request_slot, first + 1);
     if (args->row_faults & ROWS_POSITION_FROZEN) args->rows.position[row] = first;
     if (args->row_faults & ROWS_POSITION_OFF_BY_ONE) args->rows.position[row]++;
 }

@@ -60,7 +60,19 @@ HOST_AND_DEVICE void build_draft_row(const RoundArgs *args, int row) {
     if (!request) return;
     place_row(args, row, request->request_slot, request->drafts[args->step - 1],
               first_draft_position(args, request) + args->step);
-    args->rows.source[row] = row;
+
+    if (!args->padding.lowers_length) args->rows.visible[row] += request->last_rejected;
+}
+
+// Its entries are written over by the catch-up, or by the next block.
+HOST_AND_DEVICE void build_block_row(const RoundArgs *args, int row) {
+    RowOwner owner = begin_row(args, row);
+    const RoundRequest *request = owner.request;
+    if (!request) return;
+    place_row(args, row, request->request_slot,
+              owner.offset ? args->block.mask_token : request->text[0],
+              request->position + owner.offset);
+    args->rows.visible[row] = request->position + request->spans[PASS_DRAFT].row_count;
     if (!args->padding.lowers_length) args->rows.visible[row] += request->last_rejected;
 }
 
@@ -99,7 +111,11 @@ HOST_AND_DEVICE void note_site(const RoundArgs *args, int row) {
     RowOwner owner = row_owner(args, row);
     if (!owner.request) return;
     bool drafting = args->pass == PASS_DRAFT;
-    if (!drafting && owner.offset != owner.request->accepted) return;
+    int draft = args->block.drafts ? owner.offset - args->block.lead_rows
+                : drafting         ? args->step
+                                   : 0;
+    if (drafting ? draft < 0 : args->block.drafts || owner.offset != owner.request->accepted)
+        return;
     DraftSite site = {args->rows.position[row], args->rows.slot[row], args->rows.visible[row]};
-    args->sites[owner.request_index * MAX_DRAFT_LENGTH + (drafting ? args->step : 0)] = site;
+    args->sites[owner.request_index * MAX_DRAFT_LENGTH + draft] = site;
 }

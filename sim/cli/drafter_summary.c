@@ -1,0 +1,67 @@
+#include "sim/cli/drafter_summary.h"
+
+#include "sim/model/attention/attention.h"
+#include "sim/spec/drafters/folder.h"
+
+void summarize_draft_folder(const DrafterType *type, const ModelConfig *layers, json_t *object,
+                            Text *lines) {
+    json_t *sizes = json_object();
+    json_put_text(object, "drafter", type->name);
+    text_printf(lines, "drafter     %s: %d layer%s, hidden %d, a head of %d tokens\n            ",
+                type->name, layers->layers, layers->layers == 1 ? "" : "s", layers->hidden,
+                layers->head_rows);
+    layers->attention->describe(layers, sizes, lines);
+    text_append(lines, "\n");
+    json_decref(sizes);
+}
+
+static void summarize_needs(Drafter *drafter, const DeviceInfo *device, json_t *object,
+                            Text *lines) {
+    const Model *folder = drafter->setup.folder;
+    const ModelConfig *config = &folder->config;
+    WeightBytes parts = drafter->type->folder_parts ? weight_source_bytes(folder->source, device)
+                                                    : (WeightBytes){0};
+    Loader loader = model_loader(folder, NULL);
+    loader.device = device;
+    if (drafter->type->place) drafter->type->place(drafter, &loader);
+    size_t weights = parts.ends + parts.layers + loader.bytes;
+    CacheLayout cache = cache_layout_of(config, device->dtype, ANY_LAYER, config->layers);
+    json_put_int(object, "drafter_weight_bytes", (int64_t)weights);
+    json_put_int(object, "drafter_cache_bytes_per_token",
+                 (int64_t)cache_layout_token_bytes(&cache));
+    text_printf(lines, "            it adds %s of weights%s, and %zu cache bytes per token\n",
+                byte_size((double)weights).text,
+                drafter->type->place ? " (with the target's embedding and head where they fit)"
+                                     : "",
+                cache_layout_token_bytes(&cache));
+    const Numbers *taps = &drafter->needs.taps;
+    json_t *list = json_array();
+    for (int i = 0; i < taps->count; i++)
+        json_array_append_new(list, json_integer(taps->values[i]));
+    json_object_set_new(object, "taps", list);
+    if (taps->count)
+        text_printf(lines, "taps        %s, from %s\n", numbers_text(taps).text,
+                    drafter->needs.taps_origin);
+}
+
+bool summarize_drafter(const Settings *settings, const DeviceInfo *device, json_t *object,
+                       Text *lines, Error *err) {
+    ModelOptions options = settings->loading;
+    options.weights = WEIGHTS_SYNTHETIC;
+    Device *host = NULL;
+    Model target = {0}, folder = {0};
+    Drafter *drafter = NULL;
+    bool ok = device_open(&host, DEVICE_CPU, 0, DTYPE_FP32, err) &&
+              model_open(&target, host, settings->model, &options, err) &&
+              draft_folder_open(&folder, settings->draft_model, &settings->spec, &target, err) &&
+              drafter_open(&drafter, &(DrafterSetup){&settings->spec, &target, &folder, NULL}, err);
+    if (ok) {
+        summarize_draft_folder(drafter->type, &folder.config, object, lines);
+        summarize_needs(drafter, device, object, lines);
+    }
+    drafter_close(drafter);
+    model_close(&folder);
+    model_close(&target);
+    device_close(host);
+    return ok;
+}
