@@ -270,9 +270,15 @@ void caveats_check_times(json_t *row, const json_t *repeats) {
     if (slowest > MAX_REPEAT_RATIO * fastest) flag_time(row, TIME_UNSTEADY);
 }
 
+// In proportion to the batch of decode steps; mean_batch counts mixed steps too.
+static double decode_batch(const json_t *row) {
+    return number(row, "decode_tokens_per_s") * number(row, "round_us") /
+           number(row, "tokens_per_round");
+}
+
 // A round does all that a plain step does. It can gain only by its tokens, and by a fuller batch.
 void caveats_check_speedup(json_t *row, json_t *plain) {
-    double fuller = fmax(1, number(row, "mean_batch") / number(plain, "mean_batch"));
+    double fuller = fmax(1, decode_batch(row) / decode_batch(plain));
     if (number(row, "speedup") > MAX_OVER_BOUND * fuller * number(row, "tokens_per_round")) {
         flag_time(row, TIME_IMPOSSIBLE);
         flag_time(plain, TIME_IMPOSSIBLE);

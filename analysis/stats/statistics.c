@@ -106,13 +106,15 @@ Estimate bootstrap_ratio(Ratio ratio) {
 Change paired_change(Ratio baseline, Ratio candidate, ChangeScale scale) {
     Change change = {.baseline = pooled(baseline, NULL), .candidate = pooled(candidate, NULL)};
     Statistic statistic = {.ratio = candidate, .baseline = &baseline, .scale = scale};
-    change.estimate = bootstrap(&statistic, &change.standard_error);
     // Only traces that differ carry evidence, so a few near-ties that fall one way prove nothing.
     change.degrees_of_freedom = -1;
     for (size_t i = 0; i < baseline.count; i++) {
         change.degrees_of_freedom += baseline.numerators[i] != candidate.numerators[i] ||
                                      baseline.denominators[i] != candidate.denominators[i];
     }
+    if (change.degrees_of_freedom < 0 && baseline.count > 1 && evaluate(&statistic, NULL) == 0)
+        return change; // no resample would show a change
+    change.estimate = bootstrap(&statistic, &change.standard_error);
     return change;
 }
 

@@ -5,7 +5,7 @@
 
 TestSuite(runner, .timeout = 60);
 
-static Text computed, failures;
+static Text computed, failures, progress;
 static int64_t failing_length = -1, refused_length = -1;
 
 static int64_t length_of(const Point *point) {
@@ -27,6 +27,8 @@ static bool compute(void *context, const Batch *batch, Error *err) {
     (void)context;
     text_printf(&computed, "%d ", (int)length_of(batch->points[0]));
     if (length_of(batch->points[0]) == failing_length) return error_run(err, "out of memory");
+    batch->progress.report(batch->progress.context, "prefill", 1);
+    batch->progress.report(batch->progress.context, "rounds", 0.25);
     Record record;
     record_init(&record);
     bool ok = batch->deliver(batch->context, 0, &record, err);
@@ -36,6 +38,7 @@ static bool compute(void *context, const Batch *batch, Error *err) {
 
 static bool go_on(double done, const char *label) {
     cr_assert(done >= 0 && done <= 1, "%s: %g", label, done);
+    text_printf(&progress, "%.2f %s\n", done, label);
     return true;
 }
 
@@ -144,4 +147,11 @@ Test(runner, the_pairing_key_is_stable_and_ignores_paths) {
     cr_assert_str_neq(point_run_id(&point, key, 0).hex, id.hex);
     point_free(&point);
     sweep_free(&sweep);
+}
+
+Test(runner, progress_names_the_phase_and_a_single_run_has_its_share) {
+    run("draft_length = 1\n", alone);
+    cr_assert_str_eq(text_string(&progress), "0.00 loading\n1.00 prefill\n0.25 rounds\n");
+    run("[sweep]\ndraft_length = 2, 3\n", alone);
+    assert_contains(text_string(&progress), " rounds 25%, run 2/2 draft_length=3\n");
 }
