@@ -118,7 +118,9 @@ static void write_objects(const Comparisons *all, Format format, Text *out) {
 static void start_line(Sheet *sheet, const Comparison *comparison, const json_t *fields,
                        bool timed) {
     json_t *differences = baseline_differences(comparison), *shown = json_copy((json_t *)fields);
-    json_object_update_missing(shown, differences);
+    const char *name;
+    json_t *unused;
+    json_object_foreach(differences, name, unused) json_object_set_new(shown, name, json_null());
     json_t *row = timed ? pair_row(comparison) : json_incref(comparison->candidate->row);
     (timed ? report_start_line : report_start_counts)(sheet, row, shown);
     json_decref(row);

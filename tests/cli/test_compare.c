@@ -59,6 +59,7 @@ Test(compare, two_builds_in_one_store) {
     STORE_RUN(store, .draft_length = 3, .build = "bad", .rate = 0.6);
     Outcome outcome = run_specsim("compare", store, "--baseline", "build=good");
     assert_status(outcome, 1);
+    assert_contains(outcome.out, "build  against");
     assert_contains(outcome.out, "build=good");
     assert_contains(outcome.out, "category prose");
 }
