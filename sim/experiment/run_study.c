@@ -29,23 +29,27 @@ static void resolve_sampling(const Job *job, json_t *settings) {
 }
 
 // Without latent attention its settings take their defaults, so that they make no new run.
-static void resolve_latent_settings(Resources *resources, const Job *job, json_t *settings) {
+// Returns whether any changed.
+static bool reset_latent_settings(Resources *resources, const Job *job, json_t *settings) {
     static const char *const names[] = {"attention", "query_len", "planner"};
     const ModelConfig *target = &job->target->config;
     if (target->attention->has_decode_path ||
         (job->draft_model && job->draft_model->config.attention->has_decode_path)) {
-        return;
+        return false;
     }
+    bool any = false;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         json_t *standard = setting_default(setting_find(&run_settings, names[i], &(Error){0}));
         bool changed = !json_equal(standard, json_object_get(settings, names[i]));
         json_object_set_new(settings, names[i], standard);
+        any |= changed;
         if (!changed || !resources->notify || resources->idle_explained >> i & 1) continue;
         resources->idle_explained |= 1u << i;
         resources->notify("warning: %s has no effect: it needs an MLA model, and this %s has "
                           "grouped-query attention",
                           names[i], target->family);
     }
+    return any;
 }
 
 static void note_contents(Point *point, const char *setting, Digest digest) {
@@ -109,19 +113,25 @@ static bool resolve(void *context, Point *point, Error *err) {
                            settings.model ? "traces = FILE" : "model = FOLDER");
     }
     point->kind = kinds[settings.engine.mode];
+    settings.loading.attention = ATTENTION_ABSORBED; // until the model says whether it applies
     point->skipped = job_conflict(&settings.loading, &settings.engine, &settings.spec);
     if (!point->skipped) point->skipped = resources_choose_device(resources, point->settings);
     if (point->skipped) return true;
 
     Job job;
     if (!resources_open(resources, point->settings, &job, err)) return false;
+    if (reset_latent_settings(resources, &job, point->settings) &&
+        !resources_open(resources, point->settings, &job, err)) {
+        return false;
+    }
+    point->skipped = job_conflict(&job.target->options, &job.engine, &job.spec);
+    if (point->skipped) return true;
     if (!check_before_hashing(resources, &job, err) ||
         !resolve_contents(resources, &job, point, err))
         return false;
     provenance_add_device(point->provenance, device_info(resources->device));
     resolve_sampling(&job, point->settings);
     point->folder = job.engine.states;
-    resolve_latent_settings(resources, &job, point->settings);
     if (job.engine.mode == MODE_SCAN) {
         point->family = scan_family(point);
         point->must_run = job.engine.states && !states_check_saved(&job, &(Error){0});

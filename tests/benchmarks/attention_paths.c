@@ -168,8 +168,10 @@ static void time_cell(Pool *pool, const Cell *cell, bool profile) {
     AttendExpandedArgs args = {.shape = shape, .scale = 0.07f, .rows = causal_rows(pool, cell)};
     args.query = random_heads(pool, cell, key_width(cell));
     args.output = random_heads(pool, cell, value_width(cell));
-    args.kv_b = (Weight){random_array(pool, (size_t)outputs * shape.latent, 0.04f), NULL,
-                         info->dtype, outputs, shape.latent};
+    args.kv_b = (Weight){.data = random_array(pool, (size_t)outputs * shape.latent, 0.04f),
+                         .type = info->dtype,
+                         .rows = outputs,
+                         .columns = shape.latent};
     args.cache = cache_layout(pool, cell);
     device_reserve_scratch(device, &(DeviceLimits){.rows = args.rows.count,
                                                    .spans = cell->batch,

@@ -27,9 +27,20 @@ Test(grouped_query, a_model_accepts_all_its_own_drafts_in_every_mode) {
     cr_assert_eq(json_array_size(rounds), 3 * 2 * 3, "39 tokens take three rounds of 15");
 }
 
+Test(grouped_query, mixed_steps_and_small_pages_change_no_round) {
+    assert_status(run_specsim("run", self_drafting_experiment(), "--set", "scheduler=mixed",
+                              "--set", "prefix_cache=on", "--set", "page_size=1,4", "--set",
+                              "prefill_chunk=40"),
+                  0);
+    const json_t *rounds =
+        parse_csv(run_specsim("export", scratch_path("store"), "--table", "rounds", "-o", "-").out);
+    cr_assert_eq(json_array_size(rounds), 2 * 2 * 3);
+}
+
 Test(grouped_query, the_settings_of_mla_do_not_apply) {
-    Outcome outcome = run_specsim("run", self_drafting_experiment(), "--set",
-                                  "attention=absorbed,mha", "--set", "planner=stale");
+    Outcome outcome =
+        run_specsim("run", self_drafting_experiment(), "--set", "attention=absorbed,mha", "--set",
+                    "planner=stale", "--set", "cache_dtype=fp8");
     assert_status(outcome, 0);
     assert_contains(outcome.err, "attention has no effect");
     assert_contains(outcome.err, "planner has no effect");
