@@ -39,3 +39,12 @@ void *grow(void *items, size_t *capacity, size_t needed, size_t size) {
     *capacity = larger;
     return moved;
 }
+
+void copy_in_parallel(void *to, const void *from, size_t bytes) {
+    enum { PART_BYTES = 256 << 10 };
+#pragma omp parallel for
+    for (size_t done = 0; done < bytes; done += PART_BYTES) {
+        size_t left = bytes - done;
+        memcpy((char *)to + done, (const char *)from + done, left < PART_BYTES ? left : PART_BYTES);
+    }
+}

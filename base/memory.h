@@ -18,6 +18,9 @@ void *duplicate(const void *data, size_t size) NEVER_NULL;
 // Returns `items` with room for at least `needed` of them, doubling so that appends stay linear.
 void *grow(void *items, size_t *capacity, size_t needed, size_t size) NEVER_NULL;
 
+// memcpy for megabytes, which one thread moves at a fraction of the memory's speed.
+void copy_in_parallel(void *to, const void *from, size_t bytes);
+
 #define NEW(type, count) ((type *)allocate(count, sizeof(type)))
 
 END_C_LINKAGE

@@ -8,6 +8,7 @@ BEGIN_C_LINKAGE
 typedef enum { MEMORY_DEVICE, MEMORY_STAGING } MemoryKind;
 
 typedef struct {
+    Device *(*open_loading_queue)(const Device *device);
     void (*close)(Device *device);
     size_t (*free_bytes)(Device *device);
     void *(*allocate)(Device *device, MemoryKind kind, size_t bytes);

@@ -35,6 +35,14 @@ bool device_open(Device **device, DeviceKind kind, int index, DType dtype, Error
     return cpu_device_open(device, err);
 }
 
+bool device_open_loading_queue(Device **queue, const Device *device, Error *err) {
+    *queue = device->backend->open_loading_queue(device);
+    if (device_check(*queue, err)) return true;
+    device_close(*queue);
+    *queue = NULL;
+    return false;
+}
+
 void device_close(Device *device) {
     if (device) device->backend->close(device);
 }

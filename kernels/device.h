@@ -26,6 +26,9 @@ typedef struct {
 // The usable GPUs. With none, `why_not` says why.
 int device_gpu_count(Error *why_not);
 bool device_open(Device **device, DeviceKind kind, int index, DType dtype, Error *err);
+// Another queue on the same memory, with which the calling thread loads weights while `device`
+// works. It copies and fills, and runs no other operation.
+bool device_open_loading_queue(Device **queue, const Device *device, Error *err);
 void device_close(Device *device); // takes NULL
 const DeviceInfo *device_info(const Device *device);
 size_t device_free_bytes(Device *device);

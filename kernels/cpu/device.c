@@ -123,6 +123,13 @@ static void nothing_is_pending(Device *device) {
     (void)device;
 }
 
+static Device *open_loading_queue(const Device *device) {
+    Device *queue = &NEW(CpuDevice, 1)->base;
+    queue->backend = device->backend;
+    queue->info = device->info;
+    return queue;
+}
+
 static void close_device(Device *device) {
     CpuDevice *cpu = (CpuDevice *)device;
     graph_free(device, cpu->recording);
@@ -132,7 +139,8 @@ static void close_device(Device *device) {
 
 #define LIST_OP(name, Args) .op_##name = submit_##name,
 
-static const Backend backend = {.close = close_device,
+static const Backend backend = {.open_loading_queue = open_loading_queue,
+                                .close = close_device,
                                 .free_bytes = cpu_free_bytes,
                                 .allocate = cpu_allocate,
                                 .release = cpu_release,

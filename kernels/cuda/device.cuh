@@ -21,6 +21,7 @@ struct Scratch {
 };
 
 struct CudaDevice : Device {
+    int ordinal;
     cudaStream_t stream;
     size_t shared_memory_limit; // per block, after opting in
     bool overlap_launches;      // programmatic dependent launch; off while profiling
@@ -30,6 +31,7 @@ struct CudaDevice : Device {
     const char *
         *kernel_failure; // host memory, where a kernel may leave a literal for the next wait
     cudaEvent_t marks[DEVICE_MARKS];
+    struct UploadRing *upload_ring; // from the first large upload on
     struct Blas *blas;
     struct Profiler *profiler; // set while profiling
 };

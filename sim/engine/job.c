@@ -5,9 +5,6 @@
 
 #include <math.h>
 
-// For what the driver takes as a run goes: graphs, cuBLAS and kernels' code.
-#define GPU_RESERVE ((size_t)768 << 20)
-
 bool model_is_made_up(const ModelOptions *model) {
     return model->weights == WEIGHTS_SYNTHETIC || model->tensor_parallel > 1 || model->layers > 0;
 }

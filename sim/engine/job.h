@@ -6,6 +6,9 @@
 #include "sim/spec/drafters/drafter.h"
 #include "sim/spec/sequence.h"
 
+// For what the driver takes as a run goes: graphs, cuBLAS and kernels' code.
+#define GPU_RESERVE ((size_t)768 << 20)
+
 // Its logits are not the checkpoint's.
 bool model_is_made_up(const ModelOptions *model);
 bool uses_saved_states(const EngineOptions *engine);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "sim/engine/job.h"
+#include "sim/scan/layer_stream.h"
 #include "sim/spec/target.h"
 
 // A CPU is fastest on chunks that stay in its cache, as long as each expert gets enough rows.
@@ -76,17 +77,51 @@ bool teacher_plan(const Job *job, Drafter *drafter, MemoryPlan *memory, Error *e
     return job_fit_memory(job, MODEL_ENDS, 1, memory, err);
 }
 
-static char *chunk_states(const Teacher *teacher, const char *all) {
-    return (char *)all + teacher->chunks.first_state * teacher->states.row_bytes;
+static char *host_states(const Teacher *teacher, int plane) {
+    const States *states = &teacher->states;
+    return states->planes[plane].data + teacher->chunks.first_state * states->row_bytes;
+}
+
+static View device_states(const Teacher *teacher, int plane) {
+    const States *states = &teacher->states;
+    size_t offset = plane * states->bytes + teacher->chunks.first_state * states->row_bytes;
+    return (View){teacher->device_states + offset, teacher->forward.config->hidden};
+}
+
+static void copy_states(const Teacher *teacher, View from, View to) {
+    op_copy_rows(teacher->device, &(CopyRowsArgs){.input = from,
+                                                  .output = to,
+                                                  .rows = teacher->chunks.rows,
+                                                  .width = teacher->forward.config->hidden});
+}
+
+// The chunk's part of the first plane goes to the residual, and a tap's to its columns.
+static void load_plane(const Teacher *teacher, int plane) {
+    const Forward *forward = &teacher->forward;
+    if (!teacher->device_states) {
+        upload_state_plane(forward, teacher->tapped, plane, host_states(teacher, plane),
+                           teacher->chunks.rows);
+        return;
+    }
+    copy_states(teacher, device_states(teacher, plane),
+                plane
+                    ? view_from(forward, teacher->tapped, 0, (plane - 1) * forward->config->hidden)
+                    : forward->residual);
+}
+
+static void store_plane(const Teacher *teacher, int plane) {
+    View residual = teacher->forward.residual;
+    if (teacher->device_states) {
+        copy_states(teacher, residual, device_states(teacher, plane));
+    } else {
+        device_download(teacher->device, host_states(teacher, plane), residual.data,
+                        teacher->chunks.rows * teacher->states.row_bytes);
+    }
 }
 
 TargetStates teacher_load_states(Teacher *teacher, bool with_taps) {
     const Forward *forward = &teacher->forward;
-    const States *states = &teacher->states;
-    for (int i = 0; i < (with_taps ? states->count : 1); i++) {
-        upload_state_plane(forward, teacher->tapped, i,
-                           chunk_states(teacher, states->planes[i].data), teacher->chunks.rows);
-    }
+    for (int i = 0; i < (with_taps ? teacher->states.count : 1); i++) load_plane(teacher, i);
     forward_finish(forward, &(Pass){.rows.count = teacher->chunks.rows},
                    teacher->job->target->final_gain);
     return (TargetStates){forward->residual, forward->normed, teacher->tapped};
@@ -144,52 +179,72 @@ static void forward_with_lists(Teacher *teacher, const LayerWeights *weights, Pa
 }
 
 // To every plane that wants the state before that layer.
-static void keep_states(const Teacher *teacher, int tap, const char *running) {
-    const States *states = &teacher->states;
-    for (const StatePlane *plane = states->planes; plane < states->planes + states->count;
-         plane++) {
-        if (plane->data != running && plane->tap != tap) continue;
-        device_download(teacher->device, chunk_states(teacher, plane->data),
-                        teacher->forward.residual.data, teacher->chunks.rows * states->row_bytes);
+static void store_taps(const Teacher *teacher, int tap) {
+    for (int i = 1; i < teacher->states.count; i++) {
+        if (teacher->states.planes[i].tap == tap) store_plane(teacher, i);
     }
 }
 
 // The first plane carries the states from layer to layer.
 static bool run_layer(Teacher *teacher, const LayerWeights *weights, int layer, Error *err) {
     const Forward *forward = &teacher->forward;
-    const char *running = teacher->states.planes[0].data;
     for (chunks_rewind(&teacher->chunks); chunks_next(&teacher->chunks);) {
         teacher_build_rows(teacher);
         Pass pass = {.rows = rows_upload(&teacher->rows, teacher->device),
                      .cache = cache_layer(&teacher->cache, 0)};
         if (layer == 0) {
             forward_embed(forward, &teacher->job->target->embedding, &pass.rows);
-            keep_states(teacher, 0, NULL);
+            store_taps(teacher, 0);
         } else {
-            upload_state_plane(forward, teacher->tapped, 0, chunk_states(teacher, running),
-                               pass.rows.count);
+            load_plane(teacher, 0);
         }
         forward_with_lists(teacher, weights, &pass);
         forward_finish(forward, &pass, NULL);
-        keep_states(teacher, layer + 1, running);
+        store_plane(teacher, 0);
+        store_taps(teacher, layer + 1);
         if (!teacher_end_chunk(teacher, err)) return false;
     }
     return true;
 }
 
-static bool compute_states(Teacher *teacher, Error *err) {
-    const Model *target = teacher->job->target;
-    bool ok = states_allocate(&teacher->states, err);
-    teacher->passes += target->config.layers;
-    for (int layer = 0; ok && layer < target->config.layers; layer++) {
-        Pool pool = {.device = teacher->device};
-        LayerWeights streamed;
-        ok = make_room_for_lists(teacher, layer, err) &&
-             (target->layers || load_layer(target->source, &pool, layer, &streamed, err)) &&
-             run_layer(teacher, target->layers ? &target->layers[layer] : &streamed, layer, err);
-        pool_release(&pool);
+// Spare GPU memory holds the states if it can, and then the next layer. Neither changes a result.
+static bool place_states(Teacher *teacher, LayerStream *layers, Error *err) {
+    States *states = &teacher->states;
+    if (device_info(teacher->device)->kind == DEVICE_CUDA) {
+        size_t available = device_free_bytes(teacher->device), all = states->count * states->bytes;
+        size_t layer = layers->model->bytes.largest_layer, needed = GPU_RESERVE + layer;
+        if (needed + all <= available) {
+            teacher->device_states = pool_allocate(&teacher->pool, all);
+            needed += all;
+        }
+        layers->loads_ahead = needed + layer <= available;
     }
+    return teacher->device_states || states_allocate(states, err);
+}
+
+static bool compute_states(Teacher *teacher, Error *err) {
+    LayerStream layers = {.model = teacher->job->target};
+    int count = layers.model->config.layers;
+    teacher->passes += count;
+    bool ok = place_states(teacher, &layers, err);
+    for (int layer = 0; ok && layer < count; layer++) {
+        const LayerWeights *weights = layer_stream_next(&layers, err);
+        ok = weights && make_room_for_lists(teacher, layer, err) &&
+             run_layer(teacher, weights, layer, err);
+    }
+    layer_stream_close(&layers);
     return ok;
+}
+
+static bool bring_states_to_host(Teacher *teacher, Error *err) {
+    States *states = &teacher->states;
+    if (!states_allocate(states, err)) return false;
+    for (int i = 0; teacher->device_states && i < states->count; i++) {
+        device_download(teacher->device, states->planes[i].data,
+                        teacher->device_states + i * states->bytes, states->bytes);
+    }
+    device_wait(teacher->device);
+    return device_check(teacher->device, err);
 }
 
 bool teacher_open(Teacher *teacher, const Job *job, Drafter *drafter, Error *err) {
@@ -207,7 +262,8 @@ bool teacher_open(Teacher *teacher, const Job *job, Drafter *drafter, Error *err
     if (states_are_complete(states)) return true;
     states_free(states);
     states_lay_out(states, job, taps);
-    return compute_states(teacher, err) && states_save(states, job, err);
+    return compute_states(teacher, err) && bring_states_to_host(teacher, err) &&
+           states_save(states, job, err);
 }
 
 void teacher_close(Teacher *teacher) {

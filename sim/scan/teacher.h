@@ -19,8 +19,9 @@ typedef struct {
     int first_tail_slot; // from here on, a network's cache has slots for the drafts' own rows
     RowBuffer rows;
     States states;
-    View tapped; // the chunk's taps, side by side
-    char *lists; // by state, where layers share sparse attention's lists
+    char *device_states; // their planes in a row, where the device has room; else NULL
+    View tapped;         // the chunk's taps, side by side
+    char *lists;         // by state, where layers share sparse attention's lists
     float *logits;
     // By row, on the device and staged.
     int32_t *tokens, *host_tokens;

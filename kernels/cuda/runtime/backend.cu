@@ -77,11 +77,10 @@ void release_scratch(Device *device) {
     for (Scratch &scratch : as_cuda(device)->scratch) release_region(device, scratch);
 }
 
-template <cudaMemcpyKind DIRECTION>
-void copy(Device *base, void *to, const void *from, size_t bytes) {
+void download(Device *base, void *to, const void *from, size_t bytes) {
     CudaDevice *device = as_cuda(base);
-    cuda_ok(device, cudaMemcpyAsync(to, from, bytes, DIRECTION, device->stream),
-            DIRECTION == cudaMemcpyHostToDevice ? "copying to the GPU" : "copying from the GPU");
+    cuda_ok(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, device->stream),
+            "copying from the GPU");
 }
 
 void begin_graph(Device *base) {
@@ -125,6 +124,7 @@ double microseconds_between(Device *base, int first, int second) {
 
 constexpr Backend make_backend() {
     Backend backend{};
+    backend.open_loading_queue = cuda_open_loading_queue;
     backend.close = cuda_device_close;
     backend.free_bytes = free_bytes;
     backend.allocate = allocate_memory;
@@ -132,8 +132,8 @@ constexpr Backend make_backend() {
     backend.scratch_bytes = scratch_bytes;
     backend.reserve_scratch = reserve_scratch;
     backend.release_scratch = release_scratch;
-    backend.upload = copy<cudaMemcpyHostToDevice>;
-    backend.download = copy<cudaMemcpyDeviceToHost>;
+    backend.upload = cuda_upload;
+    backend.download = download;
     backend.wait = wait;
     backend.graph_begin = begin_graph;
     backend.graph_end = end_graph;

@@ -148,6 +148,7 @@ bool cuda_device_open(Device **opened, int index, DType dtype, Error *err) {
     device->backend = &cuda_backend;
     device->info.kind = DEVICE_CUDA;
     device->info.dtype = dtype;
+    device->ordinal = ordinal;
     if (cuda_ok(device, cudaSetDevice(ordinal), "opening the GPU")) {
         describe_card(device, ordinal);
         create_queue(device);
@@ -162,11 +163,24 @@ bool cuda_device_open(Device **opened, int index, DType dtype, Error *err) {
     return true;
 }
 
+Device *cuda_open_loading_queue(const Device *base) {
+    const char *what = "opening a second queue on the GPU";
+    CudaDevice *queue = new CudaDevice{};
+    queue->backend = &cuda_backend;
+    queue->info = base->info;
+    queue->ordinal = static_cast<const CudaDevice *>(base)->ordinal;
+    if (cuda_ok(queue, cudaSetDevice(queue->ordinal), what)) {
+        cuda_ok(queue, cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking), what);
+    }
+    return queue;
+}
+
 void cuda_device_close(Device *base) {
     CudaDevice *device = as_cuda(base);
     if (device->stream) cudaStreamSynchronize(device->stream);
     cuda_profile_end(device);
     cuda_backend.release_scratch(device);
+    cuda_release_upload_ring(device);
     blas_close(device);
     cudaFree(device->rendezvous);
     cudaFreeHost(device->kernel_failure);

@@ -12,7 +12,10 @@ extern const Backend cuda_backend;
 // NaN after a failure.
 double microseconds_between_events(CudaDevice *device, cudaEvent_t first, cudaEvent_t second);
 
+Device *cuda_open_loading_queue(const Device *device);
 void cuda_device_close(Device *device);
+void cuda_upload(Device *device, void *to, const void *from, size_t bytes);
+void cuda_release_upload_ring(CudaDevice *device);
 Ceilings cuda_measure_ceilings(Device *device);
 
 const char *cuda_profile_begin(Device *device);
