@@ -22,6 +22,9 @@
 #define TELLING_TOLERANCE 0.2
 // A fault is offered as the closest only if it leaves at most this share of the distance.
 #define CLOSEST_SHARE 0.5
+// Any small fault flips the same close rounds, so an engine with another sides with it on a share
+// of those. vLLM's aliased lengths did with padded_stale on a quarter.
+#define CHANCE_SIDING (1.0 / 3)
 enum { SCALE_STEPS = 25 }; // tried on each side of its own loss
 
 typedef struct {
@@ -63,26 +66,29 @@ static double request_distance(const Evidence *evidence, const RoundMap *replay,
     return sum;
 }
 
-static double near_ties_p(Agreement agreement, double share) {
-    return binomial_tail(agreement.differing, agreement.shared, share);
+static double misses_p(const HypothesisTrial *trial, const Hypothesis *hypothesis,
+                       Agreement agreement, Agreement effect) {
+    return binomial_tail(agreement.differing, agreement.shared,
+                         trial->near_ties + hypothesis->missed * differing_share(effect));
 }
 
-// Where the fault cannot act, its replay is exact.
+// Where an approximate fault cannot act, it has no effect, and so is held to the strict limit.
 static double rounds_fit_p(const HypothesisTrial *trial, const Hypothesis *hypothesis,
-                           AgreementByKind agreement, double footprint) {
-    Approximation approximation = hypothesis->approximation;
-    double p = near_ties_p(agreement.all, trial->near_ties + approximation.missed * footprint);
-    if (!approximation.needs_rejection) return p;
-    return fmin(p, fmin(near_ties_p(agreement.first_drafts, trial->near_ties),
-                        near_ties_p(agreement.after_no_rejection, trial->near_ties)));
+                           AgreementByKind agreement, AgreementByKind effect) {
+    double p = misses_p(trial, hypothesis, agreement.all, effect.all);
+    if (!is_approximate(hypothesis)) return p;
+    return fmin(p, fmin(misses_p(trial, hypothesis, agreement.first_drafts, effect.first_drafts),
+                        misses_p(trial, hypothesis, agreement.after_no_rejection,
+                                 effect.after_no_rejection)));
 }
 
 static Candidate measure(const HypothesisTrial *trial, const Hypothesis *hypothesis) {
     const Evidence *evidence = trial->evidence;
     const RoundMap *replay = &hypothesis->rounds;
     PredictedTotals prediction = predict_totals(replay, evidence->included);
-    Agreement effect = round_maps_agreement(replay, &trial->correct->rounds, evidence->included);
-    double missed = is_approximate(hypothesis) ? APPROXIMATION * differing_share(effect) : 0;
+    AgreementByKind effect =
+        round_maps_agreement(replay, &trial->correct->rounds, evidence->included);
+    double missed = is_approximate(hypothesis) ? APPROXIMATION * differing_share(effect.all) : 0;
     int steps = is_approximate(hypothesis) ? SCALE_STEPS : 0;
     Leeway own = {trial->leeway.dispersion + DISPERSION_PER_NEAR_TIE * missed, trial->leeway.bias};
     TotalsFit fit = fit_scaled(trial, &prediction, own, steps);
@@ -91,15 +97,14 @@ static Candidate measure(const HypothesisTrial *trial, const Hypothesis *hypothe
         .hypothesis = hypothesis,
         .length = fit.length,
         .cost = length / histogram_length(&trial->correct_totals.by_convention[LAST_CUT]) - 1,
-        .footprint = differing_share(effect),
+        .footprint = differing_share(effect.all),
         .fit_p = gsl_cdf_chisq_Q(fit.chi_square, fit.degrees_of_freedom),
         .beaten_p = 1};
     if (trial->detail == DETAIL_ROUNDS) {
         AgreementByKind agreement =
-            round_maps_agreement_by_kind(&evidence->rounds, replay, evidence->included);
+            round_maps_agreement(&evidence->rounds, replay, evidence->included);
         candidate.distance = differing_share(agreement.all);
-        candidate.fit_p =
-            fmin(candidate.fit_p, rounds_fit_p(trial, hypothesis, agreement, candidate.footprint));
+        candidate.fit_p = fmin(candidate.fit_p, rounds_fit_p(trial, hypothesis, agreement, effect));
     } else if (trial->detail == DETAIL_REQUESTS) {
         for (size_t trace = 0; trace < evidence->traces; trace++) {
             if (!evidence->included[trace]) continue;
@@ -109,7 +114,7 @@ static Candidate measure(const HypothesisTrial *trial, const Hypothesis *hypothe
     } else {
         candidate.distance = fit_scaled(trial, &prediction, trial->leeway, steps).chi_square;
     }
-    if (hypothesis != trial->correct && effect.differing == 0) {
+    if (hypothesis != trial->correct && effect.all.differing == 0) {
         candidate.standing = STANDING_NO_EFFECT;
     } else if (!(candidate.fit_p >= NAMING_LEVEL)) {
         candidate.standing = STANDING_MISFIT;
@@ -135,16 +140,9 @@ static void contest_rounds(Contest *contest, const RoundMap *engine, const Round
     }
 }
 
-// Were the rival true, only a near-tie could side with `best`, and that is at most as likely as
-// not.
-static double beaten_p(const HypothesisTrial *trial, const Candidate *best,
-                       const Candidate *rival) {
+static Contest contest_between(const HypothesisTrial *trial, const RoundMap *first,
+                               const RoundMap *second) {
     const Evidence *evidence = trial->evidence;
-    if (trial->detail < DETAIL_REQUESTS) {
-        if (is_approximate(rival->hypothesis)) return 1; // its distance is not on the same scale
-        return gsl_cdf_ugaussian_Q(sqrt(fmax(rival->distance - best->distance, 0)));
-    }
-    const RoundMap *first = &best->hypothesis->rounds, *second = &rival->hypothesis->rounds;
     Contest contest = {0};
     for (size_t trace = 0; trace < evidence->traces; trace++) {
         if (!evidence->included[trace]) continue;
@@ -157,7 +155,32 @@ static double beaten_p(const HypothesisTrial *trial, const Candidate *best,
         contest.wins += lead > 0;
         contest.losses += lead < 0;
     }
+    return contest;
+}
+
+// Were the rival true, only a near-tie could side with `best`, and that is at most as likely as
+// not.
+static double beaten_p(const HypothesisTrial *trial, const Candidate *best,
+                       const Candidate *rival) {
+    if (trial->detail < DETAIL_REQUESTS) {
+        if (is_approximate(rival->hypothesis)) return 1; // its distance is not on the same scale
+        return gsl_cdf_ugaussian_Q(sqrt(fmax(rival->distance - best->distance, 0)));
+    }
+    Contest contest = contest_between(trial, &best->hypothesis->rounds, &rival->hypothesis->rounds);
     return binomial_tail(contest.wins, contest.wins + contest.losses, 0.5);
+}
+
+// Whether the only fault that fits may be named. An approximate one bends to fit many others.
+static bool is_telling(const HypothesisTrial *trial, const Candidate *fault,
+                       const Candidate *correct) {
+    bool approximate = is_approximate(fault->hypothesis);
+    if (trial->detail < DETAIL_REQUESTS) {
+        return !approximate && correct->distance - fault->distance >= NAMING_CHI_SQUARE;
+    }
+    if (!approximate) return true;
+    Contest contest = contest_between(trial, &fault->hypothesis->rounds, &trial->correct->rounds);
+    return binomial_tail(contest.wins, contest.wins + contest.losses, CHANCE_SIDING) <
+           CLEARING_LEVEL;
 }
 
 // Ties keep the order of the hypotheses, so the correct drafter wins them.
@@ -191,17 +214,13 @@ static void decide(Diagnosis *diagnosis, const HypothesisTrial *trial) {
     Candidate *ranking = diagnosis->ranking, *end = ranking + diagnosis->count;
     qsort(ranking, diagnosis->count, sizeof(Candidate), fitting_first);
     size_t fitting = 0;
-    double correct_lag = 0;
     for (const Candidate *candidate = ranking; candidate < end; candidate++) {
         fitting += candidate->standing == STANDING_FITS;
         if (candidate->hypothesis != trial->correct) continue;
         diagnosis->correct = candidate;
-        correct_lag = candidate->distance - ranking->distance;
         diagnosis->consistent = candidate->standing == STANDING_FITS;
     }
-    // An approximate fault bends to fit the totals of many others.
-    bool telling = correct_lag >= NAMING_CHI_SQUARE && !is_approximate(ranking->hypothesis);
-    bool clear = diagnosis->consistent || trial->detail >= DETAIL_REQUESTS || telling;
+    bool clear = diagnosis->consistent || is_telling(trial, ranking, diagnosis->correct);
     diagnosis->verdict = fitting == 0            ? VERDICT_NONE_OF_THESE
                          : fitting > 1 || !clear ? VERDICT_CANNOT_TELL
                          : diagnosis->consistent ? VERDICT_CORRECT

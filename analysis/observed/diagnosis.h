@@ -9,21 +9,17 @@
 #define DEFAULT_NEAR_TIES 0.02
 #define FP32_NEAR_TIES 0.001 // where both the engine and the replay compute in fp32
 
-// How far a replay can only imitate what a fault does in an engine. Zeroed, it is exact.
-typedef struct {
-    double missed;        // the rounds that it may get wrong, as a share of those that it changes
-    bool needs_rejection; // it acts only on the later drafts of a round after a rejection
-} Approximation;
-
 // The first of a list is the correct drafter.
 typedef struct {
     char *name;
     RoundMap rounds;
-    Approximation approximation;
+    // Where a replay only imitates what the fault does in an engine: the rounds that it may get
+    // wrong, as a share of those that it changes.
+    double missed;
 } Hypothesis;
 
 static inline bool is_approximate(const Hypothesis *hypothesis) {
-    return hypothesis->approximation.missed > 0;
+    return hypothesis->missed > 0;
 }
 
 typedef enum {

@@ -97,8 +97,7 @@ static void agreement_add(Agreement *agreement, bool differs) {
     agreement->differing += differs;
 }
 
-AgreementByKind round_maps_agreement_by_kind(const RoundMap *a, const RoundMap *b,
-                                             const bool *included) {
+AgreementByKind round_maps_agreement(const RoundMap *a, const RoundMap *b, const bool *included) {
     AgreementByKind by_kind = {0};
     for (size_t trace = 0; trace < a->traces; trace++) {
         bool after_rejection = false;
@@ -115,8 +114,4 @@ AgreementByKind round_maps_agreement_by_kind(const RoundMap *a, const RoundMap *
         }
     }
     return by_kind;
-}
-
-Agreement round_maps_agreement(const RoundMap *a, const RoundMap *b, const bool *included) {
-    return round_maps_agreement_by_kind(a, b, included).all;
 }

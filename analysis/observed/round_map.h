@@ -48,8 +48,6 @@ typedef struct {
 
 // Engines count a trace's last round differently, so a draft of the last token is left out.
 int round_map_outcome(const RoundMap *map, size_t trace, int cell);
-// `included` is optional, and picks traces.
-Agreement round_maps_agreement(const RoundMap *a, const RoundMap *b, const bool *included);
 
 typedef struct {
     Agreement all;
@@ -58,8 +56,8 @@ typedef struct {
         after_no_rejection; // a trace's first round, or one after a round of `a` that took all
 } AgreementByKind;
 
-AgreementByKind round_maps_agreement_by_kind(const RoundMap *a, const RoundMap *b,
-                                             const bool *included);
+// `included` is optional, and picks traces.
+AgreementByKind round_maps_agreement(const RoundMap *a, const RoundMap *b, const bool *included);
 
 static inline double differing_share(Agreement agreement) {
     return agreement.shared > 0 ? agreement.differing / agreement.shared : 0;

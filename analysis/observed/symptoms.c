@@ -56,7 +56,8 @@ static bool find_short_drafts(Symptoms *symptoms, const SymptomSearch *search) {
                      "the replay always drafts %d.",
                      totals->draft_tokens, totals->drafts, totals->draft_tokens / totals->drafts,
                      search->correct->draft_length),
-        "That need be no fault. Set draft_confidence to the engine's threshold, or fix the "
+        "That need be no fault. Set draft_confidence or draft_length_by_batch as the engine has "
+        "it, or fix the "
         "engine's "
         "draft length: see vLLM's num_speculative_tokens_per_batch_size and "
         "enable_adaptive_verification, SGLang's speculative_adaptive, or llama.cpp's "
@@ -135,7 +136,7 @@ static bool find_weak_position(Symptoms *symptoms, const SymptomSearch *search) 
 static void find_changed_rounds(Symptoms *symptoms, const SymptomSearch *search) {
     const Evidence *evidence = search->evidence;
     AgreementByKind agreement =
-        round_maps_agreement_by_kind(&evidence->rounds, search->correct, evidence->included);
+        round_maps_agreement(&evidence->rounds, search->correct, evidence->included);
     if (!agreement.all.differing) return;
     add(symptoms,
         json_sprintf(

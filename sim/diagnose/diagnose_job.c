@@ -6,25 +6,23 @@
 #include "sim/scan/states.h"
 #include "sim/spec/faults.h"
 
-#include <math.h>
-
-static const Approximation approximations[FAULT_COUNT] = {
+static const double missed_shares[FAULT_COUNT] = {
     // vLLM's last padding row holds the next request's first token, and reused pages old entries.
-    [FAULT_PADDED_STALE] = {.missed = 1, .needs_rejection = true},
-    // Filler rows follow the engine's own batches.
-    [FAULT_FILLER_WRITES] = {.missed = 0.5},
+    [FAULT_PADDED_STALE] = 1,
+    // These follow the engine's own batches, cache hits, chunks and preemptions.
+    [FAULT_FILLER_WRITES] = 0.5,
+    [FAULT_PREFIX_NEXT_TOKEN] = 0.5,
+    [FAULT_CHUNK_LAST_TOKEN] = 0.5,
+    [FAULT_RESUME_WITHOUT_CACHE] = 0.5,
 };
 
-Approximation faults_approximation(FaultSet faults) {
-    Approximation all = {.needs_rejection = true};
+double faults_missed_share(FaultSet faults) {
+    double sum = 0, count = 0;
     for (FaultId fault = 0; fault < FAULT_COUNT; fault++) {
-        if (!has_fault(faults, fault) || approximations[fault].missed == 0) continue;
-        all.missed = fmax(all.missed, approximations[fault].missed);
-        all.needs_rejection &= approximations[fault].needs_rejection;
+        sum += has_fault(faults, fault) ? missed_shares[fault] : 0;
+        count += has_fault(faults, fault);
     }
-    // Beside an exact fault, most of what changes is known.
-    if (faults & (faults - 1)) all.missed /= 2;
-    return all;
+    return count ? sum / count : 0;
 }
 
 static bool has_value(const Sweep *sweep, const char *name, const char *value) {
@@ -112,7 +110,11 @@ static bool save_states(Job job, const DiagnoseOptions *options, Error *err) {
     Error missing;
     if (!job.engine.states || states_check_saved(&job, &missing)) return true;
     job.engine.mode = MODE_SCAN;
-    job.spec.draft_length = 0;
+    // The drafter runs only to say which layers it taps.
+    SpecOptions *spec = &job.spec;
+    spec->draft_length = drafter_has(spec, TRAIT_TAPS);
+    spec->faults &= 1U << FAULT_TAPS_OFF_BY_ONE;
+    spec->draft_confidence = spec->speculate_below_batch = spec->by_batch.count = 0;
     job.progress = options->scan_progress;
     Scan *scan = NULL;
     bool ok = scan_run(&job, &scan, err);
@@ -141,7 +143,7 @@ static bool add_hypothesis(Replays *replays, const PlannedPoint *point, const ch
     Record other = {0}, *record = replays->count ? &other : &replays->first;
     Hypothesis *hypothesis = &replays->items[replays->count++];
     hypothesis->name = string_copy(name);
-    hypothesis->approximation = faults_approximation(settings.spec.faults);
+    hypothesis->missed = faults_missed_share(settings.spec.faults);
     Run run = {0};
     bool ok = store_find(point->output, planned_run_id(point, 0).hex, &run, err) &&
               run_read(&run, record, err) && round_map_of_record(&hypothesis->rounds, record, err);
@@ -240,8 +242,7 @@ static bool choose_engine(Investigation *investigation, const char *fault, Error
     DiagnoseJob *job = investigation->job;
     Replays replays = {0};
     bool ok = sweep_list(&job->sweep, "fault", fault, err) &&
-              (!sweep_axis(&job->sweep, "engine") ||
-               sweep_list(&job->sweep, "engine", investigation->engines, err)) &&
+              sweep_list(&job->sweep, "engine", investigation->engines, err) &&
               replay(investigation, "engine", &replays, err);
     Diagnosis trial = {0};
     if (ok) diagnose(&trial, &job->evidence, replays.items, replays.count, investigation->judging);
@@ -267,8 +268,7 @@ static bool choose_engine(Investigation *investigation, const char *fault, Error
 static bool try_faults(Investigation *investigation, Error *err) {
     DiagnoseJob *job = investigation->job;
     diagnosis_free(&job->diagnosis);
-    if ((sweep_axis(&job->sweep, "engine") &&
-         !sweep_put(&job->sweep, "engine", job->engine, err)) ||
+    if (!sweep_put(&job->sweep, "engine", job->engine, err) ||
         !sweep_faults(&job->sweep, investigation->options, err) ||
         !replay(investigation, "fault", &job->faults, err)) {
         return false;
@@ -336,8 +336,6 @@ static char *engines_to_try(const DiagnoseJob *job) {
         return string_copy(
             json_string_value(json_array_get(sweep_axis(&job->sweep, "engine")->values, 0)));
     }
-    if (!sweep_axis(&job->sweep, "engine")) return string_copy("none");
-    const char *(*engine_name)(int) = sweep_axis(&job->sweep, "engine")->setting->choice;
     Text list = {0};
     if (stated && !string_equals(stated, engine_name(0))) text_printf(&list, "%s,", stated);
     text_append(&list, engine_name(0));

@@ -39,4 +39,4 @@ bool diagnose_job_run(DiagnoseJob *diagnose_job, Resources *resources,
                       const DiagnoseOptions *options, Error *err);
 void diagnose_job_free(DiagnoseJob *diagnose_job);
 
-Approximation faults_approximation(FaultSet faults);
+double faults_missed_share(FaultSet faults); // see Hypothesis

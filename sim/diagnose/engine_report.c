@@ -1,12 +1,13 @@
 #include "sim/diagnose/engine_report.h"
 
+#include "sim/engine/job.h"
 #include "sim/spec/drafters/drafter.h"
 
 _Static_assert((int)MAX_DRAFT_LENGTH == (int)MAX_OBSERVED_DRAFTS, "a report must fit a replay");
 
 bool sweep_states(const Sweep *sweep, const char *name) {
     const SweepAxis *axis = sweep_axis(sweep, name);
-    return axis && (axis->line || axis->replaced) && json_array_size(axis->values) == 1;
+    return (axis->line || axis->replaced) && json_array_size(axis->values) == 1;
 }
 
 static bool settle_draft_length(Evidence *evidence, Sweep *sweep, const Job *job, Error *err) {
@@ -23,15 +24,21 @@ static bool settle_draft_length(Evidence *evidence, Sweep *sweep, const Job *job
     return ok;
 }
 
+// A request that resumes after a preemption emits a token with no round, too.
+static bool may_skip_steps(const Job *job) {
+    const SpecOptions *spec = &job->spec;
+    return !drafter_has(spec, TRAIT_NETWORK) || spec->speculate_below_batch > 0 ||
+           spec->by_batch.count || spec->draft_confidence > 0 ||
+           (mixes_steps(&job->engine) && job->engine.cache_tokens);
+}
+
 static bool gather(Evidence *evidence, ReportSource source, const Job *job, int draft_length,
                    Error *err) {
-    const SpecOptions *spec = &job->spec;
     ReportOptions options = {source.where, source.scrapes, draft_length};
     Observed observed = {0};
     Served served = served_of_traces(job->traces);
     served.draft_length = draft_length;
-    served.skips_steps = !drafter_has(spec, TRAIT_NETWORK) || spec->speculate_below_batch > 0 ||
-                         spec->draft_confidence > 0;
+    served.skips_steps = may_skip_steps(job);
     bool ok = (source.path ? observed_read(&observed, source.path, options, err)
                            : observed_of_traces(&observed, job->traces, options, err)) &&
               (evidence_gather(evidence, &observed, &served, err) ||

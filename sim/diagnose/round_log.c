@@ -1,12 +1,15 @@
 #include "sim/diagnose/round_log.h"
 
 #include "base/text.h"
+#include "sim/engine/job.h"
 #include "sim/spec/faults.h"
 
 #include <string.h>
 
 bool job_depends_on_batch(const Job *job) {
-    return has_fault(job->spec.faults, FAULT_FILLER_WRITES) || job->spec.speculate_below_batch > 0;
+    return has_fault(job->spec.faults, FAULT_FILLER_WRITES) ||
+           job->spec.speculate_below_batch > 0 || job->spec.by_batch.count ||
+           mixes_steps(&job->engine) || shares_prefixes(&job->engine);
 }
 
 static void read_text(RoundLog *round_log, const Trace *trace, const Record *record, size_t index,

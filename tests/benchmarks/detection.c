@@ -10,44 +10,45 @@
 
 #include <stdio.h>
 
-// The correct one, then each fault that shows under the default scheduler.
-enum { RUNS = FAULT_PREFIX_NEXT_TOKEN + 1 };
+enum { RUNS = FAULT_COUNT + 1 }; // the correct one, then each fault that the store has
 
 typedef struct {
-    int draft_length;
+    int draft_length, count;
     Hypothesis replays[RUNS];
     Observed engines[RUNS];
     Record correct;
 } Panel;
 
-static const char *name_of(int run) {
-    return run ? fault_name(run - 1) : "none";
-}
-
-static bool read_run(const Results *results, int draft_length, const char *dtype, int run,
-                     Record *record, Error *err) {
+static const Run *find_run(const Results *results, int draft_length, const char *dtype,
+                           const char *fault) {
     for (const Result *item = results->items; item < results->items + results->count; item++) {
         if (json_int_or(item->row, "draft_length", 0) == draft_length &&
             string_equals(json_text_or(item->row, "dtype", ""), dtype) &&
-            string_equals(json_text_or(item->row, "fault", ""), name_of(run))) {
-            return run_read(&item->run, record, err);
+            string_equals(json_text_or(item->row, "fault", ""), fault)) {
+            return &item->run;
         }
     }
-    return error_input(err, "no %s run of fault = %s at draft_length = %d", dtype, name_of(run),
-                       draft_length);
+    return NULL;
 }
 
 static bool read_panel(Panel *panel, const Results *results, Error *err) {
     bool ok = true;
     for (int run = 0; ok && run < RUNS; run++) {
+        const char *name = run ? fault_name(run - 1) : "none";
+        const Run *bf16 = find_run(results, panel->draft_length, "bf16", name);
+        const Run *fp32 = find_run(results, panel->draft_length, "fp32", name);
+        if (run && !bf16 && !fp32) continue;
+        if (!bf16 || !fp32) {
+            return error_input(err, "fault = %s needs runs in bf16 and fp32 at draft_length = %d",
+                               name, panel->draft_length);
+        }
         Record engine = {0}, faulty = {0}, *replay = run ? &faulty : &panel->correct;
-        panel->replays[run] =
-            (Hypothesis){.name = string_copy(name_of(run)),
-                         .approximation = faults_approximation(run ? 1U << (run - 1) : 0)};
-        ok = read_run(results, panel->draft_length, "bf16", run, &engine, err) &&
-             read_run(results, panel->draft_length, "fp32", run, replay, err) &&
-             observed_add_run(&panel->engines[run], &engine, err) &&
-             round_map_of_record(&panel->replays[run].rounds, replay, err);
+        int index = panel->count++;
+        panel->replays[index] = (Hypothesis){
+            .name = string_copy(name), .missed = faults_missed_share(run ? 1U << (run - 1) : 0)};
+        ok = run_read(bf16, &engine, err) && run_read(fp32, replay, err) &&
+             observed_add_run(&panel->engines[index], &engine, err) &&
+             round_map_of_record(&panel->replays[index].rounds, replay, err);
         record_free(&engine);
         record_free(&faulty);
     }
@@ -55,7 +56,7 @@ static bool read_panel(Panel *panel, const Results *results, Error *err) {
 }
 
 static void panel_free(Panel *panel) {
-    for (int run = 0; run < RUNS; run++) {
+    for (int run = 0; run < panel->count; run++) {
         free(panel->replays[run].name);
         round_map_free(&panel->replays[run].rounds);
         observed_free(&panel->engines[run]);
@@ -92,13 +93,13 @@ static void put_unknown(Sheet *sheet, const char *heading, const Panel *panel,
                         const Evidence *evidence, int run) {
     Hypothesis others[RUNS];
     size_t count = 0;
-    for (int i = 0; i < RUNS; i++) {
+    for (int i = 0; i < panel->count; i++) {
         if (i != run) others[count++] = panel->replays[i];
     }
     Diagnosis diagnosis;
     diagnose(&diagnosis, evidence, others, count,
              (DiagnosisOptions){.near_ties = DEFAULT_NEAR_TIES});
-    put_outcome(sheet, heading, &diagnosis, name_of(run));
+    put_outcome(sheet, heading, &diagnosis, panel->replays[run].name);
     diagnosis_free(&diagnosis);
 }
 
@@ -124,14 +125,14 @@ static bool add_row(Sheet *sheet, const Panel *panel, int run, size_t traces, Er
     Evidence evidence = {0};
     bool ok = evidence_gather(&evidence, &some, &served, err);
     sheet_add_row(sheet);
-    sheet_put(sheet, "fault", ALIGN_LEFT, "%s", name_of(run));
+    sheet_put(sheet, "fault", ALIGN_LEFT, "%s", panel->replays[run].name);
     for (int detail = DETAIL_ROUNDS; ok && detail >= DETAIL_POSITIONS; detail--) {
         Diagnosis diagnosis;
         evidence.detail = (Detail)detail;
-        diagnose(&diagnosis, &evidence, panel->replays, RUNS,
+        diagnose(&diagnosis, &evidence, panel->replays, (size_t)panel->count,
                  (DiagnosisOptions){.near_ties = DEFAULT_NEAR_TIES});
         if (detail == DETAIL_ROUNDS) put_effect(sheet, &diagnosis, &panel->replays[run]);
-        put_outcome(sheet, detail_name(evidence.detail), &diagnosis, name_of(run));
+        put_outcome(sheet, detail_name(evidence.detail), &diagnosis, panel->replays[run].name);
         char *heading = string_format("%s, unlisted", detail_name(evidence.detail));
         if (run && detail != DETAIL_REQUESTS) {
             put_unknown(sheet, heading, panel, &evidence, run);
@@ -148,7 +149,8 @@ static bool write_table(const Results *results, int draft_length, size_t traces,
     Panel panel = {.draft_length = draft_length};
     Sheet sheet = {0};
     bool ok = read_panel(&panel, results, err);
-    for (int run = 0; ok && run < RUNS; run++) ok = add_row(&sheet, &panel, run, traces, err);
+    for (int run = 0; ok && run < panel.count; run++)
+        ok = add_row(&sheet, &panel, run, traces, err);
     if (ok) text_printf(out, "draft_length = %d\n\n", draft_length);
     if (ok) sheet_write(&sheet, FORMAT_MARKDOWN, out);
     sheet_free(&sheet);

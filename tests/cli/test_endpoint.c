@@ -133,10 +133,10 @@ Test(endpoint, diagnose_takes_the_result_as_it_is, .timeout = 120) {
     json_decref(write_recorded_prompts());
     scratch_write("e.ini", "[experiment]\ntraces = t.jsonl\ndevice = cpu\n");
     for (size_t i = 0; i < COUNT_OF(engines); i++) {
-        Outcome outcome = with_server(
-            engines[i], "",
-            RECORD
-            "&& \"$0\" diagnose \"$1/e.ini\" --set output=\"$1/store\" --set model=" BUNDLED_MODEL);
+        Outcome outcome =
+            with_server(engines[i], "",
+                        RECORD "&& \"$0\" diagnose \"$1/e.ini\" --fault no_catch_up --set "
+                               "output=\"$1/store\" --set model=" BUNDLED_MODEL);
         assert_status(outcome, 0);
     }
 }

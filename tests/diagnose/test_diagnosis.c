@@ -166,6 +166,27 @@ Test(diagnosis, totals_of_some_of_the_text_raise_no_alarm) {
     }
 }
 
+// An approximate fault of the later drafts is no excuse for first drafts that differ.
+Test(diagnosis, rounds_that_a_fault_cannot_change_are_held_to_the_strict_limit) {
+    Evidence correct = report((Engine){CORRECT, 1, LAST_CUT, TRACES, DETAIL_ROUNDS}, 0);
+    Evidence late = report((Engine){LATE, 1, LAST_CUT, TRACES, DETAIL_ROUNDS}, 0);
+    Hypothesis hypotheses[] = {{"none", correct.rounds, 0}, {"late", late.rounds, 1}};
+    for (int i = 0; i < 2; i++) hypotheses[i].rounds.draft_length = DRAFT_LENGTH;
+    static const int engines[] = {LATE, UNLISTED};
+    for (size_t i = 0; i < COUNT_OF(engines); i++) {
+        Evidence evidence =
+            report((Engine){engines[i], 1, LAST_CUT, TRACES, DETAIL_ROUNDS}, NEAR_TIE_RATE);
+        Diagnosis diagnosis;
+        diagnose(&diagnosis, &evidence, hypotheses, 2,
+                 (DiagnosisOptions){.near_ties = DEFAULT_NEAR_TIES});
+        cr_assert_eq(diagnosis.verdict, engines[i] == LATE ? VERDICT_FAULT : VERDICT_NONE_OF_THESE);
+        diagnosis_free(&diagnosis);
+        evidence_free(&evidence);
+    }
+    evidence_free(&correct);
+    evidence_free(&late);
+}
+
 Test(diagnosis, few_rounds_name_no_subtle_fault) {
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         Answer answer = ask((Engine){SUBTLE, seed, LAST_CUT, 2, DETAIL_ROUNDS});

@@ -95,6 +95,8 @@ Test(observed, wrapping_changes_no_count) {
         "{\"log\": \"{\\\"message\\\": \\\"" PLAIN_LINE "\\\"}\"}",
         "{\"events\": [{\"message\": \"up\"}, {\"message\": \"" PLAIN_LINE "\"}]}",
         "2026-01-02T10:00:00Z stdout F {\"msg\": \"" PLAIN_LINE "\"}",
+        "SpecDecoding\u00a0metrics: Accepted:\u00a0240 tokens, Drafted: 400 tokens, Per-position "
+        "acceptance rate: 0.750,\u00a00.450",
         "starting\n{broken\n" PLAIN_LINE,
         "$ cat out.json\n{\n \"result\": {\n  \"num_drafts\": 200,\n  \"accepted_per_position\": "
         "[\n150,\n90]}}",

@@ -10,7 +10,7 @@ static const int32_t output_tokens[] = {9, 1}, prompt_tokens[] = {3, 5};
 
 // Every round accepts one draft in the first replay, and none in the second.
 static void check_diagnosis(const Evidence *evidence) {
-    Hypothesis hypotheses[] = {{.name = "none"}, {.name = "fault", .approximation = {1, true}}};
+    Hypothesis hypotheses[] = {{.name = "none"}, {.name = "fault", .missed = 1}};
     Error err = {0};
     for (int i = 0; i < 2; i++) {
         RoundMap *map = &hypotheses[i].rounds;

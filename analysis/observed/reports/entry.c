@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #define DIGITS "0123456789"
@@ -81,8 +80,9 @@ static json_t *find_in_record(const json_t *fields, char *label) {
 
 // Copies the first of "a|b", and returns the rest.
 static const char *take_alternative(const char *list, char *first, size_t size) {
-    int length = (int)strcspn(list, "|");
-    snprintf(first, size, "%.*s", length, list);
+    size_t length = strcspn(list, "|"), kept = length < size ? length : size - 1;
+    memcpy(first, list, kept);
+    first[kept] = '\0';
     return list + length + (list[length] == '|');
 }
 

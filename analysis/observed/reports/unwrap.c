@@ -205,12 +205,17 @@ static bool unwrap_text(Unwrapper *unwrapper, const char *text, Entry entry, Err
     Text line = {0};
     bool ok = true;
     while (ok && *text) {
-        size_t plain = strcspn(text, "\x1b\n");
+        size_t plain = strcspn(text, "\x1b\n\xc2");
         text_append_bytes(&line, text, plain);
         text += plain;
         if (*text == '\x1b') { // a terminal's colour, as in ESC[0;36m
             text += 1 + strspn(text + 1, "[0123456789;");
             text += isalpha((unsigned char)*text) != 0;
+        }
+        if (*text == '\xc2') { // browsers paste spaces as U+00A0
+            bool is_space = text[1] == '\xa0';
+            text_append_bytes(&line, is_space ? " " : text, 1);
+            text += 1 + is_space;
         }
         if (*text && *text != '\n') continue;
         ok = unwrap_line(unwrapper, text_string(&line), entry, err);
