@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#define RUN(name) "tests/data/engines/" name ".jsonl"
+#define RUN(name) keep_until_exit(string_format("tests/data/engines/%s.jsonl", name))
 #define UNZEROED "tests/data/vllm/mtp-as-sglang/traces.jsonl"
 #define AS_VLLM "--set", "engine=vllm"
 #define on_run(command, traces, count, ...)                                                        \
