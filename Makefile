@@ -1,6 +1,6 @@
 # make            build/specsim, with CUDA if nvcc is found (CUDA=0 leaves it out)
 # make demo       a small sweep on the bundled model
-# make figures    the studies of docs/studies.md, and their figures
+# make figures    the studies of docs/results/studies.md, and their figures
 # make test       all tests; ONLY=tests/traces picks folders or files, SANITIZE=1 adds ASan and UBSan
 # make install    under PREFIX; make dist packs the sources
 # make format     rewrite the sources in the project's style; make lint checks them

@@ -1,4 +1,4 @@
-# make figures        runs the studies of docs/studies.md into STORES, and draws them in FIGURES
+# make figures        runs the studies of docs/results/studies.md into STORES, and draws them in FIGURES
 # make docs-figures   redraws docs/figures from STORES, and runs nothing
 
 STORES ?= results

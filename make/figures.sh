@@ -1,5 +1,5 @@
 #!/bin/sh
-# The studies of docs/studies.md. One that fails does not stop the others, but sets the status.
+# The studies of docs/results/studies.md. One that fails does not stop the others, but sets the status.
 # Usage, from the repository's root: make/figures.sh [run] [draw] [docs]
 set -u
 SPECSIM=${SPECSIM:-build/specsim}
