@@ -4,18 +4,25 @@
 #include "base/random.h"
 #include "sim/engine/job.h"
 #include "sim/spec/faults.h"
+#include "tests/support/draft_folders.h"
 #include "tests/support/jobs.h"
 #include "tests/support/models.h"
 
 #include <math.h>
 
-enum { VOCABULARY = 4, DEFAULT_SEEDS = 150, ATTENTION_KINDS = ATTENTION_MHA + 1 };
+enum { VOCABULARY = 4, DEFAULT_SEEDS = 240, ATTENTION_KINDS = ATTENTION_MHA + 1 };
 enum { CROWD = 300, LONG_PROMPT = 600, MOST_TOKENS = LONG_PROMPT + 100 };
 
 #define TINY_MODEL                                                                                 \
     "\"vocab_size\": 4, \"hidden_size\": 16, \"num_attention_heads\": 2, \"q_lora_rank\": 8,"      \
     "\"kv_lora_rank\": 16, \"qk_nope_head_dim\": 8, \"qk_rope_head_dim\": 8, \"v_head_dim\": 8,"   \
     "\"intermediate_size\": 16, \"moe_intermediate_size\": 16, \"eos_token_id\": 3"
+
+static Model *folders[ATTENTION_KINDS][DRAFTER_KINDS];
+
+static void choose_folder(Job *job) {
+    job->draft_model = folders[job->target->options.attention][job->spec.drafter];
+}
 
 #define ONE_OF(rng, ...)                                                                           \
     ((const int[]){__VA_ARGS__}[rng_between(rng, 0, COUNT_OF(((const int[]){__VA_ARGS__})) - 1)])
@@ -78,7 +85,8 @@ static void draw_rules(Rng *rng, Job *job) {
     job->engine.steady_steps = one_in(rng, 6) ? ONE_OF(rng, 1, 70) : 0;
     job->engine.context = ONE_OF(rng, 0, 1, 30);
     spec->draft_length = ONE_OF(rng, 0, 1, 2, 3, 3, 7, MAX_DRAFT_LENGTH);
-    spec->drafter = rng_between(rng, DRAFTER_MTP, DRAFTER_RECORDED);
+    spec->drafter = rng_between(rng, 0, DRAFTER_KINDS - 1);
+    choose_folder(job);
     spec->acceptance = one_in(rng, 3) ? ACCEPTANCE_EXACT : rng_between(rng, 0, ACCEPTANCE_SCRIPTED);
     spec->accept_rates = (Rates){2, {0.9, 0.85}};
     spec->padding = one_in(rng, 5) ? PADDING_STALE : PADDING_PADDED;
@@ -100,7 +108,8 @@ static int small_cache(Rng *rng, const Job *job) {
 // The settings that must change no count, or only where rounds start.
 static void draw_engine(Rng *rng, Job *job, Stage *const *stages) {
     EngineOptions *engine = &job->engine;
-    job->target = job->draft_model = &stages[rng_between(rng, 0, ATTENTION_KINDS - 1)]->model;
+    job->target = &stages[rng_between(rng, 0, ATTENTION_KINDS - 1)]->model;
+    choose_folder(job);
     if (!engine->steady_steps) engine->batch_size = ONE_OF(rng, 1, 2, 3, 9, CROWD, CROWD);
     engine->page_size = ONE_OF(rng, 1, 3, 16, 256);
     engine->prefill_chunk = ONE_OF(rng, 1, 2, 13, 2048);
@@ -261,7 +270,6 @@ static void check_seed(Stage *const *stages, int seed) {
     Rng rng = {.key = (uint64_t)seed};
     draw_traces(&rng, stages[0]);
     Job plain = stages[0]->job, varied;
-    plain.draft_model = plain.target;
     plain.engine.batch_size = 5;
     plain.spec.drafts = write_drafts(&rng, plain.traces);
     do {
@@ -283,6 +291,8 @@ TestOnBothBackEnds(combinations, engine_settings_and_shortcuts_change_no_round) 
     Stage *stages[ATTENTION_KINDS];
     for (int i = 0; i < ATTENTION_KINDS; i++) {
         stages[i] = stage_open(kind, model, (ModelOptions){.attention = i});
+        for (DrafterKind drafter = 0; drafter < DRAFTER_KINDS; drafter++)
+            folders[i][drafter] = draft_folder_for(&stages[i]->model, drafter);
     }
     const char *wanted = getenv("SPECSIM_TEST_SEEDS");
     long seeds = wanted ? strtol(wanted, NULL, 10) : DEFAULT_SEEDS;

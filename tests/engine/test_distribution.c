@@ -1,5 +1,6 @@
 // Whether a rule keeps the target's distribution, on a model whose every text can be listed.
 #include "base/memory.h"
+#include "tests/support/draft_folders.h"
 #include "tests/support/jobs.h"
 #include "tests/support/models.h"
 
@@ -80,6 +81,20 @@ TestOnBothBackEnds(distribution, lossless_rules_keep_it_and_typical_does_not) {
                   "%s: %g", acceptance_name(rule), lengths[rule]);
     }
     cr_assert_gt(lengths[ACCEPTANCE_BLOCK], lengths[ACCEPTANCE_REJECTION]);
+}
+
+// q is 0 outside a reduced vocabulary, and DSpark's depends on the draft that was drawn before.
+TestOnBothBackEnds(distribution, sampled_drafts_of_eagle3_and_blocks_keep_it) {
+    Stage *stage = tiny_stage(kind, SAMPLES);
+    for (DrafterKind drafter = DRAFTER_EAGLE3; drafter <= DRAFTER_DSPARK; drafter++) {
+        Stage drafting = *stage;
+        drafting.job.spec.drafter = drafter;
+        drafting.job.draft_model = draft_folder_for(&stage->model, drafter);
+        const Record *live = live_run(&drafting, ACCEPTANCE_REJECTION);
+        double p = p_value(stage, live), length = acceptance_length_in(live);
+        cr_assert(p > 0.002 && length > 1.1 && length < 2.9, "%s: p = %g, length %g",
+                  drafter_name(drafter), p, length);
+    }
 }
 
 Test(distribution, stopping_on_low_confidence_keeps_it) {

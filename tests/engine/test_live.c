@@ -1,3 +1,4 @@
+#include "tests/support/draft_folders.h"
 #include "tests/support/jobs.h"
 
 #include <math.h>
@@ -42,6 +43,7 @@ TestOnBothBackEnds(live, greedy_text_is_plain_decoding_s_for_every_drafter_and_p
     const Record *plain = plain_decoding(job);
     cr_assert_eq(sum_in(plain, "traces", "argmax_tokens"), 12);
     for (job.spec.drafter = 0; drafter_name(job.spec.drafter); job.spec.drafter++) {
+        job.draft_model = draft_folder_for(job.target, job.spec.drafter);
         for (job.spec.padding = 0; padding_name(job.spec.padding); job.spec.padding++) {
             cr_assert(same_text(plain, job_record(&job)), "%s, %s", drafter_name(job.spec.drafter),
                       padding_name(job.spec.padding));
@@ -138,4 +140,35 @@ TestOnBothBackEnds(live, lossy_rules_accept_what_the_exact_rule_would_not) {
     job.spec.relaxed_top_k = 1;
     job.engine.temperature = 0;
     cr_assert(same_text(job_record(&job), plain_decoding(job)), "the top 1 is the exact rule");
+}
+
+// The rule lets every draft pass, and all are wrong but for the one that ends the thinking.
+TestOnBothBackEnds(live, relaxing_can_keep_to_the_thinking) {
+    enum { START = 2000, END = 2001, WRONG = 2002, PROMPT = 3, OUTPUT = 6 };
+    Stage *stage = stage_open(kind, BUNDLED_MODEL, (ModelOptions){0});
+    const int32_t prompts[][PROMPT + OUTPUT] = {{0, 7, 8}, {0, START, 8}, {0, START, END}};
+    Text drafts = {0};
+    for (size_t i = 0; i < COUNT_OF(prompts); i++) {
+        text_printf(&drafts, "{\"id\": \"%s\", \"drafts\": [[%d, %d, %d], [], [], [%d], []]}\n",
+                    stage_add_trace(stage, prompts[i], PROMPT, PROMPT + OUTPUT)->id, WRONG, END,
+                    WRONG, WRONG);
+    }
+    Job job = stage->job;
+    job.engine.mode = MODE_LIVE;
+    job.engine.temperature = 0;
+    job.spec = (SpecOptions){.draft_length = 3,
+                             .drafter = DRAFTER_RECORDED,
+                             .drafts = scratch_write("drafts.jsonl", drafts.data),
+                             .acceptance = ACCEPTANCE_RELAXED,
+                             .relaxed_top_k = INT32_MAX,
+                             .relaxed_delta = 1,
+                             .think_start = START,
+                             .think_end = END};
+    text_free(&drafts);
+    cr_assert_arr_eq(ints_in(job_record(&job), "traces", "num_accepted_tokens"),
+                     ((int32_t[]){3, 3, 3}), 12);
+    job.spec.relaxed_thinking_only = true;
+    const Record *record = job_record(&job);
+    cr_assert_arr_eq(ints_in(record, "traces", "num_accepted_tokens"), ((int32_t[]){0, 2, 0}), 12);
+    cr_assert_arr_eq(ints_in(record, "traces", "num_draft_tokens"), ((int32_t[]){4, 4, 4}), 12);
 }

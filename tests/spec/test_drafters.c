@@ -6,7 +6,8 @@
 #include <math.h>
 
 // Tokens are letters.
-static const char *lookup(const char *text, int shortest, int longest, int limit) {
+static const char *lookup_as(EngineKind engine, const char *text, int shortest, int longest,
+                             int limit) {
     static char letters[MAX_DRAFT_LENGTH + 1];
     int32_t tokens[64], drafts[MAX_DRAFT_LENGTH];
     int length = (int)strlen(text);
@@ -15,6 +16,7 @@ static const char *lookup(const char *text, int shortest, int longest, int limit
     Error err = {0};
     SpecOptions spec = {.draft_length = limit,
                         .drafter = DRAFTER_NGRAM,
+                        .engine = engine,
                         .ngram_min = shortest,
                         .ngram_max = longest};
     assert_ok(drafter_open(&drafter, &(DrafterSetup){.spec = &spec}, &err), err);
@@ -24,6 +26,16 @@ static const char *lookup(const char *text, int shortest, int longest, int limit
     for (int i = 0; i < count; i++) letters[i] = (char)drafts[i];
     letters[count] = 0;
     return letters;
+}
+
+#define lookup(...) lookup_as(ENGINE_REFERENCE, __VA_ARGS__)
+
+Test(ngram, vllm_s_follows_the_latest_occurrence_and_fills_up_with_the_newest_token) {
+    cr_assert_str_eq(lookup_as(ENGINE_VLLM, "abcde", 1, 3, 2), "ee");
+    cr_assert_str_eq(lookup_as(ENGINE_VLLM, "abXabYab", 2, 2, 1), "Y");
+    cr_assert_str_eq(lookup_as(ENGINE_VLLM, "abcXbcYabc", 2, 3, 2), "Xb", "the longest goes first");
+    cr_assert_str_eq(lookup_as(ENGINE_VLLM, "abXb", 2, 3, 2), "bb");
+    cr_assert_str_eq(lookup_as(ENGINE_VLLM, "abcab", 1, 2, 5), "cabbb");
 }
 
 Test(ngram, follows_the_earliest_occurrence_of_the_longest_suffix) {
