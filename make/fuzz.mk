@@ -9,6 +9,8 @@ FUZZ_MEMORY_MB := 2048
 # Seeds beyond those in tests/fuzz/seeds/NAME/.
 SEEDS_config = $(wildcard experiments/shapes/*.json experiments/model/config.json \
     tests/data/families/*/config.json)
+SEEDS_drafter = $(wildcard tests/data/drafters/*/config.json)
+SEEDS_torch_file = $(wildcard tests/data/drafters/*/*.pt)
 SEEDS_safetensors = $(firstword $(wildcard tests/data/families/*/*.safetensors))
 SEEDS_settings = $(call find,experiments,*.ini)
 

@@ -6,6 +6,7 @@ static const Conventions engines[] = {
                           .uses_mtp_tables = true,
                           .ngram = NGRAM_EARLIEST,
                           .nested_taps = NESTED_OUTPUTS,
+                          .spreads_block_taps = true,
                           .obeys_dflash_config = true},
     [ENGINE_VLLM] = {.name = "vllm",
                      .zeroes_first_embedding = true,
@@ -16,7 +17,8 @@ static const Conventions engines[] = {
     [ENGINE_SGLANG] = {.name = "sglang",
                        .serving_epsilon = true,
                        .ngram = NGRAM_TREE,
-                       .nested_taps = NESTED_BY_TARGET},
+                       .nested_taps = NESTED_BY_TARGET,
+                       .spreads_block_taps = true},
 };
 
 const char *engine_name(int index) {

@@ -23,6 +23,7 @@ typedef struct {
     bool serving_epsilon;        // see ModelOptions
     NgramRule ngram;
     NestedTaps nested_taps;
+    bool spreads_block_taps;  // where a block drafter names none; otherwise it has EAGLE-3's
     bool obeys_dflash_config; // for a block's causality and window, and not layer_types alone
 } Conventions;
 

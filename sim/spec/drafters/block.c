@@ -17,6 +17,7 @@ void block_place(Drafter *drafter, Loader *loader) {
     BlockDrafter *block = (BlockDrafter *)drafter;
     const ModelConfig *config = loader->config;
     bool latent = config->attention->has_decode_path;
+    draft_refuse_other_tensors(drafter, loader, &block->reader);
     tap_reader_place(&block->reader, drafter, loader, spellings[latent].projection);
     block->context_gain = place_gain(loader, "", spellings[latent].context_norm, config->hidden);
     for (int i = 0; i < config->layers; i++) {

@@ -33,6 +33,9 @@ bool block_read_layers(DraftConfig *config, const char *family, const ModelOptio
                        ModelConfig *layers, Error *err);
 // The original format's dflash_config; the speculators format has none.
 ConfigReader block_section(const DraftConfig *config);
+// The top level if it has `key`. SpecForge keeps in the section what others keep there.
+const ConfigReader *block_holder(const DraftConfig *config, const ConfigReader *section,
+                                 const char *key);
 bool block_read_options(BlockDrafter *block, const DraftConfig *config, BlockOptions options,
                         Error *err);
 

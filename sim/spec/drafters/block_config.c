@@ -3,33 +3,56 @@
 #include "sim/spec/conventions.h"
 #include "sim/spec/drafters/block.h"
 
+#include <math.h>
+
 ConfigReader block_section(const DraftConfig *config) {
     ConfigReader section = config_section(&config->top, "dflash_config");
     if (config->speculators) section.object = NULL;
     return section;
 }
 
+const ConfigReader *block_holder(const DraftConfig *config, const ConfigReader *section,
+                                 const char *key) {
+    return config_value(&config->top, key) ? &config->top : section;
+}
+
+// Options of related drafters that keep DFlash's name. Each is harmless only at its plain value.
+static void refuse_other_variants(const DraftConfig *config) {
+    static const struct {
+        const char *key, *belongs_to;
+        double plain;
+    } options[] = {{"attention_sink_bias", "attention sinks", 0},
+                   {"add_swa_attention_sink_bias", "attention sinks", 0},
+                   {"attention_value_scale", "scaled values", 1},
+                   {"conv_kernel_size", "DFlash2", 0},
+                   {"selector_rank", "DFlash2", 0},
+                   {"output_multiplier", "scaled outputs", 1},
+                   {"final_logit_softcapping", "capped logits", 0},
+                   {"mla_use_nope", "MLA without RoPE", 0},
+                   {"mla_use_output_gate", "gated MLA", 0},
+                   {"mla_use_qk_norm", "MLA with head norms", 0}};
+    ConfigReader section = block_section(config);
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        const char *key = options[i].key;
+        const ConfigReader *holder = config_value(&section, key) ? &section : &config->layer;
+        const json_t *value = config_value(holder, key);
+        bool plain = json_is_number(value) && json_number_value(value) == options[i].plain;
+        if (value && !plain && !json_is_false(value))
+            config_refuse(holder, key, "is not supported: it asks for %s", options[i].belongs_to);
+    }
+    config_choice(&section, "attention_mode", (const char *const[]){"gqa", "mha", NULL});
+}
+
 bool block_read_layers(DraftConfig *config, const char *family, const ModelOptions *options,
                        ModelConfig *layers, Error *err) {
-    ConfigReader section = block_section(config);
-    const struct {
-        const ConfigReader *reader;
-        const char *key;
-    } variants[] = {{&section, "attention_sink_bias"},
-                    {&section, "attention_value_scale"},
-                    {&config->layer, "attention_sink_bias"},
-                    {&config->layer, "attention_value_scale"},
-                    {&config->layer, "add_swa_attention_sink_bias"}};
-    for (size_t i = 0; i < COUNT_OF(variants); i++) {
-        const json_t *value = config_value(variants[i].reader, variants[i].key);
-        if (value && !json_is_false(value))
-            config_refuse(variants[i].reader, variants[i].key, "is not supported");
+    refuse_other_variants(config);
+    if (!config->speculators && string_equals(family, "deepseek_v3")) {
+        return draft_config_read_dense(config, family, "{\"rope_theta\": 50000}", options, layers,
+                                       err);
     }
-    bool latent = !config->speculators && string_equals(family, "deepseek_v3");
-    const char *defaults = config->speculators ? "{\"rope_theta\": 1000000}" : NULL;
-    if (!draft_config_read_dense(config, latent ? family : "qwen3", defaults, options, layers, err))
-        return false;
-    if (!latent) layers->rope.interleaved = !config_bool_or(&config->layer, "is_neox_style", true);
+    if (!draft_config_read_dense(config, "qwen3", NULL, options, layers, err)) return false;
+    bool half_split = config_bool_or(&config->layer, "rope_is_neox_style", true); // SGLang's key
+    layers->rope.interleaved = !config_bool_or(&config->layer, "is_neox_style", half_split);
     return config_file_check(&config->file, err);
 }
 
@@ -76,6 +99,15 @@ static void read_sight(BlockDrafter *block, const DraftConfig *config, int causa
         config_refuse(&section, "use_swa", "is not supported with MLA layers");
 }
 
+// One tap for each of the drafter's layers, evenly over the target.
+static Numbers spread_taps(int count, int target_layers) {
+    if (count == 1) return (Numbers){1, {target_layers / 2 + 1}};
+    Numbers taps = {.count = min_int(count, MAX_NUMBERS)};
+    for (int i = 0; i < taps.count; i++)
+        taps.values[i] = (int)rint(1 + (double)i * (target_layers - 4) / (count - 1)) + 1;
+    return taps;
+}
+
 static bool settle_taps(Drafter *drafter, const DraftConfig *config, Error *err) {
     ConfigReader section = block_section(config);
     const ConfigReader *top = &config->top;
@@ -94,14 +126,20 @@ static bool settle_taps(Drafter *drafter, const DraftConfig *config, Error *err)
                  {&section, "target_layer_ids", "target_layer_ids, plus 1", 1},
                  {top, "dspark_target_layer_ids", "dspark_target_layer_ids, plus 1", 1},
                  {top, "target_layer_ids", "target_layer_ids, plus 1", 1}};
-    Numbers taps = {0};
-    size_t list = config->speculators ? 0 : 1;
-    while (
-        !draft_config_read_taps(lists[list].reader, lists[list].key, lists[list].offset, &taps) &&
-        list + 1 < COUNT_OF(lists))
-        list++;
+    const ModelConfig *target = &drafter->setup.target->config;
+    Numbers taps = conventions_of(drafter->setup.spec)->spreads_block_taps
+                       ? spread_taps(drafter->setup.folder->config.layers, target->full_layers)
+                       : draft_config_default_taps(target);
+    if (config->speculators) taps.count = 0; // that format has no default
+    const char *origin = "the default";
+    for (size_t i = config->speculators ? 0 : 1; i < COUNT_OF(lists); i++) {
+        if (!draft_config_read_taps(lists[i].reader, lists[i].key, lists[i].offset, &taps))
+            continue;
+        origin = lists[i].origin;
+        break;
+    }
     // Kimi's configs count their taps under this key.
-    int layers = drafter->setup.target->config.full_layers;
+    int layers = target->full_layers;
     int trained = config_int_or(top, "num_target_layers", layers, 1, MAX_MODEL_LAYERS);
     if (trained != layers && trained != taps.count && !drafter->setup.spec->taps.count) {
         config_refuse(top, "num_target_layers",
@@ -109,7 +147,7 @@ static bool settle_taps(Drafter *drafter, const DraftConfig *config, Error *err)
                       "for, or the setting taps",
                       trained, layers);
     }
-    return draft_config_settle_taps(config, drafter, taps, lists[list].origin, err);
+    return draft_config_settle_taps(config, drafter, taps, origin, err);
 }
 
 bool block_read_options(BlockDrafter *block, const DraftConfig *config, BlockOptions options,
@@ -117,6 +155,8 @@ bool block_read_options(BlockDrafter *block, const DraftConfig *config, BlockOpt
     Drafter *drafter = &block->drafter;
     const ModelConfig *own = &drafter->setup.folder->config;
     ConfigReader section = block_section(config);
+    const ConfigReader *holder = block_holder(config, &section, "projector_type");
+    config_choice(holder, "projector_type", (const char *const[]){drafter->type->name, NULL});
     block->layers = NEW(LayerWeights, own->layers);
     block->sight = NEW(struct BlockLayer, own->layers);
     block->tables.always_shared = own->attention->has_decode_path; // as engines load Kimi's

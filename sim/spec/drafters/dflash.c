@@ -4,7 +4,8 @@
 #include "sim/spec/drafters/block.h"
 #include "sim/spec/drafters/torch_file.h"
 
-static const DraftArchitecture architectures[] = {{"DFlashDraftModel", "qwen3"}, {0}};
+static const DraftArchitecture architectures[] = {{.name = "DFlashDraftModel", .family = "qwen3"},
+                                                  {0}};
 
 // NULL where the folder has none.
 static char *mask_embedding_path(const char *config_path) {

@@ -34,6 +34,12 @@ bool draft_config_read_dense(DraftConfig *config, const char *family, const char
         if (!json_object_get(object, "head_dim"))
             json_object_set_new(object, "head_dim", json_null());
     }
+    // No config class stands between this format and the layers, so their own defaults hold.
+    if (config->speculators) {
+        json_put_bool(object, "use_sliding_window", config_value(&config->layer, "layer_types"));
+        if (string_equals(family, "qwen3") && !config_value(&config->layer, "rope_theta"))
+            json_put_int(object, "rope_theta", 1000000);
+    }
     ModelOptions own = *options;
     if (own.cache_dtype == CACHE_DTYPE_FP8_DS_MLA &&
         !config_value(&config->layer, "kv_lora_rank")) {
@@ -63,6 +69,10 @@ bool draft_config_read_taps(const ConfigReader *reader, const char *key, int off
         config_refuse(reader, key, "must be a list of at most %d layer numbers", MAX_NUMBERS);
     }
     return true;
+}
+
+Numbers draft_config_default_taps(const ModelConfig *target) {
+    return (Numbers){3, {2, target->full_layers / 2, target->full_layers - 3}};
 }
 
 void draft_config_check_target(const DraftConfig *config, const DrafterSetup *setup) {

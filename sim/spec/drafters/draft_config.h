@@ -19,6 +19,7 @@ bool draft_config_read_dense(DraftConfig *config, const char *family, const char
                              const ModelOptions *options, ModelConfig *layers, Error *err);
 // Adds `offset` to each id of the list under `key`. False, and no change, where there is none.
 bool draft_config_read_taps(const ConfigReader *reader, const char *key, int offset, Numbers *taps);
+Numbers draft_config_default_taps(const ModelConfig *target); // EAGLE-3's
 // Refuses a drafter that was made for another vocabulary or width.
 void draft_config_check_target(const DraftConfig *config, const DrafterSetup *setup);
 // Given the config's taps and what they came from, sets the drafter's. The setting goes first.

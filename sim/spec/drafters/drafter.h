@@ -62,6 +62,7 @@ typedef struct DraftConfig DraftConfig;
 typedef struct {
     const char *name;   // how an entry of `architectures` ends
     const char *family; // of its layers; NULL is the config's model_type
+    bool only_family;   // under another model_type, the name stands for something else
 } DraftArchitecture;
 
 typedef struct {

@@ -5,8 +5,8 @@
 
 typedef struct {
     BlockDrafter block;
-    int rank, top_k;      // 0 keeps every token
-    int confidence_width; // 0: there is no such head
+    int top_k;                  // 0 keeps every token
+    int rank, confidence_width; // 0: there is no such head
     Weight markov_in, markov_out, confidence;
     const float *confidence_bias;
     View joined;       // a row's state, then the Markov embedding of the draft before it
@@ -15,16 +15,23 @@ typedef struct {
 } DSpark;
 
 static const DraftArchitecture architectures[] = {
-    {"Qwen3DSparkModel", "qwen3"}, {"K3DSparkModel", "deepseek_v3"}, {0}};
+    {.name = "Qwen3DSparkModel", .family = "qwen3"},
+    {.name = "LingDSparkModel", .family = "qwen3"},
+    {.name = "DSparkDraftModel", .family = "qwen3", .only_family = true}, // or DeepSeek-V4's own
+    {.name = "K3DSparkModel", .family = "deepseek_v3"},
+    {0}};
 
 static bool read_options(DSpark *dspark, const DraftConfig *config, Error *err) {
     const ConfigReader *top = &config->top;
     const ModelConfig *own = &dspark->block.drafter.setup.folder->config;
-    config_choice(top, "markov_head_type", (const char *const[]){"vanilla", NULL});
-    dspark->rank = config_int(top, "markov_rank", 1, MAX_WIDTH);
+    ConfigReader section = block_section(config);
+    const ConfigReader *heads = block_holder(config, &section, "markov_rank");
+    config_choice(heads, "markov_head_type", (const char *const[]){"vanilla", NULL});
+    dspark->rank = config_int(heads, "markov_rank", 0, MAX_WIDTH);
     dspark->top_k = config_int_or(&config->layer, "dspark_draft_topk", 0, 1, MAX_MODEL_VOCABULARY);
-    if (config_bool_or(top, "enable_confidence_head", false)) {
-        bool with_markov = config_bool_or(top, "confidence_head_with_markov", false);
+    bool trained = config_real_or(&section, "confidence_head_alpha", 0, 0, 1e6) > 0;
+    if (config_bool_or(heads, "enable_confidence_head", trained)) {
+        bool with_markov = config_bool_or(heads, "confidence_head_with_markov", false);
         dspark->confidence_width = own->hidden + (with_markov ? dspark->rank : 0);
     }
     BlockOptions options = {config_bool_or(top, "sample_from_anchor", !config->speculators),
@@ -51,11 +58,13 @@ static void place(Drafter *drafter, Loader *loader) {
     DSpark *dspark = (DSpark *)drafter;
     const ModelConfig *config = loader->config;
     block_place(drafter, loader);
-    dspark->markov_in =
-        place_plain(loader, "markov_head.markov_w1.weight", config->vocabulary, 0, dspark->rank);
-    dspark->markov_out =
-        place_plain(loader, "markov_head.markov_w2.weight", dspark->block.tables.vocabulary,
-                    config->head_rows, dspark->rank);
+    if (dspark->rank) {
+        dspark->markov_in = place_plain(loader, "markov_head.markov_w1.weight", config->vocabulary,
+                                        0, dspark->rank);
+        dspark->markov_out =
+            place_plain(loader, "markov_head.markov_w2.weight", dspark->block.tables.vocabulary,
+                        config->head_rows, dspark->rank);
+    }
     if (!dspark->confidence_width) return;
     dspark->confidence =
         place_plain(loader, "confidence_head.proj.weight", 1, 0, dspark->confidence_width);
@@ -92,12 +101,27 @@ static void queue_confidence(const DSpark *dspark, View states, int rows, float 
                                                            .output = confidence});
 }
 
+static void add_markov_bias(const DSpark *dspark, const int32_t *before,
+                            const DraftLogits *logits) {
+    const Forward *forward = &dspark->block.drafter.network.forward;
+    View previous = view_from(forward, dspark->joined, 0, forward->config->hidden);
+    op_embed(forward->device, &(EmbedArgs){.table = dspark->markov_in,
+                                           .token = before,
+                                           .output = previous,
+                                           .rows = logits->rows});
+    op_matmul(forward->device, &(MatmulArgs){.label = "markov_head",
+                                             .input = previous,
+                                             .output = {logits->values, logits->vocabulary},
+                                             .weight = dspark->markov_out,
+                                             .rows = logits->rows,
+                                             .fp32_output = true,
+                                             .accumulate = true});
+}
+
 static void refine(const BlockDrafter *block, const Drafting *drafting, View states,
                    DraftLogits *logits) {
     const DSpark *dspark = (const DSpark *)block;
-    const Forward *forward = &block->drafter.network.forward;
-    Device *device = forward->device;
-    View previous = view_from(forward, dspark->joined, 0, forward->config->hidden);
+    Device *device = block->drafter.network.forward.device;
     if (dspark->top_k) {
         op_distribution(device, &(DistributionArgs){.logits = logits->values,
                                                     .sampling = dspark->keep,
@@ -105,17 +129,7 @@ static void refine(const BlockDrafter *block, const Drafting *drafting, View sta
                                                     .rows = logits->rows,
                                                     .vocabulary = logits->vocabulary});
     }
-    op_embed(device, &(EmbedArgs){.table = dspark->markov_in,
-                                  .token = drafting->previous,
-                                  .output = previous,
-                                  .rows = logits->rows});
-    op_matmul(device, &(MatmulArgs){.label = "markov_head",
-                                    .input = previous,
-                                    .output = {logits->values, logits->vocabulary},
-                                    .weight = dspark->markov_out,
-                                    .rows = logits->rows,
-                                    .fp32_output = true,
-                                    .accumulate = true});
+    if (dspark->rank) add_markov_bias(dspark, drafting->previous, logits);
     if (dspark->top_k) {
         queue_drafter_task(device, &(DrafterTaskArgs){.task = DRAFTER_TASK_MASK,
                                                       .count = logits->rows * logits->vocabulary,

@@ -14,12 +14,13 @@ typedef struct {
     View joined;             // the first layer's input
 } Eagle3;
 
-static const DraftArchitecture architectures[] = {{"LlamaForCausalLMEagle3", "llama"},
-                                                  {"Eagle3LlamaForCausalLM", "llama"},
-                                                  {"Eagle3Qwen3ForCausalLM", "qwen3"},
-                                                  {"Eagle3DeepseekV2ForCausalLM", "deepseek_v3"},
-                                                  {"Eagle3DeepseekV3ForCausalLM", "deepseek_v3"},
-                                                  {0}};
+static const DraftArchitecture architectures[] = {
+    {.name = "LlamaForCausalLMEagle3", .family = "llama"},
+    {.name = "Eagle3LlamaForCausalLM", .family = "llama"},
+    {.name = "Eagle3Qwen3ForCausalLM", .family = "qwen3"},
+    {.name = "Eagle3DeepseekV2ForCausalLM", .family = "deepseek_v3"},
+    {.name = "Eagle3DeepseekV3ForCausalLM", .family = "deepseek_v3"},
+    {0}};
 
 static bool read_layers(DraftConfig *config, const char *family, const ModelOptions *options,
                         ModelConfig *layers, Error *err) {
@@ -33,7 +34,7 @@ static bool settle_taps(const DraftConfig *config, const ConfigReader *nested, D
     static const char key[] = "eagle_aux_hidden_state_layer_ids";
     const ModelConfig *target = &drafter->setup.target->config;
     NestedTaps reading = conventions_of(drafter->setup.spec)->nested_taps;
-    Numbers taps = {3, {2, target->full_layers / 2, target->full_layers - 3}};
+    Numbers taps = draft_config_default_taps(target);
     const char *origin = "the default";
     if (draft_config_read_taps(&config->top, key, 0, &taps) ||
         draft_config_read_taps(&config->layer, key, 0, &taps)) {
@@ -60,7 +61,8 @@ static bool read_options(Drafter *drafter, const DraftConfig *config, Error *err
     eagle->layers = NEW(LayerWeights, own->layers);
     eagle->norm_before_residual = config_bool_or(top, "norm_before_residual", config->speculators);
     eagle->stepwise.feeds_normed = config_bool_or(top, "norm_output", false);
-    eagle->reader.norms_each = config_bool_or(top, "fc_norm", false);
+    eagle->reader.norms_each =
+        config_bool_or(top, "fc_norm", false) || config_bool_or(top, "use_aux_norm", false);
     eagle->reader.norms_whole =
         !own->attention->has_decode_path &&
         config_bool_or(&nested, "norm_before_fc", config_bool_or(top, "norm_before_fc", false));
@@ -88,10 +90,7 @@ static void close_eagle(Drafter *drafter) {
 static void place(Drafter *drafter, Loader *loader) {
     Eagle3 *eagle = (Eagle3 *)drafter;
     int hidden = loader->config->hidden;
-    if (has_tensor(loader->checkpoint, "", "mask_hidden")) {
-        draft_refuse(drafter, loader,
-                     "its tensor mask_hidden makes it P-EAGLE, which is not supported");
-    }
+    draft_refuse_other_tensors(drafter, loader, &eagle->reader);
     tap_reader_place(&eagle->reader, drafter, loader, "fc.weight");
     for (int i = 0; i < loader->config->layers; i++) {
         eagle->layers[i] =

@@ -10,18 +10,22 @@ static const struct {
 } other_variants[] = {{"dflash2", "DFlash2"},
                       {"peagle", "P-EAGLE"},
                       {"dspine", "DSpine"},
+                      {"domino", "Domino"},
                       {"dflash", "a variant of DFlash"},
                       {"dspark", "a variant of DSpark"},
                       {"eagle3", "a variant of EAGLE-3"},
                       {"eagle", "EAGLE-1 or EAGLE-2"},
-                      {"medusa", "Medusa"}};
+                      {"medusa", "Medusa"},
+                      {"mlpspeculator", "an MLP speculator"}};
 
 static const DrafterType *type_at(DrafterKind kind) {
     return drafter_type(&(SpecOptions){.draft_length = 1, .drafter = kind});
 }
 
-static const DraftArchitecture *architecture_of(const DrafterType *type, const char *name) {
+static const DraftArchitecture *architecture_of(const DrafterType *type, const char *name,
+                                                const char *model_type) {
     for (const DraftArchitecture *known = type->architectures; known && known->name; known++) {
+        if (known->only_family && !string_equals(model_type, known->family)) continue;
         if (string_ends_with(name, known->name)) return known;
     }
     return NULL;
@@ -34,10 +38,11 @@ static void identify(const DraftConfig *config, const DrafterType **type, const 
     const json_t *value = config_value(top, key);
     const char *name = json_string_value(config->speculators ? value : json_array_get(value, 0));
     if (!name) name = "";
+    const char *model_type = json_text_or(top->object, "model_type", "");
     for (DrafterKind kind = 0; kind < DRAFTER_KINDS && !*type; kind++) {
         const DrafterType *candidate = type_at(kind);
         const DraftArchitecture *known =
-            config->speculators ? NULL : architecture_of(candidate, name);
+            config->speculators ? NULL : architecture_of(candidate, name, model_type);
         if (known) *family = known->family;
         if (known || (config->speculators && candidate->architectures &&
                       string_equals(name, candidate->name)))
@@ -49,6 +54,8 @@ static void identify(const DraftConfig *config, const DrafterType **type, const 
                       other_variants[i].name);
     }
     if (!*type && config->speculators) config_refuse(top, key, "\"%.60s\" is not supported", name);
+    if (!*type && config_value(top, "dflash_config"))
+        config_refuse(top, key, "\"%.60s\" is a variant of DFlash, which is not supported", name);
     for (DrafterKind kind = 0; kind < DRAFTER_KINDS && !*type; kind++) {
         const char *telltale = type_at(kind)->telltale_key;
         if (telltale && config_value(top, telltale)) *type = type_at(kind);

@@ -10,7 +10,7 @@ typedef struct {
     MtpWeights weights;
 } NextN;
 
-static const DraftArchitecture architectures[] = {{"NextN", NULL}, {0}};
+static const DraftArchitecture architectures[] = {{.name = "NextN"}, {0}};
 
 static bool read_layers(DraftConfig *config, const char *family, const ModelOptions *options,
                         ModelConfig *layers, Error *err) {

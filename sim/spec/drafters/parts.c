@@ -24,6 +24,24 @@ NameScope draft_layer_scope(const Loader *loader, int index) {
     return scope;
 }
 
+void draft_refuse_other_tensors(const Drafter *drafter, Loader *loader, const TapReader *reader) {
+    NameScope head_norm = name_scope(draft_layer_scope(loader, 0).text, "self_attn.q_norm.weight");
+    const struct {
+        const char *name, *meaning;
+        bool used;
+    } tensors[] = {
+        {"mask_hidden", "makes it P-EAGLE, which is not supported", false},
+        {"prefix_gru.weight_ih_l0", "makes it Domino, which is not supported", false},
+        {"fc.bias", "is not supported: fc must have no bias", false},
+        {"fc_norm.0.weight", "needs fc_norm = true in an EAGLE-3 config", reader->norms_each},
+        {head_norm.text, "needs Qwen3 layers, and its config gives others",
+         loader->config->gqa.head_norms}};
+    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+        if (!tensors[i].used && has_tensor(loader->checkpoint, "", tensors[i].name))
+            draft_refuse(drafter, loader, "its tensor %s %s", tensors[i].name, tensors[i].meaning);
+    }
+}
+
 static int taps_width(const Drafter *drafter) {
     return drafter->needs.taps.count * drafter->setup.target->config.hidden;
 }
@@ -41,6 +59,15 @@ static void check_tap_count(const Drafter *drafter, Loader *loader, const char *
                  drafter->needs.taps.count, numbers_text(&drafter->needs.taps).text);
 }
 
+static NameScope tap_norm_scope(const Loader *loader, int index) {
+    static const char *const older[] = {"aux_norm_low.", "aux_norm_mid.", "aux_norm_high."};
+    if (index < (int)COUNT_OF(older) && has_tensor(loader->checkpoint, older[index], "weight"))
+        return name_scope(older[index], "");
+    NameScope scope;
+    snprintf(scope.text, sizeof scope.text, "fc_norm.%d.", index);
+    return scope;
+}
+
 void tap_reader_place(TapReader *reader, const Drafter *drafter, Loader *loader, const char *name) {
     int count = drafter->needs.taps.count, width = drafter->setup.target->config.hidden;
     if (count == 0) {
@@ -54,9 +81,7 @@ void tap_reader_place(TapReader *reader, const Drafter *drafter, Loader *loader,
     if (reader->norms_whole)
         reader->whole_gain = place_gain(loader, "", "input_norm.weight", taps_width(drafter));
     for (int i = 0; reader->norms_each && i < count; i++) {
-        NameScope scope;
-        snprintf(scope.text, sizeof scope.text, "fc_norm.%d.", i);
-        reader->tap_gains[i] = place_gain(loader, scope.text, "weight", width);
+        reader->tap_gains[i] = place_gain(loader, tap_norm_scope(loader, i).text, "weight", width);
     }
 }
 
