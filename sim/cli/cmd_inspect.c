@@ -23,11 +23,31 @@ typedef struct {
     DeviceInfo device;
     size_t free_bytes;
     Footprint paths[ATTENTION_KINDS];
-    int fewest_ranks, most_layers; // that fit, on the chosen path
+    DrafterSummary drafters[ATTENTION_KINDS]; // zeroed unless the drafter has a folder
+    int fewest_ranks, most_layers;            // that fit, on the chosen path
 } Inspection;
 
 static const Footprint *chosen_path(const Inspection *found) {
     return &found->paths[found->settings.loading.attention];
+}
+
+static const DrafterSummary *chosen_drafter(const Inspection *found) {
+    return &found->drafters[found->settings.loading.attention];
+}
+
+// A drafter with a folder takes the MTP layer's place.
+static int64_t tokens_that_fit(const Inspection *found, int kind) {
+    Footprint loaded = found->paths[kind];
+    const DrafterSummary *drafter = &found->drafters[kind];
+    if (drafter->object) {
+        loaded.weight_bytes = loaded.bytes.ends + loaded.bytes.layers + drafter->weight_bytes;
+        loaded.mtp_cache_bytes_per_token = drafter->cache_bytes_per_token;
+    }
+    return footprint_tokens(&loaded, found->free_bytes);
+}
+
+static bool weights_fit(const Inspection *found) {
+    return tokens_that_fit(found, found->settings.loading.attention) > 0;
 }
 
 static const char *computing_type(const Inspection *found) {
@@ -70,13 +90,19 @@ static bool choose_device(Inspection *found, json_t *point, double memory_gib, E
 static bool measure(Inspection *found, Error *err) {
     const char *path = found->settings.model;
     for (int kind = 0; kind < ATTENTION_KINDS; kind++) {
-        ModelOptions options = found->settings.loading;
-        options.attention = kind;
-        if (!footprint_of(&found->paths[kind], path, options, &found->device, err)) return false;
+        Settings settings = found->settings;
+        settings.loading.attention = kind;
+        if (!footprint_of(&found->paths[kind], path, settings.loading, &found->device, err))
+            return false;
+        if (drafter_has(&settings.spec, TRAIT_FOLDER) && settings.draft_model &&
+            !summarize_drafter(&settings, &found->device, &found->drafters[kind], err))
+            return false;
     }
+    size_t taken = chosen_drafter(found)->weight_bytes;
+    size_t left = found->free_bytes > taken ? found->free_bytes - taken : 0;
     ModelOptions options = found->settings.loading;
-    found->fewest_ranks = fewest_ranks_that_fit(path, options, &found->device, found->free_bytes);
-    found->most_layers = most_layers_that_fit(path, options, &found->device, found->free_bytes);
+    found->fewest_ranks = fewest_ranks_that_fit(path, options, &found->device, left);
+    found->most_layers = most_layers_that_fit(path, options, &found->device, left);
     return true;
 }
 
@@ -113,7 +139,7 @@ static void put_by_path(json_t *object, const char *key, int kind, int64_t value
     json_put_int(json_object_get(object, key), attention_name(kind), value);
 }
 
-static void print_json(const Inspection *found, json_t *drafter) {
+static void print_json(const Inspection *found) {
     const Footprint *chosen = chosen_path(found);
     json_t *object = geometry_json(&chosen->config);
     json_put_text(object, "model", found->settings.model);
@@ -130,13 +156,13 @@ static void print_json(const Inspection *found, json_t *drafter) {
         put_by_path(object, "cache_bytes_per_token", kind, (int64_t)path->cache_bytes_per_token);
         put_by_path(object, "mtp_cache_bytes_per_token", kind,
                     (int64_t)path->mtp_cache_bytes_per_token);
-        put_by_path(object, "tokens_that_fit", kind, footprint_tokens(path, found->free_bytes));
+        put_by_path(object, "tokens_that_fit", kind, tokens_that_fit(found, kind));
     }
     json_put_int(object, "largest_layer_bytes", (int64_t)chosen->bytes.largest_layer);
-    json_put_bool(object, "fits", footprint_tokens(chosen, found->free_bytes) > 0);
+    json_put_bool(object, "fits", weights_fit(found));
     json_put_int(object, "tensor_parallel_that_fits", found->fewest_ranks);
     json_put_int(object, "layers_that_fit", found->most_layers);
-    json_object_update(object, drafter);
+    if (chosen_drafter(found)->object) json_object_update(object, chosen_drafter(found)->object);
     print_json_line(object);
     json_decref(object);
 }
@@ -209,11 +235,13 @@ static void print_paths(const Inspection *found) {
                   latent ? attention_name(kind) : "grouped-query");
         sheet_put(&sheet, "weights", ALIGN_RIGHT, "%s", byte_size((double)path->weight_bytes).text);
         sheet_put(&sheet, "cache bytes per token", ALIGN_RIGHT, "%zu", path->cache_bytes_per_token);
-        if (path->config.has_mtp) {
+        if (found->drafters[kind].object) {
+            sheet_put(&sheet, "more for the drafter", ALIGN_RIGHT, "%zu",
+                      found->drafters[kind].cache_bytes_per_token);
+        } else if (path->config.has_mtp) {
             sheet_put(&sheet, "more for MTP", ALIGN_RIGHT, "%zu", path->mtp_cache_bytes_per_token);
         }
-        sheet_put(&sheet, "tokens that fit", ALIGN_RIGHT, "%" PRId64,
-                  footprint_tokens(path, found->free_bytes));
+        sheet_put(&sheet, "tokens that fit", ALIGN_RIGHT, "%" PRId64, tokens_that_fit(found, kind));
     }
     Text text = {0};
     text_append(&text, "\n");
@@ -225,7 +253,7 @@ static void print_paths(const Inspection *found) {
 
 static void print_advice(const Inspection *found) {
     const Footprint *chosen = chosen_path(found);
-    if (footprint_tokens(chosen, found->free_bytes) > 0) {
+    if (weights_fit(found)) {
         print_line("The weights fit. A run also needs working memory: see specsim run --dry-run.");
         return;
     }
@@ -250,30 +278,18 @@ static void print_draft_folder(const char *path, const DrafterType *type, const 
         print_line("folder      %s", path);
         print_text(&lines);
         print_line("It is no target. For its taps and memory: specsim inspect TARGET --set "
-                   "drafter=%s --set draft_model=FOLDER",
-                   type->name);
+                   "draft_model=FOLDER");
     }
     text_free(&lines);
     json_decref(object);
 }
 
-static bool print_inspection(const Inspection *found, bool json, Error *err) {
-    const Settings *settings = &found->settings;
-    json_t *drafter = json_object();
-    Text lines = {0};
-    bool ok = !drafter_has(&settings->spec, TRAIT_FOLDER) || !settings->draft_model ||
-              summarize_drafter(settings, &found->device, drafter, &lines, err);
-    if (ok && json) print_json(found, drafter);
-    if (ok && !json) {
-        print_geometry(settings->model, &chosen_path(found)->config);
-        print_parameters(found);
-        print_text(&lines);
-        print_paths(found);
-        print_advice(found);
-    }
-    text_free(&lines);
-    json_decref(drafter);
-    return ok;
+static void print_inspection(const Inspection *found) {
+    print_geometry(found->settings.model, &chosen_path(found)->config);
+    print_parameters(found);
+    print_text(&chosen_drafter(found)->lines);
+    print_paths(found);
+    print_advice(found);
 }
 
 static bool inspect_point(json_t *point, const Arguments *arguments, Error *err) {
@@ -290,16 +306,36 @@ static bool inspect_point(json_t *point, const Arguments *arguments, Error *err)
         return true;
     }
     double memory_gib = 0;
-    return flag_real(arguments, "memory", 0.001, MAX_MEMORY_GIB, &memory_gib, err) &&
-           choose_device(&found, point, memory_gib, err) && measure(&found, err) &&
-           print_inspection(&found, json, err);
+    bool ok = flag_real(arguments, "memory", 0.001, MAX_MEMORY_GIB, &memory_gib, err) &&
+              choose_device(&found, point, memory_gib, err) && measure(&found, err);
+    if (ok) (json ? print_json : print_inspection)(&found);
+    for (int kind = 0; kind < ATTENTION_KINDS; kind++) drafter_summary_free(&found.drafters[kind]);
+    return ok;
+}
+
+// A folder says which drafter it holds, so the setting can be left out.
+static bool name_the_drafter(Sweep *sweep, Error *err) {
+    if (!sweep_axis(sweep, "draft_model")->replaced || sweep_axis(sweep, "drafter")->replaced)
+        return true;
+    json_t *point =
+        sweep_put(sweep, "drafter", "draft_model", err) ? sweep_only_point(sweep, err) : NULL;
+    if (!point) return false;
+    Settings settings;
+    settings_fill(&run_settings, point, &settings);
+    const DrafterType *type = NULL;
+    ModelConfig layers;
+    bool ok = !settings.draft_model ||
+              draft_folder_identify(settings.draft_model, &settings.loading, &type, &layers, err);
+    json_decref(point);
+    return ok && (!type || sweep_put(sweep, "drafter", type->name, err));
 }
 
 static Status inspect(const Arguments *arguments, Error *err) {
     Sweep sweep = {0};
     json_t *point = NULL;
     bool ok = sweep_from_arguments(&sweep, &run_settings, NULL, arguments, err) &&
-              sweep_put(&sweep, "model", arguments->operands.items[0], err);
+              sweep_put(&sweep, "model", arguments->operands.items[0], err) &&
+              name_the_drafter(&sweep, err);
     if (ok) point = sweep_only_point(&sweep, err);
     ok = point && inspect_point(point, arguments, err);
     json_decref(point);
@@ -316,6 +352,6 @@ const Command inspect_command = {
     WITH_FLAGS(flags),
     .details = "MODEL is a folder, a config file or a name in the local Hugging Face cache.\n"
                "Only its config is read. The settings that matter are device, dtype,\n"
-               "attention, tensor_parallel and layers. With drafter and draft_model, it shows\n"
-               "that drafter too, with the taps that it reads.\n",
+               "attention, tensor_parallel and layers. With draft_model, it shows that\n"
+               "folder's drafter too, with the taps that it reads.\n",
     .run = inspect};

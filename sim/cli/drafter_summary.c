@@ -15,8 +15,7 @@ void summarize_draft_folder(const DrafterType *type, const ModelConfig *layers, 
     json_decref(sizes);
 }
 
-static void summarize_needs(Drafter *drafter, const DeviceInfo *device, json_t *object,
-                            Text *lines) {
+static void summarize_needs(Drafter *drafter, const DeviceInfo *device, DrafterSummary *summary) {
     const Model *folder = drafter->setup.folder;
     const ModelConfig *config = &folder->config;
     WeightBytes parts = drafter->type->folder_parts ? weight_source_bytes(folder->source, device)
@@ -24,16 +23,18 @@ static void summarize_needs(Drafter *drafter, const DeviceInfo *device, json_t *
     Loader loader = model_loader(folder, NULL);
     loader.device = device;
     if (drafter->type->place) drafter->type->place(drafter, &loader);
-    size_t weights = parts.ends + parts.layers + loader.bytes;
     CacheLayout cache = cache_layout_of(config, device->dtype, ANY_LAYER, config->layers);
-    json_put_int(object, "drafter_weight_bytes", (int64_t)weights);
-    json_put_int(object, "drafter_cache_bytes_per_token",
-                 (int64_t)cache_layout_token_bytes(&cache));
+    summary->weight_bytes = parts.ends + parts.layers + loader.bytes;
+    summary->cache_bytes_per_token = cache_layout_token_bytes(&cache);
+    json_t *object = summary->object;
+    Text *lines = &summary->lines;
+    json_put_int(object, "drafter_weight_bytes", (int64_t)summary->weight_bytes);
+    json_put_int(object, "drafter_cache_bytes_per_token", (int64_t)summary->cache_bytes_per_token);
     text_printf(lines, "            it adds %s of weights%s, and %zu cache bytes per token\n",
-                byte_size((double)weights).text,
+                byte_size((double)summary->weight_bytes).text,
                 drafter->type->place ? " (with the target's embedding and head where they fit)"
                                      : "",
-                cache_layout_token_bytes(&cache));
+                summary->cache_bytes_per_token);
     const Numbers *taps = &drafter->needs.taps;
     json_t *list = json_array();
     for (int i = 0; i < taps->count; i++)
@@ -44,8 +45,9 @@ static void summarize_needs(Drafter *drafter, const DeviceInfo *device, json_t *
                     drafter->needs.taps_origin);
 }
 
-bool summarize_drafter(const Settings *settings, const DeviceInfo *device, json_t *object,
-                       Text *lines, Error *err) {
+bool summarize_drafter(const Settings *settings, const DeviceInfo *device, DrafterSummary *summary,
+                       Error *err) {
+    *summary = (DrafterSummary){.object = json_object()};
     ModelOptions options = settings->loading;
     options.weights = WEIGHTS_SYNTHETIC;
     Device *host = NULL;
@@ -56,12 +58,17 @@ bool summarize_drafter(const Settings *settings, const DeviceInfo *device, json_
               draft_folder_open(&folder, settings->draft_model, &settings->spec, &target, err) &&
               drafter_open(&drafter, &(DrafterSetup){&settings->spec, &target, &folder, NULL}, err);
     if (ok) {
-        summarize_draft_folder(drafter->type, &folder.config, object, lines);
-        summarize_needs(drafter, device, object, lines);
+        summarize_draft_folder(drafter->type, &folder.config, summary->object, &summary->lines);
+        summarize_needs(drafter, device, summary);
     }
     drafter_close(drafter);
     model_close(&folder);
     model_close(&target);
     device_close(host);
     return ok;
+}
+
+void drafter_summary_free(DrafterSummary *summary) {
+    json_decref(summary->object);
+    text_free(&summary->lines);
 }

@@ -58,3 +58,32 @@ Test(inspect, refuses_by_name) {
     assert_status(absent, 2);
     assert_contains(absent.err, "hf download no-such-owner/no-such-model");
 }
+
+#define EAGLE3 "draft_model=experiments/shapes/deepseek-v3-eagle3.json"
+
+Test(inspect, names_a_drafter_s_folder) {
+    Outcome alone = run_specsim("inspect", "tests/data/drafters/nextn-in-sglang");
+    assert_status(alone, 0);
+    assert_contains(alone.out, "nextn: 1 layer");
+    Outcome wrong = run_specsim("inspect", V3, "--set", EAGLE3, "--set", "drafter=dflash");
+    assert_status(wrong, 2);
+    assert_contains(wrong.err, "this folder is for drafter = eagle3, not dflash");
+}
+
+Test(inspect, gives_a_drafter_s_taps_and_counts_it_in_place_of_the_mtp_layer) {
+    const char *bundled = "draft_model=experiments/eagle3";
+    Outcome text = run_specsim("inspect", V3, "--memory", "80", "--set", EAGLE3);
+    assert_contains(text.out, "2 30 58, from eagle_config's list, plus 1");
+    text = run_specsim("inspect", BUNDLED_MODEL, "--set", bundled, "--set", "taps=0 2");
+    assert_contains(text.out, "0 2, from the setting taps");
+
+    json_t *found =
+        only_object(run_specsim("inspect", "tests/data/vllm/dflash/model", "--memory", "1",
+                                "--json", "--set", "draft_model=tests/data/vllm/dflash/drafter"));
+    cr_assert_str_eq(json_text_or(found, "drafter", ""), "dflash");
+    cr_assert_eq(json_int_or(found, "drafter_cache_bytes_per_token", 0), 2 * 2 * 2 * 64 * 2);
+    int64_t left = (1 << 30) - on_path(found, "weight_bytes", "absorbed") -
+                   json_int_or(found, "drafter_weight_bytes", 0);
+    cr_assert_eq(on_path(found, "tokens_that_fit", "absorbed"), left / ((6 + 2) * 2 * 2 * 64 * 2));
+    json_decref(found);
+}
