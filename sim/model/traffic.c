@@ -58,11 +58,31 @@ Traffic layers_traffic(const Model *model, const LayerWeights *layers, int count
     return traffic;
 }
 
-double traffic_bytes(const Traffic *traffic, int passes, int experts_touched, double tokens_seen) {
-    return traffic->fixed * passes + traffic->per_expert * experts_touched +
-           traffic->per_token * tokens_seen;
+double traffic_weight_bytes(const Traffic *traffic, int passes, int experts_touched) {
+    return (traffic->fixed + traffic->indexer.fixed) * passes +
+           traffic->per_expert * experts_touched;
 }
 
-double traffic_flops(const Traffic *traffic, int rows, double pairs) {
-    return traffic->flops_per_row * rows + traffic->flops_per_pair * pairs;
+static int tokens_attended(const Traffic *traffic, int context) {
+    return traffic->top_k ? min_int(context, traffic->top_k) : context;
+}
+
+// At best, all rows of a request list the same tokens. Lists that hold every token need no scores.
+double traffic_cache_bytes(const Traffic *traffic, int context) {
+    int attended = tokens_attended(traffic, context);
+    return traffic->per_token * attended +
+           (attended < context ? traffic->indexer.per_token * context : 0);
+}
+
+// Of the rows at positions `first` to `end`, with all that each sees.
+static double causal_pairs(int first, int end) {
+    return end > first ? (end - first) * (first + (end - first + 1) / 2.0) : 0;
+}
+
+double traffic_flops(const Traffic *traffic, int before, int rows) {
+    int end = before + rows, attended = tokens_attended(traffic, end);
+    int first_choosing = max_int(before, attended);
+    double pairs = causal_pairs(before, attended) + (double)(end - first_choosing) * attended;
+    return traffic->flops_per_row * rows + traffic->flops_per_pair * pairs +
+           traffic->indexer.flops_per_pair * causal_pairs(first_choosing, end);
 }

@@ -24,5 +24,7 @@ double weight_bytes(const Weight *weight);
 double weight_flops(const Weight *weight); // for one row
 // Of `count` layers of that model, on the decode path.
 Traffic layers_traffic(const Model *model, const LayerWeights *layers, int count);
-double traffic_bytes(const Traffic *traffic, int passes, int experts_touched, double tokens_seen);
-double traffic_flops(const Traffic *traffic, int rows, double pairs);
+double traffic_weight_bytes(const Traffic *traffic, int passes, int experts_touched);
+double traffic_cache_bytes(const Traffic *traffic, int context); // of one request in one pass
+// Of so many rows of a request, which has `before` tokens cached.
+double traffic_flops(const Traffic *traffic, int before, int rows);

@@ -15,15 +15,25 @@ static void count_rows(const RoundRequest *request, const int repeats[PASS_KINDS
     *(verify->path == PATH_DECODE ? &step->decode_rows : &step->prefill_rows) += verify->row_count;
 }
 
-// One pass of the target, and one in which the drafter observes it.
-static void count_bytes(const Pipeline *pipeline, StepRow *step) {
+// Of the round's first `count` requests, in one pass.
+static double cache_bytes(const Exchange *exchange, int count, const Traffic *traffic) {
+    double bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += traffic_cache_bytes(traffic, exchange->requests[i].position + 1);
+    return bytes;
+}
+
+// One pass of the target, and one in which the drafter observes it, with `count` decoding requests.
+static void count_bytes(const Pipeline *pipeline, int count, StepRow *step) {
     const Exchange *exchange = pipeline->exchange;
     const Traffic *target = &pipeline->target.traffic;
     step->experts_touched = (double)exchange->target_experts / max_int(target->moe_layers, 1);
-    step->floor_bytes = traffic_bytes(target, 1, exchange->target_experts, step->context_tokens);
+    step->floor_bytes = traffic_weight_bytes(target, 1, exchange->target_experts) +
+                        cache_bytes(exchange, count, target);
     if (!pipeline->drafter) return;
-    step->floor_bytes += traffic_bytes(&pipeline->drafter->network.observing, 1,
-                                       exchange->observing_experts, step->context_tokens);
+    const Traffic *observing = &pipeline->drafter->network.observing;
+    step->floor_bytes += traffic_weight_bytes(observing, 1, exchange->observing_experts) +
+                         cache_bytes(exchange, count, observing);
 }
 
 void account_round(const Pipeline *pipeline, int count, int draft_length,
@@ -41,13 +51,14 @@ void account_round(const Pipeline *pipeline, int count, int draft_length,
         count_rows(&exchange->requests[i], repeats, block, step);
         step->context_tokens += exchange->requests[i].position + 1;
     }
-    count_bytes(pipeline, step);
+    count_bytes(pipeline, count, step);
     if (!heads) return;
     const Network *network = &pipeline->drafter->network;
     int passes = repeats[PASS_DRAFT];
-    step->draft_floor_bytes = heads * network->head_bytes +
-                              traffic_bytes(&network->drafting, passes, exchange->drafting_experts,
-                                            step->context_tokens * passes);
+    step->draft_floor_bytes =
+        heads * network->head_bytes +
+        traffic_weight_bytes(&network->drafting, passes, exchange->drafting_experts) +
+        passes * cache_bytes(exchange, count, &network->drafting);
     step->floor_bytes += step->draft_floor_bytes;
 }
 
@@ -57,7 +68,6 @@ void account_chunks(const Pipeline *pipeline, const Chunk *chunks, int count, St
                                drafter ? &drafter->network.observing : &(Traffic){0}};
     for (const Chunk *chunk = chunks; chunk < chunks + count; chunk++) {
         int before = chunk->sequence->prefilled, context = before + chunk->count;
-        double pairs = chunk->count * (before + (chunk->count + 1) / 2.0); // causal
         step->requests++;
         step->tokens += chunk_ends_prompt(chunk);
         step->context_tokens += context;
@@ -65,14 +75,14 @@ void account_chunks(const Pipeline *pipeline, const Chunk *chunks, int count, St
         step->prefill_rows += chunk->count + chunk->padding;
         step->padding_rows += chunk->padding;
         for (size_t i = 0; i < COUNT_OF(passes); i++) {
-            step->prefill_flops += traffic_flops(passes[i], chunk->count, pairs);
-            step->floor_bytes += traffic_bytes(passes[i], 0, 0, context);
+            step->prefill_flops += traffic_flops(passes[i], before, chunk->count);
+            step->floor_bytes += traffic_cache_bytes(passes[i], context);
         }
     }
     if (drafter) step->rows += drafter->network.rows.built.count;
 }
 
 void account_prefill(const Pipeline *pipeline, const Chunk *chunks, int count, StepRow *step) {
-    count_bytes(pipeline, step);
+    count_bytes(pipeline, 0, step);
     account_chunks(pipeline, chunks, count, step);
 }

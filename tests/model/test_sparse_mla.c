@@ -126,6 +126,44 @@ TestOnBothBackEnds(sparse_mla, speculation_leaves_live_output_alone) {
                      count * sizeof(int32_t));
 }
 
+// In the GLM-5.2 of these tests, whose five layers have two indexers. Its MTP layer has a third.
+enum { TOP_K = 12, ENTRY_BYTES = 24 * sizeof(float), KEY_BYTES = 12 * sizeof(float) };
+
+static const Record *one_token_a_step(int prompt_length, int draft_length) {
+    Stage *stage = stage_open(DEVICE_CPU, models[1], (ModelOptions){0});
+    stage_add_trace(stage, (int32_t[40]){0}, prompt_length, 40);
+    stage->job.spec.draft_length = draft_length;
+    stage->job.spec.acceptance = ACCEPTANCE_SCRIPTED;
+    stage->job.spec.accept_rates.count = 1;
+    stage->job.engine.prefill_chunk = 5;
+    return job_record(&stage->job);
+}
+
+Test(sparse_mla, the_floor_counts_one_list_and_every_key) {
+    for (int drafts = 0; drafts <= 3; drafts += 3) {
+        const double *floors = reals_in(one_token_a_step(2, drafts), "steps", "floor_bytes");
+        int entries = 5 + drafts, keys = drafts ? 3 : 2; // draft steps reuse a list
+        for (int context = 4; context < 30; context++) {
+            double added = context <= TOP_K       ? entries * ENTRY_BYTES
+                           : context == TOP_K + 1 ? keys * KEY_BYTES * context
+                                                  : keys * KEY_BYTES;
+            cr_assert_eq(floors[context - 2] - floors[context - 3], added, "%d drafts, context %d",
+                         drafts, context);
+        }
+    }
+}
+
+Test(sparse_mla, a_prefill_s_arithmetic_counts_one_list_and_every_key) {
+    double attention = 5 * 2 * 2 * (16 + 8), indexer = 2 * 2 * 24 * 12, before = 0, products = 0;
+    for (int rows = 1; rows < 30; rows++) {
+        double flops = sum_in(one_token_a_step(rows, 0), "steps", "prefill_flops");
+        double pairs = attention * min_int(rows, TOP_K) + (rows > TOP_K) * indexer * rows;
+        if (rows == 1) products = flops - pairs;
+        cr_assert_eq(flops - before, products + pairs, "row %d", rows);
+        before = flops;
+    }
+}
+
 Test(sparse_mla, cached_heads_serve_only_where_attention_is_dense) {
     Job job = job_for(DEVICE_CPU, models[0], (ModelOptions){.attention = ATTENTION_MHA});
     assert_contains(job_refusal(&job), "context");
