@@ -1,5 +1,7 @@
 #include "sim/bench/calls.h"
 
+#include "sim/model/attention/indexer.h"
+
 static AttendLatentArgs latent_args(const Fixture *fixture, PagedCache cache) {
     const Forward *forward = &fixture->forward;
     return (AttendLatentArgs){.query = forward->mla.latent_query.data,
@@ -39,6 +41,17 @@ static void call_mla_kernels(const Fixture *fixture, Weight kv_b, PagedCache cac
     if (rows_by_route[ROUTE_LATENT]) {
         AttendLatentArgs args = latent_args(fixture, cache);
         op_attend_latent(forward->device, &args);
+    }
+    if (rows_by_route[ROUTE_SPARSE]) {
+        op_attend_sparse(forward->device,
+                         &(AttendSparseArgs){.query = forward->mla.latent_query.data,
+                                             .output = forward->mla.latent_output.data,
+                                             .cache = cache,
+                                             .lists = indexer_lists(forward),
+                                             .rows = fixture->rows,
+                                             .shape = shape,
+                                             .scale = forward->softmax_scale,
+                                             .kernel = fixture->cell.decode_kernel});
     }
     if (rows_by_route[ROUTE_EXPANDED]) {
         op_attend_expanded(forward->device,

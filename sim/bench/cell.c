@@ -20,6 +20,8 @@ ModelConfig cell_config(const Cell *cell) {
     config.options.attention = cell->attention;
     config.attention = &mla_attention;
     config.mla.shape = cell->shape;
+    config.mla.indexer = cell->indexer;
+    config.has_indexer[0] = block && cell->indexer.top_k;
     config.mla.q_lora_rank = block ? cell->q_lora_rank : 0;
     config.mla.latent_epsilon = 1e-6f;
     config.rope.width = cell->shape.rope;

@@ -18,7 +18,9 @@ typedef struct {
     Scope scope;
     MlaShape shape;
     int key_heads,
-        head_size; // with key heads it is grouped-query, and `shape` gives only the heads
+        head_size;        // with key heads it is grouped-query, and `shape` gives only the heads
+    IndexerShape indexer; // with a top_k, MLA is sparse
+    double list_overlap;  // SCOPE_KERNEL only: the share of a list that a request's rows all have
     CacheDtype cache_dtype;
     int hidden, q_lora_rank; // SCOPE_BLOCK only
     int batch_size, q_len;
@@ -43,5 +45,6 @@ typedef enum {
     STREAM_QUERIES,
     STREAM_PAGES,
     STREAM_DATA,
-    STREAM_CHECK
+    STREAM_CHECK,
+    STREAM_LISTS
 } CellStream;

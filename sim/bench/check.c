@@ -4,13 +4,15 @@
 #include "base/random.h"
 #include "kernels/cache_entry.h"
 #include "kernels/reference.h"
+#include "sim/bench/lists.h"
+#include "sim/model/attention/indexer.h"
 
 // One head of one row, with its inputs and results on the host.
 typedef struct {
     int index, head; // the row's index in its request
     double *query, *actual;
     double *kv_b;  // ROUTE_EXPANDED: the head's [nope + value, latent]
-    void *entries; // the request's context as it is cached; shared if it is latents
+    void *entries; // what the row attends to, as it is cached; shared if that is all the latents
     double squared_error, squared_size;
 } Probe;
 
@@ -39,7 +41,7 @@ static RouteData route_data(const Fixture *fixture, Route route) {
                            .group = shape.heads / fixture->cell.key_heads};
     }
     int entry = shape.latent + shape.rope, key = shape.nope + shape.rope;
-    bool latent = route == ROUTE_LATENT, own_heads = route == ROUTE_HEADS;
+    bool latent = route == ROUTE_LATENT || route == ROUTE_SPARSE, own_heads = route == ROUTE_HEADS;
     return (RouteData){.queries = latent ? forward->mla.latent_query : forward->mla.query,
                        .results = latent ? forward->mla.latent_output : forward->mla.head_outputs,
                        .query_width = latent ? entry : key,
@@ -104,26 +106,31 @@ static EntryFormat cache_format(const Fixture *fixture) {
     return fixture->cache.layout.planes[0].format;
 }
 
-// Part number `part`, of `values` values, of each entry.
-static void *download_context(const Fixture *fixture, const CellRequest *request, int part,
+// Part number `part`, of `values` values, of the entries in so many slots. They are on the device.
+static void *download_entries(const Fixture *fixture, const int32_t *slots, int count, int part,
                               int values) {
     const Forward *forward = &fixture->forward;
     int width = entry_bytes(cache_format(fixture), values, forward->dtype) /
                 (int)dtype_size(forward->dtype);
-    int32_t *slots = NEW(int32_t, request->context);
-    for (int i = 0; i < request->context; i++) {
-        slots[i] = block_table_slot(&fixture->table, request->span.request_slot, i);
-    }
-    device_upload(forward->device, fixture->slots, slots, request->context * sizeof *slots);
-    free(slots);
     View entries = fixture_entries(fixture, fixture->layers - 1);
     op_copy_rows(forward->device,
                  &(CopyRowsArgs){.input = view_from(forward, entries, 0, part * width),
                                  .output = {fixture->gathered, width},
-                                 .from = fixture->slots,
-                                 .rows = request->context,
+                                 .from = slots,
+                                 .rows = count,
                                  .width = width});
-    return download(forward, fixture->gathered, (size_t)request->context * width);
+    return download(forward, fixture->gathered, (size_t)count * width);
+}
+
+static void *download_context(const Fixture *fixture, const CellRequest *request, int part,
+                              int values) {
+    int32_t *slots = NEW(int32_t, request->context);
+    for (int i = 0; i < request->context; i++) {
+        slots[i] = block_table_slot(&fixture->table, request->span.request_slot, i);
+    }
+    device_upload(fixture->forward.device, fixture->slots, slots, request->context * sizeof *slots);
+    free(slots);
+    return download_entries(fixture, fixture->slots, request->context, part, values);
 }
 
 static void load_probe(const Fixture *fixture, const CellRequest *request, Probe *probe) {
@@ -136,6 +143,10 @@ static void load_probe(const Fixture *fixture, const CellRequest *request, Probe
         download_doubles(forward, data.results, row, head * data.result_width, data.result_width);
     if (data.group) {
         probe->entries = download_context(fixture, request, head / data.group, data.entry_width);
+    } else if (request->route == ROUTE_SPARSE) {
+        probe->entries = download_entries(fixture, slot_list(indexer_lists(forward), row) + 1,
+                                          request_attended(&fixture->cell, request, probe->index),
+                                          0, data.entry_width);
     } else if (request->route == ROUTE_EXPANDED) {
         Weight kv_b = fixture_weights(fixture, fixture->layers - 1).mla.kv_b;
         int rows = kv_b.rows / fixture->cell.shape.heads;
@@ -173,7 +184,7 @@ static void compare_probe(const Fixture *fixture, const CellRequest *request, Pr
     if (probe->kv_b) absorb_query(probe, shape);
     double *entry = NEW(double, data.entry_width), *mixed = NEW(double, data.value_width);
     ReferenceSoftmax softmax = reference_softmax(mixed, data.value_width);
-    for (int key = 0; key < request_visible(request, probe->index); key++) {
+    for (int key = 0; key < request_attended(&fixture->cell, request, probe->index); key++) {
         widen_entry(fixture, entry, probe->entries, key, data.entry_width);
         double score = reference_dot(probe->query, entry, data.key_width);
         reference_softmax_add(&softmax, fixture->forward.softmax_scale * score,
@@ -220,7 +231,8 @@ static bool check_request(const Fixture *fixture, const CellRequest *request, Ch
         probes[i].head = rng_between(&verdict->rng, 0, last_head);
     }
     RouteData data = route_data(fixture, request->route);
-    void *latents = data.group ? NULL : download_context(fixture, request, 0, data.entry_width);
+    bool own_entries = data.group || request->route == ROUTE_SPARSE;
+    void *latents = own_entries ? NULL : download_context(fixture, request, 0, data.entry_width);
     for (int i = 0; i < CHECKED_HEADS; i++) {
         probes[i].entries = latents;
         load_probe(fixture, request, &probes[i]);

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "kernels/cpu/entries.h"
+#include "sim/bench/lists.h"
 
 #include <math.h>
 
@@ -27,7 +28,7 @@ static size_t matrix_stride(const CellMatrix *matrix) {
 }
 
 static int gain_count(const Cell *cell) {
-    return max_int(cell->q_lora_rank, cell->shape.latent);
+    return max_int(max_int(cell->q_lora_rank, cell->shape.latent), cell->indexer.width);
 }
 
 static void allocate_weights(Fixture *fixture, DType type) {
@@ -42,6 +43,7 @@ static void allocate_weights(Fixture *fixture, DType type) {
     }
     fixture->gains = POOL_NEW(&fixture->pool, float, gain_count(&fixture->cell));
     fixture->weights.mla.query_gain = fixture->weights.mla.latent_gain = fixture->gains;
+    fixture->weights.mla.indexer.gain = fixture->weights.mla.indexer.bias = fixture->gains;
 }
 
 static void allocate_working(Fixture *fixture, const DeviceInfo *device) {
@@ -136,6 +138,19 @@ static void fill_coded_cache(const Fixture *fixture, Rng *rng) {
     free(encoded);
 }
 
+static void fill_indexer_planes(const Fixture *fixture, Rng *rng) {
+    const Cache *cache = &fixture->cache;
+    const DType types[] = {[CACHE_PLAIN] = fixture->forward.dtype,
+                           [CACHE_FP8] = DTYPE_FP8,
+                           [CACHE_SCALES] = DTYPE_FP32};
+    for (int plane = 1; plane < MAX_CACHE_PLANES && cache->entries[plane]; plane++) {
+        DType type = types[cache->layout.planes[plane].format.encoding];
+        size_t count = cache->layer_bytes[plane] * fixture->layers / dtype_size(type);
+        op_fill_random(fixture->forward.device,
+                       &(FillRandomArgs){cache->entries[plane], type, count, rng_next(rng), 1});
+    }
+}
+
 // Products keep the size of their inputs, so scores have a deviation between 1 and 2 at the
 // production shapes.
 static void fill_all(Fixture *fixture) {
@@ -147,6 +162,7 @@ static void fill_all(Fixture *fixture) {
     } else {
         fill_coded_cache(fixture, &rng);
     }
+    fill_indexer_planes(fixture, &rng);
     const View inputs[] = {forward->normed, forward->mla.query, forward->mla.latent_query,
                            forward->gqa.qkv};
     for (size_t i = 0; i < COUNT_OF(inputs); i++) {
@@ -171,6 +187,9 @@ bool fixture_open(Fixture *fixture, const Cell *cell, Device *device, Error *err
     fixture->rows = requests_upload(&fixture->requests, cell->seed, &fixture->table,
                                     &fixture->row_buffer, device);
     fill_all(fixture);
+    if (cell->indexer.top_k && cell->scope == SCOPE_KERNEL) {
+        lists_upload(cell, &fixture->requests, &fixture->table, &fixture->forward);
+    }
     device_wait(device);
     return device_check(device, err);
 }

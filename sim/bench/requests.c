@@ -22,6 +22,7 @@ static int query_length_of(const Cell *cell, int index) {
 static Route route_of(const Cell *cell, const Span *span) {
     if (cell->key_heads) return ROUTE_GQA;
     if (cell->attention == ATTENTION_MHA) return ROUTE_HEADS;
+    if (cell->indexer.top_k) return ROUTE_SPARSE;
     return span->path == PATH_DECODE ? ROUTE_LATENT : ROUTE_EXPANDED;
 }
 
@@ -33,7 +34,8 @@ CellRequests cell_requests(const Cell *cell) {
         round[i].spans[PASS_VERIFY].row_count = query_length_of(cell, i);
     }
     Rows rows = {0};
-    QueryLen query_len = cell->key_heads ? QUERY_LEN_VARLEN : cell->query_len;
+    QueryLen query_len =
+        cell->key_heads || cell->indexer.top_k ? QUERY_LEN_VARLEN : cell->query_len;
     lay_out(&(RoundLayout){.query_len = query_len}, round, count, PASS_VERIFY, 0, &rows);
 
     CellRequests requests = {.items = NEW(CellRequest, count), .count = count, .rows = rows.count};

@@ -4,7 +4,7 @@
 #include "sim/bench/cell.h"
 #include "sim/model/rows.h"
 
-typedef enum { ROUTE_LATENT, ROUTE_EXPANDED, ROUTE_HEADS, ROUTE_GQA, ROUTES } Route;
+typedef enum { ROUTE_LATENT, ROUTE_EXPANDED, ROUTE_HEADS, ROUTE_GQA, ROUTE_SPARSE, ROUTES } Route;
 
 typedef struct {
     Span span; // its request slot is its index

@@ -28,6 +28,23 @@ static bool caches_latents(const void *fields) {
     return is_mla(fields) && ((const BenchSettings *)fields)->cell.attention != ATTENTION_MHA;
 }
 
+static bool is_sparse(const void *fields) {
+    return caches_latents(fields) && ((const BenchSettings *)fields)->cell.indexer.top_k > 0;
+}
+
+static bool decodes_all_latents(const void *fields) {
+    return caches_latents(fields) && !is_sparse(fields);
+}
+
+static bool runs_indexer(const void *fields) {
+    return is_sparse(fields) && is_block(fields);
+}
+
+static bool draws_several_lists(const void *fields) {
+    return is_sparse(fields) && !is_block(fields) &&
+           ((const BenchSettings *)fields)->cell.q_len > 1;
+}
+
 static bool is_not_mha(const void *fields) {
     return is_grouped(fields) || caches_latents(fields);
 }
@@ -41,6 +58,11 @@ static const Applicability in_mla = {"MLA (num_key_value_heads = 0)", is_mla};
 static const Applicability in_mla_block = {"MLA and scope = block", is_mla_block};
 static const Applicability in_groups = {"num_key_value_heads above 0", is_grouped};
 static const Applicability with_latents = {"attention = absorbed or merged", caches_latents};
+static const Applicability in_dense = {"attention = absorbed or merged, and index_topk = 0",
+                                       decodes_all_latents};
+static const Applicability with_indexer = {"index_topk above 0 and scope = block", runs_indexer};
+static const Applicability with_lists = {"index_topk above 0, scope = kernel and q_len above 1",
+                                         draws_several_lists};
 static const Applicability without_mha = {"any attention but mha", is_not_mha};
 static const Applicability on_gpu = {"a GPU and any attention but mha", decodes_on_gpu};
 
@@ -86,9 +108,9 @@ static const Setting rows[] = {
     {CELL("attention", attention, CHOICE, "absorbed"), .choice = attention_name, .applies = &in_mla,
      .help = "how W_UK and W_UV are applied; merged differs from absorbed only in scope = block"},
     {CELL("query_len", query_len, CHOICE, "varlen"), .choice = query_len_name,
-     .applies = &with_latents, .help = "the query lengths that the decode kernel takes"},
+     .applies = &in_dense, .help = "the query lengths that the decode kernel takes"},
     {CELL("planner", planner, CHOICE, "query_aware"), .choice = planner_name,
-     .applies = &with_latents, .help = "how the decode kernel splits its work"},
+     .applies = &in_dense, .help = "how the decode kernel splits its work"},
     {CELL("decode_kernel", decode_kernel, CHOICE, "auto"), .choice = decode_kernel_name,
      .applies = &on_gpu, .help = "forces a decode kernel"},
     {CELL("cuda_graph", cuda_graph, SWITCH, "on"),
@@ -110,6 +132,15 @@ static const Setting rows[] = {
      .help = "the width of the block's input and output"},
     {CELL("q_lora_rank", q_lora_rank, INT, "1536"), .max = MAX_HIDDEN, .applies = &in_mla_block,
      .help = "the width between the two query projections; 0 has only one"},
+
+    {CELL("index_topk", indexer.top_k, INT, "0"), .max = MAX_CELL_CONTEXT, .applies = &with_latents,
+     .help = "above 0, times sparse MLA: a row attends to so many tokens"},
+    {CELL("list_overlap", list_overlap, REAL, "0"), .max = 1, .applies = &with_lists,
+     .help = "the share of a row's tokens that all rows of its request choose"},
+    {CELL("index_n_heads", indexer.heads, INT, "64"), .min = 1, .max = MAX_CELL_HEADS,
+     .applies = &with_indexer, .help = "the indexer's query heads"},
+    {CELL("index_head_dim", indexer.width, INT, "128"), .min = 1, .max = MAX_HEAD_WIDTH,
+     .applies = &with_indexer, .help = "the width of the indexer's queries and keys"},
 };
 // clang-format on
 

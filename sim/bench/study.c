@@ -36,6 +36,8 @@ static void explain_merged(BenchState *state, const Cell *cell) {
 static const char *contradiction_in(const Cell *cell) {
     if (cell->context < cell->q_len)
         return "context includes the query tokens, so it cannot be less than q_len";
+    if (cell->indexer.top_k && cell->scope == SCOPE_BLOCK && cell->indexer.width < cell->shape.rope)
+        return "index_head_dim cannot be less than qk_rope_head_dim";
     if (!cell->key_heads) return NULL;
     if (cell->shape.heads % cell->key_heads) return "num_key_value_heads must divide heads";
     return cell->cache_dtype == CACHE_DTYPE_FP8_DS_MLA ? "cache_dtype = fp8_ds_mla needs MLA"

@@ -10,13 +10,13 @@ typedef struct {
     int inputs; // the rows of activations that one call multiplies by it
 } CellMatrix;
 
-enum { MAX_CELL_MATRICES = 6 };
+enum { MAX_CELL_MATRICES = 8 };
 
 typedef struct {
     CellMatrix matrices[MAX_CELL_MATRICES];
     int matrix_count;
     double cache_bytes_per_token;
-    double bytes; // each cached token and each weight, once
+    double bytes; // each cached token that is read and each weight, once
     double flops; // of the cell's own path, without masked scores
 } CellWork;
 

@@ -1,6 +1,7 @@
 #include "sim/bench/calls.h"
 #include "sim/bench/check.h"
 #include "sim/bench/timing.h"
+#include "sim/model/attention/indexer.h"
 #include "tests/support/rig.h"
 
 static const Cell small_cell = {
@@ -64,6 +65,49 @@ TestOnEveryDevice(cells, groups_and_fp8_caches_agree_with_float64) {
         if (cell.key_heads && cell.cache_dtype == CACHE_DTYPE_FP8_DS_MLA) continue;
         expect_agreement(rig, &cell, choice);
     }
+}
+
+TestOnEveryDevice(cells, sparse_attention_agrees_with_float64) {
+    for (int choice = 0; choice < 2 * 3 * 2; choice++) {
+        Cell cell = small_cell;
+        cell.scope = choice % 2;
+        cell.cache_dtype = choice / 2 % 3;
+        cell.attention = choice / 6;
+        cell.indexer = (IndexerShape){.heads = 4, .width = 16, .top_k = 40};
+        cell.list_overlap = 0.5;
+        cell.lengths = LENGTHS_RAGGED;
+        cell.ragged_queries = true;
+        expect_agreement(rig, &cell, choice);
+    }
+}
+
+Test(cells, lists_overlap_as_asked_and_their_entries_count_once) {
+    Rig rig = rig_open(DEVICE_CPU, DTYPE_FP32);
+    for (int quarters = 0; quarters <= 4; quarters++) {
+        Cell cell = small_cell;
+        cell.batch_size = 1;
+        cell.context = 8000;
+        cell.indexer.top_k = 1000;
+        cell.list_overlap = quarters / 4.0;
+        Fixture fixture;
+        open_and_attend(&fixture, &cell, rig.device);
+        int listings[8000] = {0}, by_any = 0, by_all = 0;
+        for (int row = 0; row < cell.q_len; row++) {
+            const int32_t *list = slot_list(indexer_lists(&fixture.forward), row);
+            cr_assert_eq(list[0], 1000);
+            for (int i = 1; i <= list[0]; i++) listings[list[i]]++;
+        }
+        for (int slot = 0; slot < cell.context; slot++) {
+            cr_assert_leq(listings[slot], cell.q_len);
+            by_any += listings[slot] > 0;
+            by_all += listings[slot] == cell.q_len;
+        }
+        cr_assert(by_all >= 250 * quarters && by_all < 250 * quarters + 40, "%d", by_all);
+        double counted = fixture.work.bytes / (40 * sizeof(float));
+        cr_assert_lt(fabs(counted / by_any - 1), 0.02, "%g for %d", counted, by_any);
+        fixture_close(&fixture);
+    }
+    rig_close(&rig);
 }
 
 Test(cells, the_check_refuses_wrong_missing_and_nan_results) {
@@ -173,6 +217,25 @@ Test(cells, work_is_that_of_llama_3_and_of_fp8_caches) {
     expect_work(&cell, 576e3, 2 * scores * 1088);
     cell.cache_dtype = CACHE_DTYPE_FP8_DS_MLA;
     expect_work(&cell, 656e3, 2 * scores * 1088);
+}
+
+Test(cells, work_is_that_of_glm_5) {
+    Cell cell = {.shape = {.heads = 8, .latent = 512, .rope = 64, .nope = 192, .value = 256},
+                 .indexer = {.heads = 32, .width = 128, .top_k = 2048},
+                 .cache_dtype = CACHE_DTYPE_FP8_DS_MLA,
+                 .hidden = 6144,
+                 .q_lora_rank = 2048,
+                 .batch_size = 1,
+                 .q_len = 1,
+                 .context = 32768,
+                 .page_size = 64};
+    double attention = 2.0 * 8 * 2048 * 1088;
+    expect_work(&cell, 2048 * 656, attention);
+    cell.scope = SCOPE_BLOCK;
+    double weights = 6144.0 * (2624 + 8 * 256) + 2048.0 * 8 * 256 + 8.0 * 448 * 512;
+    weights += 2048.0 * 32 * 128 + 6144.0 * (128 + 32);
+    expect_work(&cell, 2048 * 656 + 32768 * 132 + 2 * weights,
+                attention + 2.0 * 32768 * 32 * 128 + 2 * weights);
 }
 
 Test(cells, the_plan_holds_what_is_allocated_and_graphs_follow_the_setting) {

@@ -82,7 +82,7 @@ void indexer_describe(const ModelConfig *config, json_t *sizes, Text *words) {
 }
 
 void indexer_describe_cache(const ModelConfig *config, CachePlane planes[MAX_CACHE_PLANES]) {
-    if (!config->mla.indexer.top_k) return;
+    if (!config->has_indexer[0]) return; // if any layer has one, the first does
     planes[KEY_PLANE] = (CachePlane){config->mla.indexer.width, .in_layer = config->has_indexer};
     if (config->options.cache_dtype == CACHE_DTYPE_AUTO) return;
     planes[KEY_PLANE].format.encoding = CACHE_FP8;
