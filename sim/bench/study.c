@@ -22,7 +22,9 @@ static const Schema sample_schema = {"samples", sample_fields, COUNT_OF(sample_f
 static Cell cell_of(const Point *point) {
     BenchSettings settings;
     settings_fill(&bench_settings, point->settings, &settings);
-    return settings.cell;
+    Cell cell = settings.cell;
+    if (cell.key_heads || cell.attention == ATTENTION_MHA) cell.indexer.top_k = 0; // no latents
+    return cell;
 }
 
 static void explain_merged(BenchState *state, const Cell *cell) {

@@ -72,6 +72,20 @@ Test(bench, says_that_merged_shares_the_kernel) {
     cr_assert_null(strstr(block.err, "same kernel"));
 }
 
+Test(bench, lists_need_latents) {
+    static const char *const others[] = {"attention=mha", "num_key_value_heads=1"};
+    const char *ini = small_bench("index_topk = 10\nq_len = 1\n");
+    for (size_t i = 0; i <= COUNT_OF(others); i++) {
+        bool sparse = i == COUNT_OF(others);
+        Outcome outcome =
+            run_specsim("bench", ini, "--json", "--set", sparse ? "seed=0" : others[i]);
+        const json_t *row = json_array_get(rows_of(outcome), 0);
+        double tokens = figure(row, "bytes") / figure(row, "cache_bytes_per_token");
+        cr_assert_lt(fabs(tokens - 3 * (sparse ? 10 : 40)), 1e-6);
+        if (!sparse) assert_contains(outcome.err, "index_topk has no effect");
+    }
+}
+
 Test(bench, the_bundled_sweeps_are_valid) {
     glob_t found;
     cr_assert_eq(glob("experiments/bench/*.ini", 0, NULL, &found), 0);
