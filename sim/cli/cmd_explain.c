@@ -106,6 +106,10 @@ static bool label_sides(Side sides[2], Error *err) {
 
 static bool open_runs(Runs *runs, Error *err) {
     for (Side *side = runs->sides; side < runs->sides + runs->count; side++) {
+        if (side > runs->sides) { // its taps may be others
+            side->resources.notify = print_message;
+            text_append(&side->resources.told, text_string(&runs->sides[0].resources.told));
+        }
         if (!resources_open(&side->resources, side->point, &side->job, err)) return false;
         if (!side->job.traces) return error_input(err, "the setting traces = FILE is missing");
         if (!string_equals(side->resources.traces_digest.hex,

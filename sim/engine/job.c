@@ -55,12 +55,11 @@ int job_context(const Job *job) {
                : context;
 }
 
-bool job_taps(const Job *job, Numbers *taps, const char **origin, Error *err) {
+bool job_tap_needs(const Job *job, DrafterNeeds *needs, Error *err) {
     Drafter *drafter = NULL;
     DrafterSetup setup = {&job->spec, job->target, job->draft_model, job->traces};
     bool ok = !drafter_has(&job->spec, TRAIT_TAPS) || drafter_open(&drafter, &setup, err);
-    *taps = drafter_needs(drafter).taps;
-    if (origin) *origin = drafter_needs(drafter).taps_origin;
+    *needs = drafter_needs(drafter);
     drafter_close(drafter);
     return ok;
 }
@@ -162,9 +161,10 @@ void job_put_facts(const Job *job, const MemoryPlan *memory, json_t *facts) {
         json_put_int(facts, "tokens_that_fit", memory->tokens_that_fit);
     }
     json_put_int(facts, "weight_bytes", (int64_t)memory->weights);
-    Numbers taps;
-    if (job_taps(job, &taps, NULL, &(Error){0}) && taps.count)
-        json_put_text(facts, "taps_read", numbers_text(&taps).text);
+    DrafterNeeds needs;
+    job_tap_needs(job, &needs, &(Error){0});
+    if (needs.taps.count) json_put_text(facts, "taps_read", numbers_text(&needs.taps).text);
+    if (needs.length_matters) json_put_int(facts, "drafts_depend_on_length", 1);
     json_put_int(facts, "layers", config->layers);
     json_put_int(facts, "full_layers", config->full_layers);
     json_put_int(facts, "routed_experts", config->routing.experts);

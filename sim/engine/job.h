@@ -25,8 +25,8 @@ int job_context(const Job *job);
 // Refuses settings, traces and drafters that do not suit the model. The caller closes the drafter.
 bool job_open_drafter(const Job *job, Drafter **drafter, Error *err);
 
-// The target's layers that the drafter reads and, optionally, what named them.
-bool job_taps(const Job *job, Numbers *taps, const char **origin, Error *err);
+// Zeroed for a drafter that reads no taps.
+bool job_tap_needs(const Job *job, DrafterNeeds *needs, Error *err);
 
 // Device bytes of the drafter's weights and of these parts of the target, and loading them.
 size_t job_weight_bytes(const Job *job, unsigned target_parts);

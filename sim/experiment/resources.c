@@ -2,13 +2,20 @@
 
 #include "sim/engine/job.h"
 #include "sim/experiment/scan_outcomes.h"
-
-#include "sim/engine/job.h"
 #include "sim/spec/conventions.h"
 #include "sim/spec/drafters/folder.h"
 #include "sim/spec/rules.h"
 
 #include <string.h>
+
+// Takes over `note`.
+static void tell_once(Resources *resources, char *note) {
+    if (resources->notify && !strstr(text_string(&resources->told), note)) {
+        resources->notify("%s", note);
+        text_append(&resources->told, note);
+    }
+    free(note);
+}
 
 static int gpu_count(Resources *resources) {
     if (resources->gpus_counted) return resources->gpus;
@@ -29,10 +36,8 @@ static bool chosen(const json_t *point, const char *name, const char *choice) {
 const char *resources_choose_device(Resources *resources, json_t *point) {
     if (chosen(point, "device", "auto")) {
         json_put_text(point, "device", gpu_count(resources) ? "cuda" : "cpu");
-        if (!resources->gpus && resources->notify && !resources->choice_explained) {
-            resources->notify("using the CPU: %s", resources->why_no_gpu.message);
-        }
-        resources->choice_explained = true;
+        if (!resources->gpus)
+            tell_once(resources, string_format("using the CPU: %s", resources->why_no_gpu.message));
     }
     bool on_cpu = chosen(point, "device", "cpu");
     if (chosen(point, "dtype", "auto")) json_put_text(point, "dtype", on_cpu ? "fp32" : "bf16");
@@ -154,23 +159,30 @@ static bool check_activations(const Model *target, Error *err) {
                        target->path);
 }
 
-// Engines disagree about which layers a config means.
-static bool tell_taps(Resources *resources, const Job *job, Error *err) {
-    Numbers taps;
-    const char *origin;
+// Engines disagree about which layers a config means, and run a misused drafter without a word.
+static bool tell_of_drafter(Resources *resources, const Job *job, Error *err) {
     if (!job->draft_model) return true;
     Job correct = *job;
     correct.spec.faults = 0;
-    if (!job_taps(&correct, &taps, &origin, err)) return false;
-    if (!taps.count || !resources->notify) return true;
-    char *note = string_format("%s reads taps %s of the target's 0 to %d, from %s",
-                               drafter_name(job->spec.drafter), numbers_text(&taps).text,
-                               job->target->config.full_layers, origin);
-    if (!strstr(text_string(&resources->taps_told), note)) {
-        resources->notify("%s", note);
-        text_append(&resources->taps_told, note);
+    DrafterNeeds needs;
+    if (!job_tap_needs(&correct, &needs, err)) return false;
+    const char *name = drafter_name(job->spec.drafter), *path = job->draft_model->path;
+    if (needs.taps.count) {
+        tell_once(resources, string_format("%s reads taps %s of the target's 0 to %d, from %s",
+                                           name, numbers_text(&needs.taps).text,
+                                           job->target->config.full_layers, needs.taps_origin));
     }
-    free(note);
+    if (needs.lacks_map) {
+        tell_once(resources,
+                  string_format("warning: %s has a reduced vocabulary but no tensor d2t, "
+                                "so it drafts the target's first tokens, as in vLLM",
+                                path));
+    }
+    if (needs.trained_length > 0 && job->spec.draft_length > needs.trained_length) {
+        tell_once(resources, string_format("warning: by its block_size, %s was trained for a "
+                                           "draft_length of at most %d",
+                                           path, needs.trained_length));
+    }
     return true;
 }
 
@@ -217,7 +229,8 @@ bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
     if (!settings.model) return error_input(err, "the setting model = FOLDER is missing");
     return resources_open_device(resources, point, err) && open_target(resources, &settings, err) &&
            check_activations(job->target, err) &&
-           open_draft_model(resources, &settings, job, err) && tell_taps(resources, job, err) &&
+           open_draft_model(resources, &settings, job, err) &&
+           tell_of_drafter(resources, job, err) &&
            rule_find_tokens(&job->spec, settings.model, err) &&
            open_traces(resources, &settings, job, err) &&
            open_outcomes(resources, &settings, job, err);
@@ -236,5 +249,5 @@ void resources_close(Resources *resources) {
     scan_outcomes_free(&resources->outcomes);
     json_decref(resources->point);
     resources->point = NULL;
-    text_free(&resources->taps_told);
+    text_free(&resources->told);
 }

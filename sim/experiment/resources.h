@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Notify *notify; // optional: told why a choice was made
     Shard shard;    // optional: picks the GPU
-    bool gpus_counted, choice_explained;
+    bool gpus_counted;
     unsigned idle_explained; // a bit for each setting that was said to have no effect
     int gpus;
     Error why_no_gpu;
@@ -34,7 +34,7 @@ typedef struct {
     ScanOutcomes outcomes; // of the last job
     Digest outcomes_digest;
     json_t *point; // of the last job, which borrows its strings
-    Text taps_told;
+    Text told;     // the notes that are given only once
 } Resources;
 
 // Replaces auto in the point's `device` and `dtype`. Returns why the two make no sense together, or

@@ -58,8 +58,9 @@ CONDITION(arriving, "no scan and no steady_steps", ARRIVES);
 CONDITION(on_gpu, "a GPU", s->device != USE_CPU);
 CONDITION(with_sample, "sample_traces > 0", s->filter.sample_traces > 0);
 CONDITION(with_ngram, "drafter = ngram", DRAFTER_HAS(TRAIT_NGRAMS));
-CONDITION(with_draft_model, "a drafter that has a folder", DRAFTER_HAS(TRAIT_FOLDER));
-CONDITION(with_taps, "a drafter that reads inner layers", DRAFTER_HAS(TRAIT_TAPS));
+CONDITION(with_draft_model, "drafter = draft_model, eagle3, dflash, dspark or nextn",
+          DRAFTER_HAS(TRAIT_FOLDER));
+CONDITION(with_taps, "drafter = eagle3, dflash or dspark", DRAFTER_HAS(TRAIT_TAPS));
 CONDITION(with_recorded, "drafter = recorded", DRAFTER_HAS(TRAIT_FILE));
 CONDITION(with_typical, "acceptance = typical", RULE_IS(ACCEPTANCE_TYPICAL));
 CONDITION(with_relaxed, "acceptance = relaxed", RULE_IS(ACCEPTANCE_RELAXED));

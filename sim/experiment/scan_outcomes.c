@@ -91,10 +91,17 @@ static void place_traces(ScanOutcomes *outcomes, const Table *scanned, const Tra
     json_decref(places);
 }
 
-static bool read_scan(ScanOutcomes *outcomes, const Result *scan, const TraceSet *traces,
-                      Error *err) {
+static bool read_scan(ScanOutcomes *outcomes, const Result *scan, int draft_length,
+                      const TraceSet *traces, Error *err) {
     Record record = {0};
     bool ok = run_read(&scan->run, &record, err);
+    if (ok && draft_length > 0 && draft_length != draft_length_of(scan) &&
+        json_int_or(record.facts, "drafts_depend_on_length", 0)) {
+        ok = error_input(err,
+                         "this drafter's drafts depend on how many follow, so scan a "
+                         "draft_length of %d too",
+                         draft_length);
+    }
     const Table *matches = record_table(&record, "matches");
     const int32_t *matched = table_ints(matches, "matched");
     if (ok && matched && matches->rows) {
@@ -119,7 +126,7 @@ bool scan_outcomes_read(ScanOutcomes *outcomes, Digest *digest, const Settings *
     ok = ok && (scans.count || error_input(err, "it holds no scan with drafter = %s",
                                            drafter_name(settings->spec.drafter)));
     const Result *scan = ok ? choose_scan(&scans, settings, digest, err) : NULL;
-    ok = scan && read_scan(outcomes, scan, traces, err);
+    ok = scan && read_scan(outcomes, scan, settings->spec.draft_length, traces, err);
     view_free(&scans);
     results_free(&stored);
     return ok || error_prefix(err, "accept_from = %s", settings->accept_from);

@@ -173,8 +173,9 @@ static bool check_saved(const Job *job, int tap, Error *err) {
 }
 
 bool states_check_saved(const Job *job, Error *err) {
-    Numbers taps;
-    bool ok = job_taps(job, &taps, NULL, err) && check_saved(job, job->target->config.layers, err);
-    for (int i = 0; ok && i < taps.count; i++) ok = check_saved(job, taps.values[i], err);
+    DrafterNeeds needs;
+    bool ok = job_tap_needs(job, &needs, err) && check_saved(job, job->target->config.layers, err);
+    for (int i = 0; ok && i < needs.taps.count; i++)
+        ok = check_saved(job, needs.taps.values[i], err);
     return ok;
 }

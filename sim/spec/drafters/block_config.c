@@ -167,6 +167,10 @@ bool block_read_options(BlockDrafter *block, const DraftConfig *config, BlockOpt
         (BlockShape){.drafts = true,
                      .lead_rows = !options.from_anchor,
                      .mask_token = config_int(masked, "mask_token_id", 0, own->vocabulary - 1)};
+    int lead = drafter->needs.block.lead_rows;
+    drafter->needs.trained_length = config_int_or(block_holder(config, &section, "block_size"),
+                                                  "block_size", lead, 0, MAX_CONTEXT) -
+                                    lead;
     read_sight(block, config, options.causal);
     return settle_taps(drafter, config, err);
 }

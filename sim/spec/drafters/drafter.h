@@ -33,6 +33,8 @@ typedef struct {
     const char *taps_origin;
     BlockShape block;
     bool length_matters; // a draft depends on how many follow it
+    int trained_length;  // the longest draft that its training saw; 0 where that is not stated
+    bool lacks_map;      // its vocabulary is reduced, and its folder does not say to which tokens
     size_t weight_bytes; // of what `place` puts on the device
 } DrafterNeeds;
 

@@ -121,13 +121,14 @@ void draft_tables_read(DraftTables *tables, const DraftConfig *config, const Dra
 }
 
 // Draft token i is the target's token i + d2t[i]. As in vLLM, a folder without d2t has zeros.
-static const int32_t *place_token_map(const Drafter *drafter, Loader *loader, int count) {
+static const int32_t *place_token_map(Drafter *drafter, Loader *loader, int count) {
     int whole = loader->config->vocabulary;
     bool stored = has_tensor(loader->checkpoint, "", "d2t");
     if (!stored && count == whole) return NULL;
     int64_t *offsets = NEW(int64_t, count);
     int32_t *tokens = NEW(int32_t, count);
     bool *taken = NEW(bool, whole);
+    drafter->needs.lacks_map = !stored && loader->checkpoint;
     if (stored) read_integers(loader, "", "d2t", count, offsets);
     bool ignored = has_fault(drafter->setup.spec->faults, FAULT_NO_VOCABULARY_MAP);
     for (int i = 0; i < count; i++) {
@@ -156,7 +157,7 @@ static bool has_own(const DraftTables *tables, const Loader *loader, const char 
     return !shareable || (!tables->always_shared && has_tensor(loader->checkpoint, "", name));
 }
 
-void draft_tables_place(DraftTables *tables, const Drafter *drafter, Loader *loader) {
+void draft_tables_place(DraftTables *tables, Drafter *drafter, Loader *loader) {
     const Model *target = drafter->setup.target;
     const ModelConfig *config = loader->config;
     bool as_wide = config->hidden == target->config.hidden;

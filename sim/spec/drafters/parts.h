@@ -28,7 +28,7 @@ typedef struct {
 } DraftTables;
 
 void draft_tables_read(DraftTables *tables, const DraftConfig *config, const Drafter *drafter);
-void draft_tables_place(DraftTables *tables, const Drafter *drafter, Loader *loader);
+void draft_tables_place(DraftTables *tables, Drafter *drafter, Loader *loader);
 
 // Names that follow "layers.N.", or "midlayer." in a folder that calls its first layer so.
 NameScope draft_layer_scope(const Loader *loader, int index);
