@@ -57,10 +57,10 @@ typedef struct {
     float *queries;  // [lanes, head_size]
     KeyRange *seen;  // [lanes]
     QueryBlock block;
-} GqaBuffers;
+} GqaScratch;
 
-static GqaBuffers carve_buffers(HostCarver *carver, int lanes, int size) {
-    GqaBuffers buffers;
+static GqaScratch carve_buffers(HostCarver *carver, int lanes, int size) {
+    GqaScratch buffers;
     buffers.gathered = carve_floats(carver, KEY_TILE, 2 * size);
     buffers.queries = carve_floats(carver, lanes, size);
     buffers.seen = CARVE(carver, KeyRange, lanes);
@@ -98,7 +98,7 @@ static void attend_block(const void *task_context, int index, void *workspace) {
     int lanes = min_int(GQA_LANES, span->row_count * group - skipped);
     if (lanes <= 0) return;
 
-    GqaBuffers buffers = carve_buffers(&(HostCarver){.data = workspace}, lanes, size);
+    GqaScratch buffers = carve_buffers(&(HostCarver){.data = workspace}, lanes, size);
     QueryBlock *block = &buffers.block;
     KeyRange any_sees = {INT32_MAX, 0};
     for (int lane = 0; lane < lanes; lane++) {

@@ -5,10 +5,10 @@
 typedef struct {
     double log_sum; // of exp((logit - peak) / temperature)
     double entropy;
-} Softmax;
+} LogitSummary;
 
-VECTORIZED static Softmax softmax_of(const float *logits, int count, float peak,
-                                     float temperature) {
+VECTORIZED static LogitSummary softmax_of(const float *logits, int count, float peak,
+                                          float temperature) {
     double sum = 0, moment = 0;
     float factor = 1 / temperature;
 #pragma omp simd reduction(+ : sum, moment)
@@ -17,7 +17,7 @@ VECTORIZED static Softmax softmax_of(const float *logits, int count, float peak,
         sum += weight;
         moment += weight * (weight > 0 ? exponent : 0); // a logit may be -inf
     }
-    return (Softmax){.log_sum = log(sum), .entropy = log(sum) - moment / sum};
+    return (LogitSummary){.log_sum = log(sum), .entropy = log(sum) - moment / sum};
 }
 
 VECTORIZED static bool all_finite(const float *values, size_t count) {
@@ -120,8 +120,8 @@ static void token_stats_row(const void *context, int row, void *workspace) {
     const float *logits = args->logits + (size_t)row * count;
     float peak = logits[vector_argmax(logits, count)], own = logits[args->token[row]];
     float temperature = args->sampling[row].temperature > 0 ? args->sampling[row].temperature : 1;
-    Softmax plain = softmax_of(logits, count, peak, 1);
-    Softmax tempered = temperature == 1 ? plain : softmax_of(logits, count, peak, temperature);
+    LogitSummary plain = softmax_of(logits, count, peak, 1);
+    LogitSummary tempered = temperature == 1 ? plain : softmax_of(logits, count, peak, temperature);
     args->stats[row] = (TokenStats){
         .logprob = own - peak - plain.log_sum,
         .top_logprob = -plain.log_sum,

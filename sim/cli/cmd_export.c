@@ -25,15 +25,15 @@ static const Flag flags[] = {
 typedef struct {
     const char *table;
     const Exported *run;
-} Item;
+} ExportItem;
 
 typedef struct {
-    Item *items;
+    ExportItem *items;
     size_t count, capacity;
 } Items;
 
-static void add_item(Items *list, Item item) {
-    list->items = grow(list->items, &list->capacity, list->count + 1, sizeof(Item));
+static void add_item(Items *list, ExportItem item) {
+    list->items = grow(list->items, &list->capacity, list->count + 1, sizeof(ExportItem));
     list->items[list->count++] = item;
 }
 
@@ -55,28 +55,28 @@ static bool list_items(const Arguments *arguments, const Export *export, Items *
     for (size_t i = 0; i < tables.count; i++) {
         if (!json_object_get(export->columns, tables.items[i]))
             return refuse_table(export, tables.items[i], err);
-        add_item(list, (Item){.table = tables.items[i]});
+        add_item(list, (ExportItem){.table = tables.items[i]});
     }
     const char *table;
     json_t *unused;
     json_object_foreach(export->columns, table, unused) {
-        if (!tables.count && !timelines) add_item(list, (Item){.table = table});
+        if (!tables.count && !timelines) add_item(list, (ExportItem){.table = table});
     }
     size_t before = list->count;
     for (size_t i = 0; timelines && i < export->count; i++) {
-        if (has_timeline(&export->items[i])) add_item(list, (Item){.run = &export->items[i]});
+        if (has_timeline(&export->items[i])) add_item(list, (ExportItem){.run = &export->items[i]});
     }
     return !timelines || list->count > before ||
            error_input(err, "--timeline: no run has timed steps; scans and bench runs have none");
 }
 
-static bool write_item(const Export *export, Item item, FILE *file, Error *err) {
+static bool write_item(const Export *export, ExportItem item, FILE *file, Error *err) {
     return item.table ? export_table(export, item.table, file, err)
                       : export_timeline(export, item.run, file, err);
 }
 
 // The names come from the store, which may be a stranger's, so they must stay in the folder.
-static char *item_path(Item item, const char *folder) {
+static char *item_path(ExportItem item, const char *folder) {
     char *name = item.table ? string_format("%s.csv", item.table)
                             : string_format("timeline-%s.json",
                                             json_text_or(item.run->run->identity, "id", ""));
@@ -85,7 +85,7 @@ static char *item_path(Item item, const char *folder) {
     return path;
 }
 
-static bool save_item(const Export *export, Item item, const char *folder, Error *err) {
+static bool save_item(const Export *export, ExportItem item, const char *folder, Error *err) {
     char *path = item_path(item, folder), *temporary = file_temporary_path(path);
     FILE *file = fopen(temporary, "w");
     bool ok = !file || write_item(export, item, file, err), written = file && !ferror(file);

@@ -206,7 +206,7 @@ static bool check_remote_flags(const Settings *settings, const Codec *codec,
     return ok;
 }
 
-static bool open_server(Server *server, bool model_is_local, const Arguments *arguments,
+static bool open_server(Endpoint *server, bool model_is_local, const Arguments *arguments,
                         Error *err) {
     HttpOptions http = {.url = flag_text(arguments, "endpoint", ""),
                         .timeout_s = DEFAULT_TIMEOUT_SECONDS,
@@ -236,7 +236,7 @@ static bool record_from_server(Recording *recording, const json_t *point,
               load_prompts(recording, &settings, arguments, err) &&
               open_server(&remote.server, model != NULL, arguments, err);
     if (ok) {
-        const Server *server = &remote.server;
+        const Endpoint *server = &remote.server;
         remote.sampling = (ServerSampling){.seed = settings.engine.seed,
                                            .thinking = codec.thinking,
                                            .ignore_end = !settings.engine.stop_at_end_token};

@@ -2,7 +2,7 @@
 
 #include "base/io/sheet.h"
 
-static void add_lengths(Lengths *lengths, const Trace *trace) {
+static void add_lengths(TraceLengths *lengths, const Trace *trace) {
     sample_add(&lengths->prompts, trace->prompt_length);
     sample_add(&lengths->outputs, trace->length - trace->prompt_length);
 }
@@ -14,8 +14,8 @@ void trace_summary_add(TraceSummary *summary, const Trace *trace) {
     if (row == count) {
         json_put_int(summary->rows, trace->category, (int64_t)row);
         summary->categories =
-            grow(summary->categories, &summary->capacity, row + 1, sizeof(Lengths));
-        summary->categories[row] = (Lengths){0};
+            grow(summary->categories, &summary->capacity, row + 1, sizeof(TraceLengths));
+        summary->categories[row] = (TraceLengths){0};
     }
     add_lengths(&summary->categories[row], trace);
     add_lengths(&summary->all, trace);
@@ -35,7 +35,7 @@ static void put_lengths(Sheet *sheet, const char *const headings[3], Sample *len
               sample_quantile(lengths, 1));
 }
 
-static void put_row(Sheet *sheet, const char *category, Lengths *lengths) {
+static void put_row(Sheet *sheet, const char *category, TraceLengths *lengths) {
     static const char *const prompt[] = {"prompt tokens", "prompt median", "prompt range"};
     static const char *const output[] = {"output tokens", "output median", "output range"};
     sheet_add_row(sheet);
@@ -85,7 +85,7 @@ void trace_summary_write(TraceSummary *summary, Text *out) {
     write_notes(summary, out);
 }
 
-static void free_lengths(Lengths *lengths) {
+static void free_lengths(TraceLengths *lengths) {
     sample_free(&lengths->prompts);
     sample_free(&lengths->outputs);
 }

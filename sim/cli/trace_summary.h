@@ -8,11 +8,11 @@
 
 typedef struct {
     Sample prompts, outputs;
-} Lengths;
+} TraceLengths;
 
 typedef struct {
     json_t *rows; // by category, an index into `categories`
-    Lengths *categories, all;
+    TraceLengths *categories, all;
     size_t capacity;
     Sample temperatures, arrivals;
     size_t lengths_only, with_rounds;

@@ -8,11 +8,11 @@ enum { MAX_SHARDS = 1 << 20 };
 
 typedef struct {
     const char *rank, *size, *local_rank, *local_size;
-} Launcher;
+} RankVariables;
 
 // mpirun comes first: inside a Slurm job its ranks inherit the variables of their daemon's step.
 // SLURM_NTASKS would not do, as a batch script has it without being one of those tasks.
-static const Launcher launchers[] = {
+static const RankVariables launchers[] = {
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
      "OMPI_COMM_WORLD_LOCAL_SIZE"},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
@@ -30,7 +30,7 @@ static bool read_variable(const char *name, int min, int max, int *value, Error 
 
 static bool read_launcher(Shard *shard, Error *err) {
     for (size_t i = 0; i < COUNT_OF(launchers); i++) {
-        const Launcher *from = &launchers[i];
+        const RankVariables *from = &launchers[i];
         if (!getenv(from->rank) || !getenv(from->size)) continue;
         if (!read_variable(from->size, 1, MAX_SHARDS, &shard->count, err) ||
             !read_variable(from->rank, 0, shard->count - 1, &shard->index, err)) {

@@ -10,7 +10,7 @@ typedef struct {
     const Setting *setting;
     const char *base_folder;
     json_t *values, *seen; // `seen` has the text of each value as a key
-} List;
+} ValueList;
 
 static bool may_hold_commas(const Setting *setting) {
     return setting->type == SETTING_RATES || setting->type == SETTING_NUMBERS ||
@@ -19,7 +19,7 @@ static bool may_hold_commas(const Setting *setting) {
 }
 
 // Takes over `value`, which is NULL after an error.
-static bool add_value(List *list, json_t *value, Error *err) {
+static bool add_value(ValueList *list, json_t *value, Error *err) {
     if (!value) return false;
     Text word = {0};
     value_append(&word, value);
@@ -41,7 +41,8 @@ static bool read_range_end(const Setting *setting, const char *text, size_t leng
     return ok;
 }
 
-static bool add_range(List *list, const char *word, const char *dots, size_t *budget, Error *err) {
+static bool add_range(ValueList *list, const char *word, const char *dots, size_t *budget,
+                      Error *err) {
     int64_t first = 0, last = 0;
     if (!read_range_end(list->setting, word, (size_t)(dots - word), &first, err) ||
         !read_range_end(list->setting, dots + 2, strlen(dots + 2), &last, err)) {
@@ -59,7 +60,7 @@ static bool add_range(List *list, const char *word, const char *dots, size_t *bu
     return true;
 }
 
-static bool add_word(List *list, const char *word, Error *err) {
+static bool add_word(ValueList *list, const char *word, Error *err) {
     return add_value(list, setting_parse(list->setting, word, list->base_folder, err), err);
 }
 
@@ -74,7 +75,7 @@ static bool suggest_range(const char *word, Error *err) {
 
 // Items are parted by commas or line ends. The whole list may stand in brackets or, where no value
 // can hold a comma, in quotes.
-static bool add_items(List *list, const char *text, Error *err) {
+static bool add_items(ValueList *list, const char *text, Error *err) {
     const Setting *setting = list->setting;
     bool keeps_quotes = may_hold_commas(setting) || setting->type == SETTING_TEXT;
     bool has_ranges = setting->type == SETTING_INT || setting->type == SETTING_SEED;
@@ -101,7 +102,7 @@ static bool add_items(List *list, const char *text, Error *err) {
     return ok && (json_array_size(list->values) || error_input(err, "the value is missing"));
 }
 
-static bool add_text(List *list, const char *text, ValuesForm form, Error *err) {
+static bool add_text(ValueList *list, const char *text, ValuesForm form, Error *err) {
     const Setting *setting = list->setting;
     if (form == VALUES_LITERAL) return add_word(list, text, err);
     if (form != VALUES_LIST && may_hold_commas(setting)) {
@@ -119,7 +120,7 @@ static bool add_text(List *list, const char *text, ValuesForm form, Error *err) 
 
 json_t *values_parse(const Setting *setting, const char *text, ValuesForm form,
                      const char *base_folder, Error *err) {
-    List list = {setting, base_folder, .values = json_array(), .seen = json_object()};
+    ValueList list = {setting, base_folder, .values = json_array(), .seen = json_object()};
     bool ok = add_text(&list, text, form, err) || error_prefix(err, "%s", setting->name);
     json_decref(list.seen);
     if (ok) return list.values;

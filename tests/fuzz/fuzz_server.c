@@ -4,7 +4,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const ServerKind kind = {.name = "vllm"};
-    static Server server = {.kind = &kind};
+    static Endpoint server = {.kind = &kind};
     Error err;
     if (!server.http) server.http = http_open(&(HttpOptions){.url = "http://unused.invalid"}, &err);
     if (!server.http) abort();

@@ -102,7 +102,7 @@ static bool note_refusal(Session *session, const Dialogue *dialogue, Error *err)
 
 // Takes a dialogue one step, from its start or from an answer, and frees it where it ends.
 static bool advance(Session *session, Dialogue *dialogue, bool may_send, Error *err) {
-    const Server *server = &session->remote->server;
+    const Endpoint *server = &session->remote->server;
     const HttpCall *call = &dialogue->call;
     Prompt *prompt = dialogue->prompt;
     bool ok = true, sent = false,

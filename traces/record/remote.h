@@ -8,7 +8,7 @@
 #define METRICS_SUFFIX ".metrics" // after the output's name
 
 typedef struct {
-    Server server;
+    Endpoint server;
     ServerSampling sampling;
     int concurrency;
     void (*progress)(double done, const char *label); // optional

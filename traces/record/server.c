@@ -25,7 +25,7 @@ static const ServerKind kinds[] = {
      .for_metrics = "SGLang needs --enable-metrics, and vLLM no --disable-log-stats"},
 };
 
-static HttpCall get(const Server *server, const char *route) {
+static HttpCall get(const Endpoint *server, const char *route) {
     HttpCall call = {.route = route};
     http_start(server->http, &call);
     http_wait(server->http);
@@ -38,7 +38,7 @@ static json_t *json_of(const HttpCall *call) {
                : NULL;
 }
 
-static bool choose_model(Server *server, const json_t *cards, const char *model, bool is_a_guess,
+static bool choose_model(Endpoint *server, const json_t *cards, const char *model, bool is_a_guess,
                          Error *err) {
     const json_t *chosen = !model || is_a_guess ? json_array_get(cards, 0) : NULL;
     for (size_t i = 0; model && i < json_array_size(cards); i++) {
@@ -63,7 +63,7 @@ static bool choose_model(Server *server, const json_t *cards, const char *model,
 }
 
 // Only these, as the rest may hold the server's key.
-static void read_sglang_settings(Server *server) {
+static void read_sglang_settings(Endpoint *server) {
     static const char *const wanted[] = {"speculative_algorithm", "speculative_num_steps",
                                          "speculative_eagle_topk", "speculative_num_draft_tokens"};
     HttpCall call = get(server, "/server_info");
@@ -79,9 +79,9 @@ static void read_sglang_settings(Server *server) {
     http_call_free(&call);
 }
 
-bool server_open(Server *server, const HttpOptions *options, const char *model, bool is_a_guess,
+bool server_open(Endpoint *server, const HttpOptions *options, const char *model, bool is_a_guess,
                  Error *err) {
-    *server = (Server){.http = http_open(options, err), .report = json_object()};
+    *server = (Endpoint){.http = http_open(options, err), .report = json_object()};
     if (!server->http) return false;
     HttpCall call = get(server, "/v1/models");
     json_t *list = json_of(&call);
@@ -95,13 +95,13 @@ bool server_open(Server *server, const HttpOptions *options, const char *model, 
     return ok;
 }
 
-void server_close(Server *server) {
+void server_close(Endpoint *server) {
     http_close(server->http);
     json_decref(server->report);
     free(server->model);
 }
 
-bool server_scrape(const Server *server, Text *out) {
+bool server_scrape(const Endpoint *server, Text *out) {
     HttpCall call = get(server, "/metrics");
     bool found = call.status == 200 && !call.failure.length;
     const char *body = text_string(&call.body);
@@ -178,7 +178,7 @@ static void put_chat(json_t *request, const Conversation *chat, Thinking thinkin
     json_decref(variables);
 }
 
-void server_ask(const Server *server, const ServerSampling *sampling, const Prompt *prompt,
+void server_ask(const Endpoint *server, const ServerSampling *sampling, const Prompt *prompt,
                 const Trace *trace, const IntList *ids, int max_tokens, HttpCall *call) {
     // Every setting is given, or the server would take it from the model's generation_config.json.
     json_t *request =
@@ -207,7 +207,7 @@ void server_ask(const Server *server, const ServerSampling *sampling, const Prom
     call->judge = flaw_of;
 }
 
-bool server_read_answer(const Server *server, const HttpCall *call, const IntList *ids,
+bool server_read_answer(const Endpoint *server, const HttpCall *call, const IntList *ids,
                         Trace *trace, Conversation *chat, Error *err) {
     json_t *response = response_of(call), *value;
     Generation generation;

@@ -86,9 +86,9 @@ typedef struct {
     IntList *ids;
     Bytes pending; // waits to see whether the next segment joins it
     bool after_match;
-} Cut;
+} SplitState;
 
-static bool cut_piece(Cut cut, Bytes piece, Error *err);
+static bool cut_piece(SplitState cut, Bytes piece, Error *err);
 
 enum { MEMO_COUNT = 1 << 15, MEMO_BYTES = 21, MEMO_IDS = 10 }; // one cache line each
 
@@ -99,7 +99,7 @@ typedef struct Memo {
 } Memo;
 
 // Words repeat, and one that was met skips the remaining patterns as well as BPE.
-static bool cut_or_recall(Cut cut, Bytes piece, Error *err) {
+static bool cut_or_recall(SplitState cut, Bytes piece, Error *err) {
     if (piece.length > MEMO_BYTES) return cut_piece(cut, piece, err);
     Memo *memo =
         &cut.splitter->memos[(hash_bytes(piece.data, piece.length) + cut.step) % MEMO_COUNT];
@@ -118,8 +118,9 @@ static bool cut_or_recall(Cut cut, Bytes piece, Error *err) {
     return true;
 }
 
-static bool pass_on(Cut *cut, Error *err) {
-    Cut next = {.splitter = cut->splitter, .step = cut->step + 1, .bpe = cut->bpe, .ids = cut->ids};
+static bool pass_on(SplitState *cut, Error *err) {
+    SplitState next = {
+        .splitter = cut->splitter, .step = cut->step + 1, .bpe = cut->bpe, .ids = cut->ids};
     return cut->pending.length == 0 || cut_or_recall(next, cut->pending, err);
 }
 
@@ -133,7 +134,7 @@ static bool joins(SplitBehavior behavior, bool after_match, bool is_match) {
 }
 
 static bool take_segment(void *context, Bytes segment, bool is_match, Error *err) {
-    Cut *cut = context;
+    SplitState *cut = context;
     const SplitStep *step = &cut->splitter->steps[cut->step];
     is_match ^= step->invert;
     if (joins(step->behavior, cut->after_match, is_match)) {
@@ -147,7 +148,7 @@ static bool take_segment(void *context, Bytes segment, bool is_match, Error *err
     return true;
 }
 
-static bool cut_piece(Cut cut, Bytes piece, Error *err) {
+static bool cut_piece(SplitState cut, Bytes piece, Error *err) {
     Splitter *splitter = cut.splitter;
     if (cut.step == splitter->count) {
         bpe_encode(cut.bpe, piece, cut.ids);
@@ -169,7 +170,7 @@ static bool cut_piece(Cut cut, Bytes piece, Error *err) {
 
 bool splitter_encode(Splitter *splitter, Bytes text, Bpe *bpe, IntList *ids, Error *err) {
     if (!splitter->memos) splitter->memos = NEW(Memo, MEMO_COUNT);
-    Cut cut = {.splitter = splitter, .bpe = bpe, .ids = ids};
+    SplitState cut = {.splitter = splitter, .bpe = bpe, .ids = ids};
     return text.length == 0 || cut_piece(cut, text, err);
 }
 
