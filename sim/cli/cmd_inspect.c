@@ -35,8 +35,13 @@ static const DrafterSummary *chosen_drafter(const Inspection *found) {
     return &found->drafters[found->settings.loading.attention];
 }
 
+static bool drafter_lacks_path(const Inspection *found, int kind) {
+    return chosen_drafter(found)->object && !found->drafters[kind].object;
+}
+
 // A drafter with a folder takes the MTP layer's place.
 static int64_t tokens_that_fit(const Inspection *found, int kind) {
+    if (drafter_lacks_path(found, kind)) return 0;
     Footprint loaded = found->paths[kind];
     const DrafterSummary *drafter = &found->drafters[kind];
     if (drafter->object) {
@@ -94,9 +99,13 @@ static bool measure(Inspection *found, Error *err) {
         settings.loading.attention = kind;
         if (!footprint_of(&found->paths[kind], path, settings.loading, &found->device, err))
             return false;
-        if (drafter_has(&settings.spec, TRAIT_FOLDER) && settings.draft_model &&
-            !summarize_drafter(&settings, &found->device, &found->drafters[kind], err))
-            return false;
+        DrafterSummary *drafter = &found->drafters[kind];
+        bool chosen = drafter == chosen_drafter(found);
+        if (!drafter_has(&settings.spec, TRAIT_FOLDER) || !settings.draft_model ||
+            summarize_drafter(&settings, &found->device, drafter, chosen ? err : &(Error){0}))
+            continue;
+        if (chosen) return false;
+        drafter_summary_free(drafter);
     }
     size_t taken = chosen_drafter(found)->weight_bytes;
     size_t left = found->free_bytes > taken ? found->free_bytes - taken : 0;
@@ -229,6 +238,7 @@ static void print_paths(const Inspection *found) {
         print_message("warning: attention has no effect: it needs an MLA model");
     }
     for (int kind = 0; kind < (latent ? ATTENTION_KINDS : 1); kind++) {
+        if (drafter_lacks_path(found, kind)) continue;
         const Footprint *path = &found->paths[kind];
         sheet_add_row(&sheet);
         sheet_put(&sheet, "attention", ALIGN_LEFT, "%s",

@@ -71,4 +71,5 @@ bool summarize_drafter(const Settings *settings, const DeviceInfo *device, Draft
 void drafter_summary_free(DrafterSummary *summary) {
     json_decref(summary->object);
     text_free(&summary->lines);
+    *summary = (DrafterSummary){0};
 }

@@ -87,3 +87,16 @@ Test(inspect, gives_a_drafter_s_taps_and_counts_it_in_place_of_the_mtp_layer) {
     cr_assert_eq(on_path(found, "tokens_that_fit", "absorbed"), left / ((6 + 2) * 2 * 2 * 64 * 2));
     json_decref(found);
 }
+
+// Its MTP layer cannot run with attention = mha, which inspect also measures.
+Test(inspect, takes_a_drafter_that_only_the_chosen_path_suits) {
+    const char *glm = "experiments/shapes/glm-5.2.json";
+    const char *layer = "draft_model=experiments/shapes/glm-5.2.json";
+    Outcome absorbed =
+        run_specsim("inspect", glm, "--memory", "80", "--set", "drafter=nextn", "--set", layer);
+    assert_status(absorbed, 0);
+    assert_contains(absorbed.out, "nextn: 1 layer");
+    assert_status(run_specsim("inspect", glm, "--memory", "80", "--set", "drafter=nextn", "--set",
+                              layer, "--set", "attention=mha"),
+                  2);
+}

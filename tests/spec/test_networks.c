@@ -109,6 +109,15 @@ TestOnBothBackEnds(networks, greedy_sampled_drafts_are_the_likeliest) {
     }
 }
 
+TestOnBothBackEnds(networks, nextn_on_the_target_s_own_layer_has_mtp_s_rounds) {
+    Stage *stage = stage_bundled(kind, 2, 40);
+    const Record *expected = job_record(&stage->job);
+    cr_assert_gt(acceptance_length_in(expected), 1.3);
+    stage->job.spec.drafter = DRAFTER_NEXTN;
+    stage_add_drafter(stage, stage->model.path);
+    cr_assert(same_rounds(expected, job_record(&stage->job)));
+}
+
 Test(networks, one_scan_gives_each_draft_length_of_a_block_its_own_pass) {
     Job job = open_job(DEVICE_CPU, DFLASH);
     job.engine.mode = MODE_SCAN;

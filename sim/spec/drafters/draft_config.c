@@ -118,9 +118,10 @@ bool draft_config_settle_taps(const DraftConfig *config, Drafter *drafter, Numbe
             config->file.path, numbers_text(&taps).text, origin, target->full_layers,
             target->full_layers);
     }
+    if (taps.values[taps.count - 1] > target->layers) origin = "the layers that this timing runs";
     for (int i = 0; i < taps.count; i++) {
         int tap = taps.values[i] + has_fault(spec->faults, FAULT_TAPS_OFF_BY_ONE);
-        taps.values[i] = min_int(tap, target->layers); // a run that is only timed may have fewer
+        taps.values[i] = min_int(tap, target->layers);
     }
     drafter->needs.taps = taps;
     drafter->needs.taps_origin = origin;
