@@ -6,7 +6,7 @@ SPECSIM=${SPECSIM:-build/specsim}
 STORES=${STORES:-results}
 FIGURES=${FIGURES:-figures}
 
-acceptance_studies="mtp-acceptance padded-drafter drafters fp8-cache"
+acceptance_studies="mtp-acceptance padded-drafter drafters padded-eagle3 fp8-cache"
 round_studies="round-latency attention-in-round fp8-cache-round"
 bench_studies="verify-in-decode stale-planner absorbed-vs-mha"
 cpu_traces=32

@@ -1,4 +1,4 @@
-// Drafts that another program wrote down for every position. docs/replay.md has the format.
+// Drafts that another program wrote down for every position. docs/drafters.md has the format.
 #include "base/io/fields.h"
 #include "base/io/reader.h"
 #include "sim/spec/drafters/drafter.h"
