@@ -74,9 +74,21 @@ static bool is_lossy(const json_t *row) {
     return follows_rule(row, "typical") || follows_rule(row, "relaxed");
 }
 
+static bool has_recorded_drafts(const json_t *row) {
+    return row_has_text(row, "drafter", "recorded") && number(row, "draft_length") > 0;
+}
+
+static bool has_stated_cost(const json_t *row) {
+    return has_recorded_drafts(row) && number(row, "round_us") > 0 &&
+           (number(row, "draft_cost_us") > 0 || number(row, "draft_token_cost_us") > 0);
+}
+
 static bool has_free_drafts(const json_t *row) {
-    return row_has_text(row, "drafter", "recorded") && number(row, "draft_length") > 0 &&
-           number(row, "round_us") > 0;
+    return has_recorded_drafts(row) && number(row, "round_us") > 0 && !has_stated_cost(row);
+}
+
+static bool has_no_target(const json_t *row) {
+    return row_has_text(row, "kind", "scan") && row_has_text(row, "model", "none");
 }
 
 static const struct {
@@ -106,7 +118,12 @@ static const struct {
     {"lossy", is_lossy, "lossy acceptance rule",
      "the acceptance rule changes the text's distribution"},
     {"free-drafts", has_free_drafts, "drafts that cost no time",
-     "the drafts came from a file and cost no time, so rates and speed-up are upper bounds"},
+     "the drafts came from a file and cost no time, so rates and speed-up are upper bounds; "
+     "draft_cost_us gives them a cost"},
+    {"stated-cost", has_stated_cost, "a stated cost of drafting",
+     "the drafts came from a file, and their time is the one that the settings state"},
+    {"no-target", has_no_target, "no target",
+     "no model was given, so nothing checked that the target could have written the traces"},
 };
 
 typedef enum { TIME_CPU_BUSY, TIME_GPU_SHARED, TIME_UNSTEADY, TIME_IMPOSSIBLE } TimeFlag;
@@ -221,6 +238,31 @@ static void check_batch(json_t *row) {
     }
 }
 
+static void check_recorded_drafts(json_t *row) {
+    if (!has_recorded_drafts(row)) return;
+    double offset = number(row, "drafts_offset");
+    if (fabs(offset) > 0) {
+        row_warn(row,
+                 "the drafts look one position too %s: %.0f%% of the lists drafts[i] start with "
+                 "output token %s, and %.0f%% with token i + 1, as they should; try %s",
+                 offset < 0 ? "early" : "late", 100 * number(row, "drafts_offset_share"),
+                 offset < 0 ? "i" : "i + 2", 100 * number(row, "drafts_aligned_share"),
+                 offset < 0 ? "dropping each trace's first list, or each list's first token"
+                            : "putting one more list first");
+    }
+    bool confident = number(row, "drafts_have_probabilities") != 0;
+    if (!confident && number(row, "draft_confidence") > 0)
+        row_warn(row, "draft_confidence had no effect: the drafts have no \"probabilities\"");
+    if (!follows_rule(row, "rejection") && !follows_rule(row, "block")) return;
+    bool has_q = number(row, "drafts_have_recorded_probabilities") > 0;
+    if (row_has_text(row, "mode", "live")
+            ? has_q
+            : !has_q && number(row, "drafts_have_probabilities") > 0) {
+        row_warn(row, "the drafts were taken as certain, which makes this rule the exact one: "
+                      "sampling them needs \"recorded_probabilities\" and mode = replay");
+    }
+}
+
 void caveats_add(json_t *row) {
     json_t *names = json_array();
     for (size_t i = 0; i < COUNT_OF(labels); i++) {
@@ -231,6 +273,7 @@ void caveats_add(json_t *row) {
     json_object_set_new(row, "time_flags", json_array());
     check_fit(row);
     check_batch(row);
+    check_recorded_drafts(row);
     if (number(row, "duplicate_traces") > 0) {
         row_warn(row,
                  "%.0f of the %.0f traces are duplicates of others, so every interval is too "

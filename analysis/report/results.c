@@ -68,7 +68,8 @@ static void fold_repeats(Result *result) {
     sample_free(&accepted);
 }
 
-static void make_row(Result *result) {
+// Takes over `repeat_ids`.
+static void make_row(Result *result, json_t *repeat_ids) {
     const Run *run = &result->run;
     json_t *row = result->row = json_object();
     for (size_t i = 0; i < COUNT_OF(row_identity); i++) {
@@ -76,6 +77,8 @@ static void make_row(Result *result) {
     }
     json_object_update(row, result->settings);
     json_put_int(row, "num_repeats", (int64_t)result->repeats);
+    if (result->repeats > 1) json_object_set(row, "repeat_ids", repeat_ids);
+    json_decref(repeat_ids);
     json_object_update_missing(row, json_array_get(result->figures, 0));
     for (size_t i = 0; i < COUNT_OF(row_provenance); i++) {
         json_object_set(row, row_provenance[i].in_row,
@@ -134,14 +137,16 @@ static json_t *categories_of_run(const Run *run) {
 static void add_point(Results *results, Run *const *repeats, size_t count, const json_t *settings) {
     Result result = {
         .run = *repeats[0], .repeats = count, .figures = json_array(), .categories = json_array()};
+    json_t *ids = json_array();
     for (size_t i = 0; i < count; i++) {
         complete_summary(repeats[i]);
+        json_array_append(ids, json_object_get(repeats[i]->identity, "id"));
         json_array_append_new(result.figures, figures_of_run(repeats[i]));
         json_array_append_new(result.categories, categories_of_run(repeats[i]));
     }
     *repeats[0] = (Run){0};
     result.settings = settings ? json_deep_copy(settings) : json_incref(result.run.settings);
-    make_row(&result);
+    make_row(&result, ids);
     view_add(results, &result);
 }
 

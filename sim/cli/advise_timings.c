@@ -18,8 +18,9 @@ static const char *const served_settings[] = {"scheduler=mixed",    "prefix_cach
                                               "prefill_chunk=8192", "batch_size=256",
                                               "max_traces=256",     NULL};
 // The timed drafter is the one whose acceptance is known.
-static const char *const drafter_settings[] = {"drafter",   "draft_model", "drafts", "ngram_min",
-                                               "ngram_max", "engine",      "taps",   NULL};
+static const char *const drafter_settings[] = {
+    "drafter", "draft_model", "drafts",        "ngram_min",           "ngram_max",
+    "engine",  "taps",        "draft_cost_us", "draft_token_cost_us", NULL};
 
 bool asks_for_timings(const Arguments *arguments) {
     static const char *const flags[] = {"model", "traces", "rate", "batch", "set", "output"};

@@ -53,10 +53,13 @@ bool summarize_drafter(const Settings *settings, const DeviceInfo *device, Draft
     Device *host = NULL;
     Model target = {0}, folder = {0};
     Drafter *drafter = NULL;
-    bool ok = device_open(&host, DEVICE_CPU, 0, DTYPE_FP32, err) &&
-              model_open(&target, host, settings->model, &options, err) &&
-              draft_folder_open(&folder, settings->draft_model, &settings->spec, &target, err) &&
-              drafter_open(&drafter, &(DrafterSetup){&settings->spec, &target, &folder, NULL}, err);
+    bool ok =
+        device_open(&host, DEVICE_CPU, 0, DTYPE_FP32, err) &&
+        model_open(&target, host, settings->model, &options, err) &&
+        draft_folder_open(&folder, settings->draft_model, &settings->spec, &target, err) &&
+        drafter_open(&drafter,
+                     &(DrafterSetup){.spec = &settings->spec, .target = &target, .folder = &folder},
+                     err);
     if (ok) {
         summarize_draft_folder(drafter->type, &folder.config, summary->object, &summary->lines);
         summarize_needs(drafter, device, summary);

@@ -15,6 +15,7 @@ static const double TERMINAL_INTERVAL_S = 0.1, LOG_INTERVAL_S = 10, FIRST_ESTIMA
 // There is one standard error, so there is one bar.
 static struct {
     bool started, on_screen, terminal;
+    bool records; // for a program that draws the bar; no message holds a raw record separator
     double shown_s, done;
     double start_s, start_done; // where the time left is estimated from
 } bar;
@@ -114,6 +115,7 @@ void progress_show(double done, const char *label) {
     if (!bar.started) {
         bar.started = true;
         bar.terminal = isatty(STDERR_FILENO) && !string_equals(getenv("TERM"), "dumb");
+        bar.records = string_equals(getenv("SPECSIM_PROGRESS"), "records");
         bar.start_s = bar.shown_s = now;
         bar.start_done = bar.done = 0;
     }
@@ -122,14 +124,17 @@ void progress_show(double done, const char *label) {
         bar.start_done = done;
     }
     bar.done = done;
-    if (now - bar.shown_s < (bar.terminal ? TERMINAL_INTERVAL_S : LOG_INTERVAL_S)) return;
+    bool watched = bar.terminal || bar.records;
+    if (now - bar.shown_s < (watched ? TERMINAL_INTERVAL_S : LOG_INTERVAL_S)) return;
     bar.shown_s = now;
     Text line = {0};
     text_printf(&line, "%3.0f%%", 100 * done);
     append_time_left(&line, now - bar.start_s, done);
     text_append(&line, "  ");
     escape_for_terminal(&line, label);
-    if (bar.terminal) {
+    if (bar.records) {
+        fprintf(stderr, "\036%.4f %s\n", done, text_string(&line));
+    } else if (bar.terminal) {
         draw_bar(done, text_string(&line));
     } else {
         print_message("%s", text_string(&line));

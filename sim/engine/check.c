@@ -27,15 +27,17 @@ static bool check_traces_against(const Job *job, const Model *model, Error *err)
 
 bool job_open_drafter(const Job *job, Drafter **drafter, Error *err) {
     *drafter = NULL;
-    const char *conflict = job_conflict(&job->target->options, &job->engine, &job->spec);
+    const char *conflict = job_conflict(job->target ? &job->target->options : &(ModelOptions){0},
+                                        &job->engine, &job->spec);
     if (conflict) return error_input(err, "%s", conflict);
-    if (!check_traces_against(job, job->target, err)) return false;
+    if (job->target && !check_traces_against(job, job->target, err)) return false;
     for (size_t i = 0; i < job->traces->count; i++) {
         const Trace *trace = &job->traces->items[i];
         if (check_trace(job, trace, err)) continue;
         return error_prefix(err, "%s:%zu", traces_name(job->traces), trace->line);
     }
-    DrafterSetup setup = {&job->spec, job->target, job->draft_model, job->traces};
+    DrafterSetup setup = {&job->spec, job->target, job->draft_model, job->traces,
+                          job->engine.steady_steps && job->engine.mode != MODE_SCAN};
     if (!drafter_open(drafter, &setup, err)) return false;
     return !drafter_has(&job->spec, TRAIT_FOLDER) ||
            check_traces_against(job, job->draft_model, err) || error_prefix(err, "draft_model");
@@ -65,8 +67,10 @@ static bool check_run(const Job *job, Drafter *drafter, MemoryPlan *memory, Erro
 
 bool job_check(const Job *job, MemoryPlan *memory, Error *err) {
     Drafter *drafter;
+    *memory = (MemoryPlan){0};
     bool ok = job_open_drafter(job, &drafter, err) && check_has_output(job, err) &&
-              (job->engine.mode == MODE_SCAN ? teacher_plan : check_run)(job, drafter, memory, err);
+              (!job->target || (job->engine.mode == MODE_SCAN ? teacher_plan : check_run)(
+                                   job, drafter, memory, err));
     drafter_close(drafter);
     return ok;
 }

@@ -100,8 +100,10 @@ const char *job_conflict(const ModelOptions *model, const EngineOptions *engine,
     if (spec->draft_length == 0) return conflict;
     if (!conflict) conflict = acceptance_conflict(model, engine, spec);
     if (!conflict) conflict = drafter_conflict(spec);
-    if (!conflict && engine->steady_steps && drafter_has(spec, TRAIT_FILE)) {
-        conflict = "recorded drafts do not fit the recycled text of steady_steps";
+    if (!conflict && engine->steady_steps && drafter_has(spec, TRAIT_FILE) &&
+        spec->acceptance != ACCEPTANCE_SCRIPTED) {
+        conflict = "recorded drafts do not fit the recycled text of steady_steps: use acceptance = "
+                   "scripted";
     }
     if (!conflict) conflict = fault_conflict(engine, spec);
     if (!conflict && engine->mode == MODE_SCAN) conflict = scan_conflict(model, spec);

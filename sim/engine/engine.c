@@ -156,6 +156,7 @@ bool engine_run(const Job *job, Record *record, Error *err) {
          executor_open(&engine.executor, setup, err);
     if (ok) {
         job_put_facts(job, &memory, record->facts);
+        drafter_put_facts(drafter, record->facts);
         json_put_int(record->facts, "drafter_only", setup->saved != NULL);
         json_put_int(record->facts, "has_arrivals", !isnan(engine.workload.items[0].arrival_s));
         run_results_open(&engine.results, job, &engine.workload, record);

@@ -38,7 +38,8 @@ typedef struct {
     // A folder for the target's states. A scan reads them if they are there and saves them if not.
     // A replay reads them and runs the drafter alone, so it has no latencies.
     const char *states;
-    bool keep_drafts; // fills the `drafts` table
+    bool keep_drafts;      // fills the `drafts` table
+    bool keep_confidences; // fills a scan's `confidences` table
 } EngineOptions;
 
 typedef struct {
@@ -49,7 +50,7 @@ typedef struct {
 } Progress;
 
 typedef struct {
-    Model *target;
+    Model *target;      // a scan with a drafter on the host may have none
     Model *draft_model; // as draft_folder_open made it, or NULL
     const TraceSet *traces;
     EngineOptions engine;

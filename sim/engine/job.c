@@ -13,6 +13,12 @@ bool uses_saved_states(const EngineOptions *engine) {
     return engine->states && *engine->states;
 }
 
+bool needs_target(const EngineOptions *engine, const SpecOptions *spec) {
+    SpecOptions drafting = {.draft_length = 1, .drafter = spec->drafter};
+    return engine->mode != MODE_SCAN || uses_saved_states(engine) ||
+           drafter_has(&drafting, TRAIT_NETWORK);
+}
+
 bool mixes_steps(const EngineOptions *engine) {
     return engine->scheduler == SCHEDULER_MIXED && !engine->steady_steps;
 }
@@ -57,7 +63,7 @@ int job_context(const Job *job) {
 
 bool job_tap_needs(const Job *job, DrafterNeeds *needs, Error *err) {
     Drafter *drafter = NULL;
-    DrafterSetup setup = {&job->spec, job->target, job->draft_model, job->traces};
+    DrafterSetup setup = {&job->spec, job->target, job->draft_model, job->traces, false};
     bool ok = !drafter_has(&job->spec, TRAIT_TAPS) || drafter_open(&drafter, &setup, err);
     *needs = drafter_needs(drafter);
     drafter_close(drafter);
@@ -122,7 +128,7 @@ bool job_fit_memory(const Job *job, unsigned target_parts, int64_t least_tokens,
 }
 
 bool job_report_progress(const Job *job, const char *phase, double done, Error *err) {
-    if (!device_check(job->target->device, err)) return false;
+    if (job->target && !device_check(job->target->device, err)) return false;
     const Progress *progress = &job->progress;
     return !progress->report || progress->report(progress->context, phase, done) ||
            error_run(err, "interrupted");

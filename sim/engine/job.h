@@ -12,6 +12,8 @@
 // Its logits are not the checkpoint's.
 bool model_is_made_up(const ModelOptions *model);
 bool uses_saved_states(const EngineOptions *engine);
+// Not in a scan that looks its drafts up, where it only tells how well the text fits.
+bool needs_target(const EngineOptions *engine, const SpecOptions *spec);
 // A steady run does neither.
 bool mixes_steps(const EngineOptions *engine);
 bool shares_prefixes(const EngineOptions *engine);

@@ -75,5 +75,9 @@ static const Field match_fields[] = {
 };
 const Schema match_schema = SCHEMA("matches", match_fields);
 
+static const Field confidence_fields[] = {FIELD(ConfidenceRow, match, ""),
+                                          FIELD(ConfidenceRow, confidence, "")};
+const Schema confidence_schema = SCHEMA("confidences", confidence_fields);
+
 static const Field token_fields[] = {FIELD(TokenRow, trace, ""), FIELD(TokenRow, token, "")};
 const Schema token_schema = SCHEMA("tokens", token_fields);

@@ -44,11 +44,16 @@ typedef struct {
     int32_t trace, position, offered, matched;
 } MatchRow;
 
+// With keep_confidences, one for each draft that a row of `matches` offers, in their order.
+typedef struct {
+    int32_t match;
+    double confidence;
+} ConfidenceRow;
+
 // A live run's output, trace after trace.
 typedef struct {
     int32_t trace, token;
 } TokenRow;
 
 extern const Schema trace_schema, round_schema, draft_schema, step_schema, kernel_schema,
-    match_schema,
-    token_schema; // "traces", "rounds", "drafts", "steps", "kernels", "matches", "tokens"
+    match_schema, confidence_schema, token_schema;

@@ -226,6 +226,11 @@ bool resources_open(Resources *resources, json_t *point, Job *job, Error *err) {
     settings_fill(&run_settings, point, &settings);
     *job =
         (Job){.target = &resources->target.model, .engine = settings.engine, .spec = settings.spec};
+    if (!settings.model && resources->takes_no_target && !needs_target(&job->engine, &job->spec)) {
+        job->target = NULL;
+        return resources_open_device(resources, point, err) &&
+               open_traces(resources, &settings, job, err);
+    }
     if (!settings.model) return error_input(err, "the setting model = FOLDER is missing");
     return resources_open_device(resources, point, err) && open_target(resources, &settings, err) &&
            check_activations(job->target, err) &&

@@ -20,8 +20,9 @@ typedef struct {
 
 // Zeroed but for the first two members, it is empty.
 typedef struct {
-    Notify *notify; // optional: told why a choice was made
-    Shard shard;    // optional: picks the GPU
+    Notify *notify;       // optional: told why a choice was made
+    Shard shard;          // optional: picks the GPU
+    bool takes_no_target; // where the job can do without
     bool gpus_counted;
     unsigned idle_explained; // a bit for each setting that was said to have no effect
     int gpus;

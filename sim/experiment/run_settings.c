@@ -45,12 +45,14 @@ static CHOICE_NAMES(weights_name, WeightsKind,
 #define DRAFTER_HAS(trait) drafter_has(&s->spec, trait)
 #define RULE_IS(kind) (DRAFTS && s->spec.acceptance == (kind))
 #define NETWORK DRAFTER_HAS(TRAIT_NETWORK)
+#define ODDS (NETWORK || DRAFTER_HAS(TRAIT_FILE))
 #define ARRIVES (STEPS && !s->engine.steady_steps)
 
             CONDITION(drafting, "draft_length > 0", DRAFTS);
 CONDITION(stepping, "mode = replay or live", STEPS);
 CONDITION(in_rounds, "draft_length > 0 and no scan", (DRAFTS && STEPS));
-CONDITION(with_network, "a drafter with weights", NETWORK);
+CONDITION(with_odds, "a drafter that gives probabilities", ODDS);
+CONDITION(scanning_odds, "a scan, and a drafter that gives probabilities", (ODDS && !STEPS));
 CONDITION(catching_up, "a drafter with weights, and no scan", (NETWORK && STEPS));
 CONDITION(live, "mode = live", s->engine.mode == MODE_LIVE);
 CONDITION(steady, "steady_steps > 0", s->engine.steady_steps > 0);
@@ -60,8 +62,10 @@ CONDITION(with_sample, "sample_traces > 0", s->filter.sample_traces > 0);
 CONDITION(with_ngram, "drafter = ngram", DRAFTER_HAS(TRAIT_NGRAMS));
 CONDITION(with_draft_model, "drafter = draft_model, eagle3, dflash, dspark or nextn",
           DRAFTER_HAS(TRAIT_FOLDER));
-CONDITION(with_taps, "drafter = eagle3, dflash or dspark", DRAFTER_HAS(TRAIT_TAPS));
+CONDITION(with_taps, "drafter = eagle3, dflash or dspark, or a scan with states",
+          DRAFTER_HAS(TRAIT_TAPS) || (!STEPS && s->engine.states));
 CONDITION(with_recorded, "drafter = recorded", DRAFTER_HAS(TRAIT_FILE));
+CONDITION(timing_recorded, "drafter = recorded, and no scan", (DRAFTER_HAS(TRAIT_FILE) && STEPS));
 CONDITION(with_typical, "acceptance = typical", RULE_IS(ACCEPTANCE_TYPICAL));
 CONDITION(with_relaxed, "acceptance = relaxed", RULE_IS(ACCEPTANCE_RELAXED));
 CONDITION(with_script, "acceptance = scripted", RULE_IS(ACCEPTANCE_SCRIPTED));
@@ -118,7 +122,7 @@ static const Setting rows[] = {
      .affects = AFFECTS_BOTH, .applies = &drafting,
      .help = "bugs to inject, from 'specsim faults', joined by +"},
     {ROW("draft_confidence", spec.draft_confidence, REAL, "0"), .max = 1, .affects = AFFECTS_BOTH,
-     .applies = &with_network, .help = "a draft of lower probability ends the proposal; 0 is off"},
+     .applies = &with_odds, .help = "a draft of lower probability ends the proposal; 0 is off"},
     {ROW("speculate_below_batch", spec.speculate_below_batch, INT, "0"), .max = MAX_BATCH_SIZE,
      .affects = AFFECTS_BOTH, .applies = &drafting,
      .help = "no drafts in steps with this many requests or more; 0 is off"},
@@ -131,6 +135,11 @@ static const Setting rows[] = {
      .help = "the target's layers whose inputs the drafter reads, as in 2 30 58"},
     {OPTIONAL("drafts", spec.drafts, INPUT, "none"), .affects = AFFECTS_BOTH,
      .applies = &with_recorded, .help = "a file of drafts per position"},
+    {ROW("draft_cost_us", spec.draft_cost_us, REAL, "0"), .max = 1e9, .affects = AFFECTS_TIME,
+     .applies = &timing_recorded, .help = "what making those drafts would add to each step"},
+    {ROW("draft_token_cost_us", spec.draft_token_cost_us, REAL, "0"), .max = 1e9,
+     .affects = AFFECTS_TIME, .applies = &timing_recorded,
+     .help = "what it would add for each token of the step's draft length"},
     {ROW("ngram_min", spec.ngram_min, INT, "1"), .min = 1, .max = MAX_NGRAM,
      .affects = AFFECTS_BOTH, .applies = &with_ngram,
      .help = "the shortest match, vLLM's prompt_lookup_min"},
@@ -239,6 +248,8 @@ static const Setting rows[] = {
      .help = "a folder where a scan keeps the target's states for later runs"},
     {ROW("keep_drafts", engine.keep_drafts, SWITCH, "off"), .affects = AFFECTS_COUNTS,
      .applies = &in_rounds, .help = "stores every draft token with its position, slot and length"},
+    {ROW("keep_confidences", engine.keep_confidences, SWITCH, "off"), .affects = AFFECTS_COUNTS,
+     .applies = &scanning_odds, .help = "stores the confidence of every draft from every position"},
 };
 // clang-format on
 

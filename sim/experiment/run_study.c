@@ -1,5 +1,6 @@
 #include "sim/experiment/run_study.h"
 
+#include "sim/engine/job.h"
 #include "sim/model/attention/attention.h"
 #include "sim/scan/states.h"
 #include "sim/spec/drafters/drafter.h"
@@ -60,8 +61,10 @@ static void note_contents(Point *point, const char *setting, Digest digest) {
 }
 
 static bool resolve_contents(Resources *resources, const Job *job, Point *point, Error *err) {
-    if (!model_slot_digest(&resources->target, err)) return false;
-    note_contents(point, "model", resources->target.digest);
+    if (job->target) {
+        if (!model_slot_digest(&resources->target, err)) return false;
+        note_contents(point, "model", resources->target.digest);
+    }
     note_contents(point, "traces", resources->traces_digest);
     if (job->draft_model) {
         if (!model_slot_digest(&resources->draft, err)) return false;
@@ -92,6 +95,16 @@ static bool check_before_hashing(const Resources *resources, const Job *job, Err
     return true;
 }
 
+static bool resolve_target(Resources *resources, Job *job, Point *point, Error *err) {
+    if (reset_latent_settings(resources, job, point->settings) &&
+        !resources_open(resources, point->settings, job, err)) {
+        return false;
+    }
+    if (!job->target) return true;
+    point->skipped = job_conflict(&job->target->options, &job->engine, &job->spec);
+    return point->skipped || check_before_hashing(resources, job, err);
+}
+
 // Scans that differ only in draft length.
 static Digest scan_family(const Point *point) {
     Point any_length = *point;
@@ -108,9 +121,14 @@ static bool resolve(void *context, Point *point, Error *err) {
     Resources *resources = context;
     Settings settings;
     settings_fill(&run_settings, point->settings, &settings);
-    if (!settings.model || !settings.traces) {
-        return error_input(err, "the setting %s is missing",
-                           settings.model ? "traces = FILE" : "model = FOLDER");
+    if (!settings.model && needs_target(&settings.engine, &settings.spec)) {
+        return error_input(err, "the setting model = FOLDER is missing; only a scan with drafter = "
+                                "ngram or recorded, and no states, does without");
+    }
+    if (!settings.traces) return error_input(err, "the setting traces = FILE is missing");
+    if (!settings.model) { // all its work is the host's
+        json_put_text(point->settings, "device", "cpu");
+        json_put_text(point->settings, "dtype", "fp32");
     }
     point->kind = kinds[settings.engine.mode];
     settings.loading.attention = ATTENTION_ABSORBED; // until the model says whether it applies
@@ -119,16 +137,11 @@ static bool resolve(void *context, Point *point, Error *err) {
     if (point->skipped) return true;
 
     Job job;
-    if (!resources_open(resources, point->settings, &job, err)) return false;
-    if (reset_latent_settings(resources, &job, point->settings) &&
-        !resources_open(resources, point->settings, &job, err)) {
+    if (!resources_open(resources, point->settings, &job, err) ||
+        (job.target && !resolve_target(resources, &job, point, err)))
         return false;
-    }
-    point->skipped = job_conflict(&job.target->options, &job.engine, &job.spec);
     if (point->skipped) return true;
-    if (!check_before_hashing(resources, &job, err) ||
-        !resolve_contents(resources, &job, point, err))
-        return false;
+    if (!resolve_contents(resources, &job, point, err)) return false;
     provenance_add_device(point->provenance, device_info(resources->device));
     resolve_sampling(&job, point->settings);
     point->folder = job.engine.states;
@@ -208,5 +221,6 @@ static bool compute(void *context, const Batch *batch, Error *err) {
 }
 
 Study run_study(Resources *resources) {
+    resources->takes_no_target = true;
     return (Study){&run_settings, resources, resolve, check, compute};
 }

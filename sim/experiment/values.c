@@ -102,9 +102,32 @@ static bool add_items(ValueList *list, const char *text, Error *err) {
     return ok && (json_array_size(list->values) || error_input(err, "the value is missing"));
 }
 
+// A JSON array of strings, which any path can be written in. NULL for other text.
+static json_t *parse_literals(const Setting *setting, const char *text) {
+    if (!may_hold_commas(setting) && setting->type != SETTING_TEXT) return NULL;
+    json_t *words = json_loads(text, 0, NULL);
+    bool all_strings = json_array_size(words) > 0;
+    for (size_t i = 0; i < json_array_size(words); i++)
+        all_strings &= json_is_string(json_array_get(words, i));
+    if (all_strings) return words;
+    json_decref(words);
+    return NULL;
+}
+
+// Takes over `words`.
+static bool add_literals(ValueList *list, json_t *words, Error *err) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(words); i++)
+        ok = add_word(list, json_string_value(json_array_get(words, i)), err);
+    json_decref(words);
+    return ok;
+}
+
 static bool add_text(ValueList *list, const char *text, ValuesForm form, Error *err) {
     const Setting *setting = list->setting;
     if (form == VALUES_LITERAL) return add_word(list, text, err);
+    json_t *literals = form == VALUES_COMMAND_LINE ? parse_literals(setting, text) : NULL;
+    if (literals) return add_literals(list, literals, err);
     if (form != VALUES_LIST && may_hold_commas(setting)) {
         char *word = ini_unquote(text, strlen(text));
         bool ok = add_word(list, word, err);

@@ -11,7 +11,8 @@ typedef struct {
 // many follow it, each draft length has an array of its own; otherwise only the longest has one.
 typedef struct {
     Match *by_length[MAX_DRAFT_LENGTH + 1];
+    float *confidences[MAX_DRAFT_LENGTH + 1]; // if they are kept: so many for each of those
 } Matches;
 
 bool match_network(Teacher *teacher, const Matches *matches, Error *err);
-bool match_on_host(const Teacher *teacher, Match *matches, Error *err);
+bool match_on_host(const Job *job, const Drafter *drafter, const Matches *matches, Error *err);

@@ -34,16 +34,22 @@ static Scan *scan_new(const Job *job, const Drafter *drafter) {
         rows += trace_state_count(trace);
     }
     uint64_t lengths = drafter_needs(drafter).length_matters ? job->scan_lengths : 0;
+    bool confident = job->engine.keep_confidences &&
+                     (drafter_is_network(drafter) || drafter_needs(drafter).has_confidence);
     for (int length = 0; length <= scan->longest; length++) {
-        if (length == scan->longest || lengths >> length & 1)
-            scan->matches.by_length[length] = NEW(Match, rows);
+        if (length != scan->longest && !(lengths >> length & 1)) continue;
+        scan->matches.by_length[length] = NEW(Match, rows);
+        if (confident && length) scan->matches.confidences[length] = NEW(float, rows *length);
     }
     return scan;
 }
 
 void scan_free(Scan *scan) {
     if (!scan) return;
-    for (int length = 0; length <= scan->longest; length++) free(scan->matches.by_length[length]);
+    for (int length = 0; length <= scan->longest; length++) {
+        free(scan->matches.by_length[length]);
+        free(scan->matches.confidences[length]);
+    }
     free(scan->traces);
     free(scan->first_matches);
     free(scan->fits);
@@ -63,16 +69,16 @@ bool scan_run(const Job *job, Scan **result, Error *err) {
     }
     Scan *scan = scan_new(job, drafter);
     Teacher teacher = {0};
-    bool ok =
-        teacher_open(&teacher, job, drafter, err) && teacher_score(&teacher, add_to_fit, scan, err);
+    bool ok = !job->target || (teacher_open(&teacher, job, drafter, err) &&
+                               teacher_score(&teacher, add_to_fit, scan, err));
     if (ok && drafter) {
-        ok = drafter_is_network(drafter)
-                 ? match_network(&teacher, &scan->matches, err)
-                 : match_on_host(&teacher, scan->matches.by_length[scan->longest], err);
+        ok = drafter_is_network(drafter) ? match_network(&teacher, &scan->matches, err)
+                                         : match_on_host(job, drafter, &scan->matches, err);
     }
     teacher_close(&teacher);
+    drafter_put_facts(drafter, scan->facts);
     drafter_close(drafter);
-    job_put_facts(job, &memory, scan->facts);
+    if (job->target) job_put_facts(job, &memory, scan->facts);
     json_put_real(scan->facts, "scan_seconds", clock_seconds() - start);
     if (!ok) scan_free(scan);
     *result = ok ? scan : NULL;
@@ -107,9 +113,13 @@ static OracleTally oracle(const Match *matches, int starts, int draft_length) {
     return tally;
 }
 
+// The draft length whose pass serves this one.
+static int scanned_length(const Scan *scan, int draft_length) {
+    return scan->matches.by_length[draft_length] ? draft_length : scan->longest;
+}
+
 static const Match *matches_of(const Scan *scan, size_t trace, int draft_length) {
-    const Match *own = scan->matches.by_length[draft_length];
-    return (own ? own : scan->matches.by_length[scan->longest]) + scan->first_matches[trace];
+    return scan->matches.by_length[scanned_length(scan, draft_length)] + scan->first_matches[trace];
 }
 
 // By column, as this table has a row for every token and is made again for every draft length.
@@ -124,6 +134,22 @@ static void add_matches(Table *table, const Scan *scan, size_t trace, int starts
         positions[row] = scan->traces[trace].prompt_tokens + start;
         offered[row] = match.offered;
         matched[row] = match.matched;
+    }
+}
+
+static void add_confidences(Record *record, const Scan *scan, int draft_length) {
+    int stride = scanned_length(scan, draft_length);
+    const float *kept = scan->matches.confidences[stride];
+    if (!kept || draft_length == 0) return;
+    Table *table = record_add_table(record, &confidence_schema);
+    int32_t match = 0;
+    for (size_t trace = 0; trace < scan->count; trace++) {
+        for (int start = 0; start < scan->traces[trace].output_tokens - 1; start++, match++) {
+            const float *own = kept + (scan->first_matches[trace] + start) * stride;
+            int offered = clip(matches_of(scan, trace, draft_length)[start], draft_length).offered;
+            for (int i = 0; i < offered; i++)
+                table_append(table, &confidence_schema, &(ConfidenceRow){match, own[i]});
+        }
     }
 }
 
@@ -150,6 +176,7 @@ void scan_count(const Scan *scan, int draft_length, Record *record) {
         ceiling.drafts += best.drafts;
         ceiling.accepted += best.accepted;
     }
+    add_confidences(record, scan, draft_length);
     json_object_update(record->facts, scan->facts);
     double accepted = ceiling.drafts ? (double)ceiling.accepted / (double)ceiling.drafts : 0;
     json_put_real(record->facts, "oracle_acceptance_length", 1 + accepted);

@@ -3,16 +3,10 @@
 #include "base/file.h"
 #include "kernels/convert.h"
 #include "sim/engine/job.h"
+#include "sim/scan/states_file.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-// A file is the states, then their hash.
-typedef uint64_t Checksum;
+// The second is the first release's, which is only read.
+static const char *const endings[] = {"safetensors", "states"};
 
 int trace_state_count(const Trace *trace) {
     return trace->length > trace->prompt_length ? trace->length - 1 : 0;
@@ -22,7 +16,24 @@ static DType device_type(const Job *job) {
     return device_info(job->target->device)->dtype;
 }
 
-void states_lay_out(States *states, const Job *job, Numbers taps) {
+static Numbers taps_to_keep(const Job *job, Numbers of_drafter) {
+    bool saves = job->engine.mode == MODE_SCAN && uses_saved_states(&job->engine);
+    return saves && !of_drafter.count ? job->spec.taps : of_drafter;
+}
+
+bool states_check_taps(const Job *job, Numbers of_drafter, Error *err) {
+    Numbers taps = taps_to_keep(job, of_drafter);
+    int layers = job->target->config.layers;
+    for (int i = 0; i < taps.count; i++) {
+        if (taps.values[i] <= layers) continue;
+        return error_input(err, "taps: %d is not one of the target's, which are 0 to %d",
+                           taps.values[i], layers);
+    }
+    return true;
+}
+
+void states_lay_out(States *states, const Job *job, Numbers of_drafter) {
+    Numbers taps = taps_to_keep(job, of_drafter);
     const TraceSet *traces = job->traces;
     *states = (States){.planes = {{.tap = job->target->config.layers}},
                        .count = 1 + taps.count,
@@ -36,7 +47,7 @@ void states_lay_out(States *states, const Job *job, Numbers taps) {
 }
 
 static bool allocate_plane(const States *states, StatePlane *plane, Error *err) {
-    if (!plane->data) plane->data = try_allocate(states->bytes + sizeof(Checksum), 1, err);
+    if (!plane->data) plane->data = try_allocate(states->bytes + 1, 1, err);
     return plane->data || error_prefix(err, "the target's states (scan fewer traces at a time)");
 }
 
@@ -56,7 +67,7 @@ bool states_are_complete(const States *states) {
 
 static void free_plane(StatePlane *plane, size_t bytes) {
     if (plane->mapped) {
-        munmap(plane->data, bytes + sizeof(Checksum));
+        states_file_unmap(plane, bytes);
     } else {
         free(plane->data);
     }
@@ -68,54 +79,47 @@ void states_free(States *states) {
     *states = (States){0};
 }
 
-static char *file_for(const Job *job, DType type, int tap, Error *err) {
+static char *file_for(const Job *job, DType type, int tap, const char *ending, Error *err) {
     Digest inputs[2] = {[1] = traces_digest(job->traces)};
     if (!model_arithmetic_digest(job->target, &inputs[0], err)) return NULL;
     Text path = {0};
     text_printf(&path, "%s/%s", job->engine.states, digest_of(inputs, sizeof inputs).hex);
     if (tap != job->target->config.layers) text_printf(&path, ".tap%d", tap);
-    text_printf(&path, ".%s.states", type == DTYPE_FP32 ? "fp32" : "bf16");
+    text_printf(&path, ".%s.%s", type == DTYPE_FP32 ? "fp32" : "bf16", ending);
     return text_take(&path);
 }
 
-bool states_save(States *states, const Job *job, Error *err) {
-    bool ok = true;
-    for (StatePlane *plane = states->planes; ok && plane < states->planes + states->count;
-         plane++) {
+char *states_path(const Job *job, int tap, Error *err) {
+    return file_for(job, device_type(job), tap, endings[0], err);
+}
 
-        char *path = file_for(job, device_type(job), plane->tap, err);
-        Checksum checksum = hash_bytes(plane->data, states->bytes);
-        memcpy(plane->data + states->bytes, &checksum, sizeof checksum);
-        ok = path && file_write(path, plane->data, states->bytes + sizeof checksum, err);
+// Gives NULL where the folder has no such file.
+static bool find_file(const Job *job, DType type, int tap, char **path, Error *err) {
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        *path = file_for(job, type, tap, endings[i], err);
+        if (!*path || file_exists(*path)) return *path != NULL;
+        free(*path);
+    }
+    *path = NULL;
+    return true;
+}
+
+bool states_save(const States *states, const Job *job, Error *err) {
+    bool ok = true;
+    for (const StatePlane *plane = states->planes; ok && plane < states->planes + states->count;
+         plane++) {
+        char *path = states_path(job, plane->tap, err);
+        ok = path && (file_exists(path) || states_file_write(path, states, plane, job, err));
         free(path);
     }
     return ok;
 }
 
-static bool map_file(StatePlane *plane, size_t bytes, const char *path, Error *err) {
-    size_t size = bytes + sizeof(Checksum);
-    struct stat status = {0};
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    bool opened = file >= 0 && fstat(file, &status) == 0;
-    bool whole = opened && (size_t)status.st_size == size;
-    void *data = whole ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : NULL;
-    int cause = errno;
-    if (file >= 0) close(file);
-    if (!opened || data == MAP_FAILED) return error_input(err, "%s: %s", path, strerror(cause));
-    if (data) {
-        plane->data = data;
-        plane->mapped = true;
-        Checksum checksum = hash_bytes(data, bytes);
-        if (memcmp(plane->data + bytes, &checksum, sizeof checksum) == 0) return true;
-    }
-    return error_input(err, "%s: the saved states are damaged; remove the file and scan again",
-                       path);
-}
-
 // Leaves the plane empty where the folder has no such file.
 static bool read_plane(StatePlane *plane, size_t bytes, const Job *job, DType type, Error *err) {
-    char *path = file_for(job, type, plane->tap, err);
-    bool ok = path && (!file_exists(path) || map_file(plane, bytes, path, err));
+    char *path;
+    bool ok = find_file(job, type, plane->tap, &path, err) &&
+              (!path || states_file_map(path, bytes, plane, err));
     free(path);
     return ok;
 }
@@ -163,9 +167,9 @@ bool states_read_any(States *states, const Job *job, Numbers taps, Error *err) {
 static bool check_saved(const Job *job, int tap, Error *err) {
     const DType types[] = {DTYPE_FP32, DTYPE_BF16};
     for (size_t i = 0; i < COUNT_OF(types); i++) {
-        char *path = file_for(job, types[i], tap, err);
-        if (!path) return false;
-        bool found = file_exists(path);
+        char *path;
+        if (!find_file(job, types[i], tap, &path, err)) return false;
+        bool found = path != NULL;
         free(path);
         if (found) return true;
     }
@@ -175,7 +179,7 @@ static bool check_saved(const Job *job, int tap, Error *err) {
 bool states_check_saved(const Job *job, Error *err) {
     DrafterNeeds needs;
     bool ok = job_tap_needs(job, &needs, err) && check_saved(job, job->target->config.layers, err);
-    for (int i = 0; ok && i < needs.taps.count; i++)
-        ok = check_saved(job, needs.taps.values[i], err);
+    Numbers taps = taps_to_keep(job, needs.taps);
+    for (int i = 0; ok && i < taps.count; i++) ok = check_saved(job, taps.values[i], err);
     return ok;
 }

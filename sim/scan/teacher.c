@@ -64,6 +64,7 @@ static void allocate_all(Teacher *teacher, const Job *job, Drafter *drafter, Dev
 }
 
 bool teacher_plan(const Job *job, Drafter *drafter, MemoryPlan *memory, Error *err) {
+    if (!states_check_taps(job, drafter_needs(drafter).taps, err)) return false;
     Teacher sized;
     allocate_all(&sized, job, drafter, NULL);
     const Model *target = job->target;
@@ -121,7 +122,8 @@ static void store_plane(const Teacher *teacher, int plane) {
 
 TargetStates teacher_load_states(Teacher *teacher, bool with_taps) {
     const Forward *forward = &teacher->forward;
-    for (int i = 0; i < (with_taps ? teacher->states.count : 1); i++) load_plane(teacher, i);
+    int taps = with_taps ? drafter_needs(teacher->drafter).taps.count : 0;
+    for (int i = 0; i <= taps; i++) load_plane(teacher, i);
     forward_finish(forward, &(Pass){.rows.count = teacher->chunks.rows},
                    teacher->job->target->final_gain);
     return (TargetStates){forward->residual, forward->normed, teacher->tapped};

@@ -77,6 +77,7 @@ typedef struct {
     BatchRanges by_batch;      // lowers draft_length
     int ngram_min, ngram_max;  // vLLM's prompt_lookup_min and prompt_lookup_max
     const char *drafts;        // the file of DRAFTER_RECORDED
+    double draft_cost_us, draft_token_cost_us; // what its drafting would take
     double typical_threshold, typical_alpha;
     int relaxed_top_k;
     double relaxed_delta;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "sim/spec/account.h"
+#include "sim/spec/coupling.h"
 #include "sim/spec/faults.h"
 #include "sim/spec/padding.h"
 #include "sim/spec/rules.h"
@@ -19,6 +20,7 @@ typedef struct {
     RoundLayout layout;
     Rows rows[PASS_KINDS];
     double untimed_seconds; // work that a serving engine does not do
+    double stated_us;       // and work that it does, but that was not done here
     StepRow *step;
 } Round;
 
@@ -81,18 +83,23 @@ static void describe_requests(Round *round) {
     }
 }
 
+static History history_of(const Sequence *sequence) {
+    return (History){sequence->index, sequence->text, sequence->prompt_length, sequence->position};
+}
+
 static void draft_on_host(Round *round) {
     const Drafter *drafter = round->pipeline->drafter;
+    const SpecOptions *spec = round->rounds->spec;
     double start = clock_seconds();
     for (int i = 0; i < round->count; i++) {
-        const Sequence *sequence = round->batch[i];
         RoundRequest *request = &round->requests[i];
-        History history = {sequence->index, sequence->text, sequence->prompt_length,
-                           sequence->position};
+        History history = history_of(round->batch[i]);
         request->drafted =
             drafter->type->look_up(drafter, &history, request->drafted, request->drafts);
     }
-    round->step->draft_us = (clock_seconds() - start) * MICROSECONDS_PER_SECOND;
+    if (drafter_has(spec, TRAIT_FILE))
+        round->stated_us = spec->draft_cost_us + spec->draft_token_cost_us * round->draft_length;
+    round->step->draft_us = (clock_seconds() - start) * MICROSECONDS_PER_SECOND + round->stated_us;
 }
 
 // Lays a pass out from what the host knows now.
@@ -179,6 +186,28 @@ static void score_recorded_text(Round *round) {
     round->untimed_seconds += clock_seconds() - start;
 }
 
+static bool samples_on_host(const Round *round) {
+    const Pipeline *pipeline = round->pipeline;
+    return round->draft_length > 0 && round->rounds->spec->acceptance == ACCEPTANCE_REJECTION &&
+           pipeline->drafter->needs.has_recorded_q && !pipeline->live && !pipeline->sampler.greedy;
+}
+
+static void sample_on_host(Round *round) {
+    const Drafter *drafter = round->pipeline->drafter;
+    score_recorded_text(round);
+    double start = clock_seconds();
+    for (int i = 0; i < round->count; i++) {
+        RoundRequest *request = &round->requests[i];
+        History history = history_of(round->batch[i]);
+        // Scoring took their place.
+        drafter->type->look_up(drafter, &history, request->drafted, request->drafts);
+        if (request->drafted == 0 || request->sampling.temperature == 0) continue;
+        couple_drafts(&round->pipeline->sampler, request,
+                      drafter->type->odds(drafter, &history).recorded_q);
+    }
+    round->untimed_seconds += clock_seconds() - start;
+}
+
 // The device fills in the verify rows, which the host only lays out before the chunks'.
 static void join_chunks(Round *round) {
     RowBuffer *buffer = &round->pipeline->target.rows;
@@ -207,6 +236,7 @@ static void run_phases(Round *round) {
     if (network && !waits) shape_pass(round, PASS_CATCH_UP);
     if (network_drafts && rule->sampled_drafts && rule->judge == JUDGE_RECORDED)
         score_recorded_text(round);
+    if (samples_on_host(round)) sample_on_host(round);
     send(round, PHASE_DRAFT);
 
     if (network_drafts) run_phase(round, PHASE_DRAFT);
@@ -266,7 +296,8 @@ void round_run(Rounds *rounds, const StepBatch *batch, StepRow *step) {
         step->tokens += round_emitted(&round.requests[i]);
     }
     double untimed = round.untimed_seconds + rounds->launcher.capture_seconds;
-    step->total_us = (clock_seconds() - start - untimed) * MICROSECONDS_PER_SECOND;
+    step->total_us =
+        (clock_seconds() - start - untimed) * MICROSECONDS_PER_SECOND + round.stated_us;
 
     launcher_read_times(&rounds->launcher, step);
     account_round(pipeline, round.count, round.draft_length, round.rows, step);

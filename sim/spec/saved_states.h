@@ -8,6 +8,7 @@ typedef struct {
     int tap;
     char *data;
     bool mapped;
+    size_t lead_bytes; // of that file, before the data
 } StatePlane;
 
 // A zeroed value is empty.

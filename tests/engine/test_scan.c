@@ -98,7 +98,7 @@ Test(states, damaged_ones_are_refused_by_name) {
     job.engine.states = scratch_path("states");
     job_record(&job);
     glob_t found;
-    cr_assert_eq(glob(scratch_path("states/*.fp32.states"), 0, NULL, &found), 0);
+    cr_assert_eq(glob(scratch_path("states/*.fp32.safetensors"), 0, NULL, &found), 0);
     FILE *file = fopen(found.gl_pathv[0], "r+");
     cr_assert(file && fputs("oops", file) >= 0 && fclose(file) == 0);
     Scan *scan = NULL;
@@ -107,4 +107,31 @@ Test(states, damaged_ones_are_refused_by_name) {
     assert_contains(err.message, found.gl_pathv[0]);
     assert_contains(err.message, "damaged");
     globfree(&found);
+}
+
+Test(states, the_first_release_s_still_open) {
+    Error err = {0};
+    Stage *stage = stage_open(DEVICE_CPU, BUNDLED_MODEL, (ModelOptions){0});
+    assert_ok(traces_load(&stage->traces, "tests/data/states-format-1/traces.jsonl", NULL, &err),
+              err);
+    Job alone = stage->job;
+    alone.engine.states = "tests/data/states-format-1";
+    const Record *expected = job_record(&stage->job);
+    cr_assert_gt(acceptance_length_in(expected), 1);
+    cr_assert(same_rounds(expected, job_record(&alone)));
+}
+
+TestOnBothBackEnds(states, a_scan_saves_taps_that_its_drafter_does_not_read) {
+    Job job = stage_bundled(kind, 2, 12)->job;
+    job.engine.mode = MODE_SCAN;
+    const Record *expected = job_record(&job);
+    job.engine.states = scratch_path("states");
+    job.spec.taps = (Numbers){2, {0, 1}};
+    cr_assert(same_rounds(expected, job_record(&job)));
+    glob_t found;
+    cr_assert_eq(glob(scratch_path("states/*.tap[01].fp32.safetensors"), 0, NULL, &found), 0);
+    cr_assert_eq(found.gl_pathc, 2);
+    globfree(&found);
+    job.spec.taps = (Numbers){1, {3}};
+    assert_contains(job_refusal(&job), "taps: 3 is not one of the target's, which are 0 to 2");
 }

@@ -1,4 +1,5 @@
 // The drafters that have a folder, on the checkpoints from which vLLM recorded tests/data/vllm.
+#include "analysis/stats/statistics.h"
 #include "base/file.h"
 #include "sim/spec/drafters/folder.h"
 #include "sim/spec/faults.h"
@@ -68,6 +69,46 @@ TestOnBothBackEnds(networks, batches_pages_chunks_padding_and_saved_states_chang
         job.engine.mode = MODE_REPLAY;
         assert_same(expected, job, i, "a replay on saved states");
     }
+}
+
+// Drafts after a wrong one count too, so the scan must follow the drafter's own.
+static void assert_confidences_tell_a_replay_s_drafts(Job job) {
+    Job scanned = job;
+    scanned.engine.mode = MODE_SCAN;
+    scanned.engine.prefill_chunk = 37;
+    const Record *plain = job_record(&scanned);
+    scanned.engine.keep_confidences = true;
+    const Record *scan = job_record(&scanned);
+    cr_assert(same_rounds(plain, scan));
+    int length = job.spec.draft_length;
+    size_t matches = rows_in(scan, "matches");
+    cr_assert_eq(rows_in(scan, "confidences"), matches * length);
+    const double *confidences = reals_in(scan, "confidences", "confidence");
+    Sample all = {0};
+    for (size_t i = 0; i < matches * length; i++) sample_add(&all, confidences[i]);
+    job.spec.draft_confidence = sample_quantile(&all, 0.3) * 1.001;
+    sample_free(&all);
+    const Record *replay = job_record(&job);
+    cr_assert_lt(sum_in(replay, "rounds", "drafted"), rows_in(replay, "rounds") * length);
+    for (size_t round = 0; round < rows_in(replay, "rounds"); round++) {
+        size_t match = 0;
+        while (ints_in(scan, "matches", "trace")[match] !=
+                   ints_in(replay, "rounds", "trace")[round] ||
+               ints_in(scan, "matches", "position")[match] !=
+                   ints_in(replay, "rounds", "position")[round])
+            match++;
+        int drafted = 0;
+        while (drafted < length &&
+               confidences[match * length + drafted] >= job.spec.draft_confidence)
+            drafted++;
+        cr_assert_eq(ints_in(replay, "rounds", "drafted")[round], drafted, "%s, round %zu",
+                     drafter_name(job.spec.drafter), round);
+    }
+}
+
+TestOnBothBackEnds(networks, a_scan_s_confidences_are_a_replay_s) {
+    for (int i = 0; i < FOLDERS; i++) assert_confidences_tell_a_replay_s_drafts(open_job(kind, i));
+    assert_confidences_tell_a_replay_s_drafts(stage_bundled(kind, 2, 40)->job);
 }
 
 static void assert_same_text(const Record *a, const Record *b, int index) {

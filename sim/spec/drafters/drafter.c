@@ -60,6 +60,10 @@ bool drafter_is_network(const Drafter *drafter) {
     return drafter && drafter->type->traits & TRAIT_NETWORK;
 }
 
+void drafter_put_facts(const Drafter *drafter, struct json_t *facts) {
+    if (drafter && drafter->type->put_facts) drafter->type->put_facts(drafter, facts);
+}
+
 void drafter_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room) {
     if (drafter_is_network(drafter)) drafter->type->allocate(drafter, pool, room);
 }

@@ -25,6 +25,7 @@ typedef struct {
     const SpecOptions *spec;
     const Model *target, *folder; // `folder` is what draft_folder_open made of `draft_model`
     const TraceSet *traces;
+    bool recycled; // the run joins and repeats their text
 } DrafterSetup;
 
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
     int trained_length;  // the longest draft that its training saw; 0 where that is not stated
     bool lacks_map;      // its vocabulary is reduced, and its folder does not say to which tokens
     size_t weight_bytes; // of what `place` puts on the device
+    bool has_confidence, has_recorded_q; // on the host: which HostOdds it gives
 } DrafterNeeds;
 
 // What a run gives a network to work in.
@@ -57,6 +59,12 @@ typedef struct {
     const int32_t *tokens;
     int prompt_length, position;
 } History;
+
+// By draft of one proposal.
+typedef struct {
+    const float *confidence;
+    const float *recorded_q; // of the recorded token there, after the recorded ones before it
+} HostOdds;
 
 typedef struct Drafter Drafter;
 typedef struct DraftConfig DraftConfig;
@@ -85,8 +93,10 @@ typedef struct {
     bool (*open)(Drafter *drafter, Error *err);
     void (*close)(Drafter *drafter); // optional; also called after a failed open
 
-    // A drafter on the host has only this. It returns how many drafts it wrote, at most `limit`.
+    // A drafter on the host has `look_up`. It returns how many drafts it wrote, at most `limit`.
     int (*look_up)(const Drafter *drafter, const History *history, int limit, int32_t *drafts);
+    HostOdds (*odds)(const Drafter *drafter, const History *history); // optional
+    void (*put_facts)(const Drafter *drafter, struct json_t *facts);  // optional
 
     // A network has these. `place` is optional, and walks over the weights in its own folder. A
     // pool with no device only counts, and `prepare` follows the loading.
@@ -132,6 +142,8 @@ const char *drafter_conflict(const SpecOptions *spec);
 bool drafter_open(Drafter **drafter, const DrafterSetup *setup, Error *err);
 void drafter_close(Drafter *drafter);            // takes NULL
 bool drafter_is_network(const Drafter *drafter); // takes NULL
+
+void drafter_put_facts(const Drafter *drafter, struct json_t *facts); // takes NULL
 
 // For a drafter that is no network, or NULL, these do nothing and give zeros.
 void drafter_allocate(Drafter *drafter, Pool *pool, const DraftRoom *room);
