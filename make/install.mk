@@ -2,7 +2,7 @@
 
 PREFIX ?= /usr/local
 ROOT = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
-DATA_FILES = $(filter-out experiments/model/recipe/%,$(shell find experiments traces/data -type f))
+DATA_FILES = $(filter-out experiments/model/recipe/%,$(shell find experiments python/examples traces/data -type f))
 ARCHIVE := specsim-$(VERSION)
 install_files = tar -c $(1) | tar -x --no-same-owner -C "$(2)" && chmod -R u+w,a+rX "$(2)"
 

@@ -1,20 +1,32 @@
-# Python serves chat templates, and the recipes of the model and test data. Its tools, and libraries
-# whose types mypy checks against, go into an environment of their own unless PYTHON_ENV names one.
-# PyTorch is only read there, so it comes without its gigabytes of GPU libraries.
+# make test-python   installs the package as a user would, into an environment that has nothing
+#                    else, and tests it there. `make test` includes it.
+# make lint-python   ruff and mypy. They, and the libraries whose types mypy checks against, go into
+#                    another environment unless PYTHON_ENV names one. PyTorch is only read there, so
+#                    it comes without its gigabytes of GPU libraries.
 
 PYTHON_ENV ?= build/python
-RECIPE := experiments/model/recipe
-PYTHON_SOURCES = $(call find,experiments tests traces,*.py)
+PACKAGE_ENV := $(BUILD)/package
+PYTHON_SOURCES = $(call find,experiments python tests traces,*.py)
+TYPED_LIBRARIES := hatchling huggingface_hub jinja2 ml_dtypes pandas-stubs types-tqdm
 
-build/python/bin/mypy: $(RECIPE)/requirements.txt | setup
+.PHONY: test-python lint-python
+test: $(if $(filter tests0,$(ONLY)$(SANITIZE)),test-python)
+
+$(PACKAGE_ENV)/bin/pytest: | setup
+	python3 -m venv $(PACKAGE_ENV)
+	$(PACKAGE_ENV)/bin/pip install --quiet hatchling pytest
+
+test-python: $(PACKAGE_ENV)/bin/pytest $(BUILD)/specsim
+	$(PACKAGE_ENV)/bin/pip install --quiet --no-build-isolation .
+	SPECSIM= OMP_NUM_THREADS=1 $(PACKAGE_ENV)/bin/pytest --quiet
+
+build/python/bin/mypy: experiments/model/recipe/requirements.txt make/python.mk | setup
 	python3 -m venv build/python
-	grep -v '^torch' $< | build/python/bin/pip install --quiet ruff mypy jinja2 huggingface_hub -r /dev/stdin
+	grep -v '^torch' $< | build/python/bin/pip install --quiet ruff mypy $(TYPED_LIBRARIES) -r /dev/stdin
 	grep '^torch' $< | build/python/bin/pip install --quiet --no-deps -r /dev/stdin
 	@touch $@
 
-.PHONY: lint-python
 lint-python: $(PYTHON_ENV)/bin/mypy
-	$(PYTHON_ENV)/bin/ruff check --config $(RECIPE)/pyproject.toml --config 'src = ["$(RECIPE)"]' \
-	    $(PYTHON_SOURCES)
-	$(PYTHON_ENV)/bin/ruff format --check --config $(RECIPE)/pyproject.toml $(PYTHON_SOURCES)
-	$(PYTHON_ENV)/bin/mypy --config-file $(RECIPE)/pyproject.toml $(PYTHON_SOURCES)
+	$(PYTHON_ENV)/bin/ruff check $(PYTHON_SOURCES)
+	$(PYTHON_ENV)/bin/ruff format --check $(PYTHON_SOURCES)
+	$(PYTHON_ENV)/bin/mypy $(filter-out python/tests/%,$(PYTHON_SOURCES))

@@ -5,6 +5,7 @@ SETUP_JOBS := build $(if $(filter test build-tests lint tidy setup,$(MAKECMDGOAL
               $(if $(filter test setup,$(MAKECMDGOALS)),$(if $(filter tests,$(ONLY)),test)) \
               $(if $(filter test demo figures setup,$(MAKECMDGOALS)),figures) \
               $(if $(filter test demo install setup,$(MAKECMDGOALS)),templates) \
+              $(if $(filter test test-python lint-python,$(MAKECMDGOALS)),venv) \
               $(if $(filter lint% tidy format,$(MAKECMDGOALS)),lint) $(filter fuzz,$(MAKECMDGOALS))
 
 .PHONY: setup

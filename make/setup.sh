@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that the named jobs still lack, and says which.
-# Usage: make/setup.sh [build] [templates] [figures] [criterion] [test] [lint] [fuzz]
+# Usage: make/setup.sh [build] [templates] [figures] [criterion] [test] [venv] [lint] [fuzz]
 set -eu
 
 missing=
@@ -45,8 +45,8 @@ find_missing() {
             program clang-format clang-format
             program clang-tidy clang-tidy
             program shellcheck shellcheck
-            python3 -c 'import ensurepip' 2>/dev/null || need python3-venv
             ;;
+        venv) python3 -c 'import ensurepip' 2>/dev/null || need python3-venv ;;
         fuzz)
             clang_with_openmp
             ls "$(clang -print-runtime-dir 2>/dev/null)"/libclang_rt.fuzzer* >/dev/null 2>&1 ||
