@@ -320,6 +320,7 @@ void advice_free(Advice *advice) {
         free(advice->deployments[i].vllm_args);
         free(advice->deployments[i].sglang_args);
         free(advice->deployments[i].sglang_adaptive_config);
+        json_decref(advice->deployments[i].caveats);
     }
     free(advice->deployments);
     free(advice->scenarios);

@@ -42,7 +42,7 @@ typedef struct {
     size_t first_scenario;
     char *vllm_args, *sglang_args; // for a shell; NULL where the engine has no such drafter
     char *sglang_adaptive_config;  // the file that sglang_args name, or NULL
-    const char *caveat;            // or NULL
+    json_t *caveats;               // sentences
 } Deployment;
 
 // It points into the results and the options. A zeroed value is empty.

@@ -64,6 +64,7 @@ static void put_engine(json_t *row, const Advice *advice, const Scenario *scenar
     if (deployment->sglang_args) json_put_text(row, "sglang_args", deployment->sglang_args);
     if (deployment->sglang_adaptive_config)
         json_put_text(row, "sglang_adaptive_config", deployment->sglang_adaptive_config);
+    json_object_set(row, "deployment_caveats", deployment->caveats);
 }
 
 static json_t *prediction_row(const Advice *advice, const Scenario *scenario, size_t index) {
@@ -268,7 +269,10 @@ static void write_deployments(const Advice *advice, const json_t *fields, Text *
             note_write(out, FORMAT_TEXT, "  after   echo '%s' > adaptive.json",
                        deployment->sglang_adaptive_config);
         }
-        if (deployment->caveat) note_write(out, FORMAT_TEXT, "%s", deployment->caveat);
+        for (size_t n = 0; n < json_array_size(deployment->caveats); n++) {
+            note_write(out, FORMAT_TEXT, "%s",
+                       json_string_value(json_array_get(deployment->caveats, n)));
+        }
         text_free(&label);
     }
     json_decref(others);

@@ -96,17 +96,22 @@ Test(advice, fits_the_constants_and_measures_its_error_on_steps_left_out) {
     results_free(&timed);
 }
 
-// Drafting 3 is best at batch 1, 1 at batch 16, and none at 64 and 256, whose TPOT is 9 ms.
-static void assert_arguments(const char *drafter, double tpot_ms, const char *vllm,
-                             const char *sglang, const char *adaptive) {
+// Drafting 3 is best at batch 1, 1 at batch 16, and none at 64 and 256, whose TPOT is 9 ms, unless
+// drafts are `cheap`. Acceptance is from runs with `settings`.
+static Deployment deployment_of(const char *drafter, const char *settings, double tpot_ms,
+                                bool cheap) {
     static const double round_us[][4] = {
         {1, 1000, 1100, 1200}, {16, 1000, 1100, 2000}, {64, 2000, 5000, 9e3}, {256, 9e3, 2e4, 4e4}};
     Results runs = {0};
     add_run(&runs, drafter, 1, 1, "tokens_per_round", 1.8);
     add_run(&runs, drafter, 1, 3, "tokens_per_round", 2.8);
+    for (size_t i = 0; i < runs.count; i++)
+        json_object_update_new(runs.items[i].row, json_loads(settings, 0, NULL));
     for (size_t i = 0; i < COUNT_OF(round_us); i++) {
-        for (int j = 0; j < 3; j++)
-            add_run(&runs, drafter, (int)round_us[i][0], j + j / 2, "round_us", round_us[i][j + 1]);
+        for (int j = 0; j < 3; j++) {
+            add_run(&runs, drafter, (int)round_us[i][0], j + j / 2, "round_us",
+                    round_us[i][cheap ? 1 : j + 1]);
+        }
     }
     AdviceOptions options = {.tpot_ms = tpot_ms, .ttft_ms = NAN};
     Results timed = advice_timed_runs(&runs, &options);
@@ -116,12 +121,24 @@ static void assert_arguments(const char *drafter, double tpot_ms, const char *vl
               "%s", err.message);
     advice_deploy(&advice);
     cr_assert_eq(advice.deployment_count, 1);
-    cr_assert_str_eq(advice.deployments[0].vllm_args, vllm);
-    cr_assert_str_eq(advice.deployments[0].sglang_args, sglang);
-    cr_assert(string_equals(advice.deployments[0].sglang_adaptive_config, adaptive));
+    Deployment kept = advice.deployments[0];
+    keep_until_exit(kept.vllm_args);
+    keep_until_exit(kept.sglang_args);
+    keep_until_exit(kept.sglang_adaptive_config);
+    advice.deployments[0] = (Deployment){0};
     advice_free(&advice);
     view_free(&timed);
     results_free(&runs);
+    return kept;
+}
+
+static void assert_arguments(const char *drafter, double tpot_ms, const char *vllm,
+                             const char *sglang, const char *adaptive) {
+    Deployment deployment = deployment_of(drafter, "{}", tpot_ms, false);
+    cr_assert_str_eq(deployment.vllm_args, vllm);
+    cr_assert_str_eq(deployment.sglang_args, sglang);
+    cr_assert(string_equals(deployment.sglang_adaptive_config, adaptive));
+    json_decref(deployment.caveats);
 }
 
 Test(advice, writes_the_engines_arguments) {
@@ -142,4 +159,38 @@ Test(advice, writes_the_engines_arguments) {
         "--speculative-algorithm DFLASH --speculative-draft-model-path 'it'\\''s here' "
         "--speculative-num-draft-tokens 4 --max-running-requests 1",
         NULL);
+}
+
+// With no target and cheap drafts, 3 is best at every batch, up to 256.
+Test(advice, the_arguments_say_all_that_the_acceptance_and_the_batch_rest_on) {
+    static const char *const cases[][5] = {
+        {"dspark", "{}", "\"method\": \"dspark\"",
+         "--speculative-dspark-block-size 3 --speculative-num-draft-tokens 4", NULL},
+        {"eagle3", "{}", "\"num_speculative_tokens\": 3}'", "4 --max-running-requests 256", NULL},
+        {"eagle3", "{\"acceptance\": \"rejection\"}", "\"draft_sample_method\": \"probabilistic\"}",
+         "--speculative-use-rejection-sampling --max", NULL},
+        {"dflash", "{\"acceptance\": \"block\"}", "\"rejection_sample_method\": \"block\"",
+         "tokens 4 --speculative-use-block-verification", NULL},
+        {"draft_model", "{\"acceptance\": \"block\"}", "probabilistic", "tokens 4 --max",
+         "SGLang cannot sample"},
+        {"nextn", "{}", "\"mtp\", \"model\"", "EAGLE --speculative-draft-model-path",
+         "vLLM cannot load SGLang's export"},
+        {"eagle3", "{\"taps\": \"1 2\"}", "eagle3", "EAGLE3", "the setting taps"},
+        {"mtp", "{\"draft_confidence\": 0.4}", "mtp", "EAGLE", "draft_confidence"},
+        {"mtp", "{\"acceptance\": \"typical\"}", "mtp", "EAGLE", "a lossy rule"},
+        {"ngram", "{\"ngram_max\": 4}", "\"prompt_lookup_max\": 4", NULL, "engine = vllm"},
+        {"ngram", "{\"engine\": \"vllm\", \"acceptance\": \"block\"}", "3, \"prompt_lookup_min\"",
+         NULL, NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *sglang = cases[i][3], *caveat = cases[i][4];
+        Deployment deployment = deployment_of(cases[i][0], cases[i][1], NAN, true);
+        assert_contains(deployment.vllm_args, cases[i][2]);
+        cr_assert_eq(deployment.sglang_args != NULL, sglang != NULL, "case %zu", i);
+        if (sglang) assert_contains(deployment.sglang_args, sglang);
+        cr_assert_eq(json_array_size(deployment.caveats), caveat != NULL, "case %zu", i);
+        if (caveat)
+            assert_contains(json_string_value(json_array_get(deployment.caveats, 0)), caveat);
+        json_decref(deployment.caveats);
+    }
 }

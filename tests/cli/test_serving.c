@@ -87,5 +87,6 @@ Test(serving, advise_serves_each_rate_on_the_engines_clock) {
     cr_assert_gt(json_real_or(heavy, "mean_batch", 0), 1);
     assert_figure(heavy, "predicted_ttft_ms", 2e4, 3e3);
     cr_assert(json_is_false(json_object_get(heavy, "meets_target")));
+    assert_contains(json_text_or(heavy, "sglang_args", ""), "--max-running-requests 256");
     assert_contains(ASK(scan, "--ttft-ms", "5").err, "need requests that arrive");
 }
