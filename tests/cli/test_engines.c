@@ -1,5 +1,5 @@
 // diagnose, explain and compare on runs that vLLM recorded: see tests/data/engines/README.md. To be
-// quick, a diagnosis takes the first traces and few faults; tests/benchmarks/engines.sh takes all.
+// quick, a diagnosis takes the first traces and few faults; tests/benchmarks/engines.py takes all.
 #include "base/text.h"
 #include "tests/support/experiments.h"
 
