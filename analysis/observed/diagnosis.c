@@ -255,11 +255,14 @@ static void heed_symptoms(Diagnosis *diagnosis, const HypothesisTrial *trial) {
         }
         decide(diagnosis, trial);
     }
-    diagnosis->look_alike = symptoms.collapsed && !tells_collapses_apart(diagnosis, trial);
+    diagnosis->look_alike =
+        symptoms.look_alike || (symptoms.collapsed && !tells_collapses_apart(diagnosis, trial));
     if (diagnosis->look_alike) diagnosis->verdict = VERDICT_CANNOT_TELL;
     const Candidate *first = diagnosis->ranking, *correct = diagnosis->correct;
     diagnosis->explained = symptoms.have_causes;
+    // By one number, the closest fault is only the one of that size.
     if (diagnosis->verdict == VERDICT_NONE_OF_THESE && !diagnosis->explained &&
+        trial->evidence->totals.positions &&
         totals_length(&trial->evidence->totals) < correct->length &&
         first->distance < CLOSEST_SHARE * correct->distance) {
         diagnosis->closest = first;

@@ -62,7 +62,7 @@ typedef struct {
     const Candidate *correct;
     DiagnosisVerdict verdict;
     bool consistent;          // a correct drafter explains the report
-    bool look_alike;          // so little is accepted that any broken drafter would fit
+    bool look_alike;          // faults outside the catalogue would fit as well
     bool explained;           // a symptom has causes of its own
     const Candidate *closest; // with VERDICT_NONE_OF_THESE: a fault worth a look, or NULL
     double length_error;      // the standard error that near-ties give the engine's length

@@ -43,7 +43,8 @@ typedef struct {
 
 // What a report says of the engine itself. Zeroed, it says nothing.
 typedef struct {
-    const char *engine; // a value of the setting `engine`
+    const char *engine, *drafter; // values of the settings of those names
+    const char *varying_length;   // the engine's setting that varies its draft length
     bool fp32, quantised;
     int draft_length;
 } Stated;

@@ -11,6 +11,10 @@
 #define ABOVE_CORRECT 1.02
 // Engines cut the drafts of a request's last round, which leaves more of them than this.
 #define FULL_DRAFTS 0.95
+// The first draft's rate where it alone is accepted, over that in full rounds: more of the rounds
+// then start inside an easy stretch.
+#define FIRST_ALONE_LOW 0.95
+#define FIRST_ALONE_HIGH 1.15
 #define MIN_ERRORS 3.5     // standard errors, for a difference to count
 #define MIN_EXPECTED 10.0  // accepted drafts or differing rounds, for their absence to count
 #define CONTEXT_LEVEL 1e-7 // low, as every position is tried
@@ -36,9 +40,8 @@ static bool find_collapse(Symptoms *symptoms, const SymptomSearch *search) {
             length > 1 ? "Almost nothing" : "Nothing", text_string(&counts), length,
             search->correct_length),
         "Several causes look alike: unloaded drafter weights (a head, an embedding or a whole "
-        "layer "
-        "that was skipped at load or dropped by quantisation), NaN in the drafter, a drafter for "
-        "another target or vocabulary, or its inputs in the wrong order.");
+        "layer that was skipped at load or dropped by quantisation), NaN in the drafter, a "
+        "drafter for another target or vocabulary, or its inputs in the wrong order.");
     text_free(&counts);
     return symptoms->collapsed = true;
 }
@@ -46,22 +49,23 @@ static bool find_collapse(Symptoms *symptoms, const SymptomSearch *search) {
 static bool find_short_drafts(Symptoms *symptoms, const SymptomSearch *search) {
     const Evidence *evidence = search->evidence;
     const Totals *totals = &evidence->totals;
-    double full = totals->drafts * search->correct->draft_length;
-    if (evidence->skips_steps || !totals->draft_tokens ||
-        totals->draft_tokens >= FULL_DRAFTS * full) {
-        return false;
-    }
+    int length = search->correct->draft_length;
+    bool counted =
+        totals->draft_tokens && totals->draft_tokens < FULL_DRAFTS * totals->drafts * length;
+    const char *setting = evidence->stated.varying_length;
+    if (evidence->skips_steps || (!counted && !setting)) return false;
+    char *sign =
+        counted ? string_format("%.0f drafted in %.0f rounds is %.2f a round", totals->draft_tokens,
+                                totals->drafts, totals->draft_tokens / totals->drafts)
+                : string_format("the engine has %s set", setting);
     add(symptoms,
-        json_sprintf("The draft length varies: %.0f drafted in %.0f rounds is %.2f a round, where "
-                     "the replay always drafts %d.",
-                     totals->draft_tokens, totals->drafts, totals->draft_tokens / totals->drafts,
-                     search->correct->draft_length),
+        json_sprintf("The draft length varies: %s, where the replay always drafts %d.", sign,
+                     length),
         "That need be no fault. Set draft_confidence or draft_length_by_batch as the engine has "
-        "it, or fix the "
-        "engine's "
-        "draft length: see vLLM's num_speculative_tokens_per_batch_size and "
-        "enable_adaptive_verification, SGLang's speculative_adaptive, or llama.cpp's "
+        "it, or fix the engine's draft length: see vLLM's num_speculative_tokens_per_batch_size "
+        "and enable_adaptive_verification, SGLang's speculative_adaptive, or llama.cpp's "
         "--draft-p-min.");
+    free(sign);
     return symptoms->in_no_replay = true;
 }
 
@@ -99,6 +103,10 @@ static bool is_low(DraftRate draft) {
            draft.reached * draft.correct_rate >= MIN_EXPECTED;
 }
 
+#define LATER_STEPS                                                                                \
+    "the drafter's later steps: the token, state, position and cache slot that each is fed, and "  \
+    "any graph that was captured for them."
+
 static bool find_weak_position(Symptoms *symptoms, const SymptomSearch *search) {
     int position = 0, positions = search->evidence->totals.positions;
     while (position < positions && !is_low(draft_rate(search, position))) position++;
@@ -123,13 +131,27 @@ static bool find_weak_position(Symptoms *symptoms, const SymptomSearch *search) 
             ", but draft %d is accepted in %.0f%% of the rounds that reach it, against %.0f%%",
             position + 1, 100 * weak.rate, 100 * weak.correct_rate);
     }
-    add(symptoms, json_sprintf("%s.", seen.data),
-        dead ? "Look at the drafter's later steps: the token, state, position and cache slot that "
-               "each is fed, and any graph that was captured for them."
-             : "");
+    add(symptoms, json_sprintf("%s.", seen.data), dead ? "Look at " LATER_STEPS : "");
     text_free(&seen);
     symptoms->in_no_replay |= dead && !weak.rate;
     return true;
+}
+
+// A mean cannot tell dead later drafts from a fault that costs as much.
+static bool find_first_draft_alone(Symptoms *symptoms, const SymptomSearch *search) {
+    const Totals *totals = &search->evidence->totals;
+    double first = draft_rate(search, 0).correct_rate, accepted = totals_length(totals) - 1;
+    if (totals->positions || search->correct->draft_length < 2 ||
+        accepted < FIRST_ALONE_LOW * first || accepted > FIRST_ALONE_HIGH * first) {
+        return false;
+    }
+    add(symptoms,
+        json_sprintf("The acceptance length, %.3f, is about what the first draft alone gives in a "
+                     "correct replay (%.3f), as if later ones were never accepted.",
+                     1 + accepted, 1 + first),
+        "Any other loss of that size looks alike, until the counts are by position. Check the "
+        "engine's draft length, and " LATER_STEPS);
+    return symptoms->look_alike = true;
 }
 
 // A small fault leaves the rates alone, but not the rounds.
@@ -260,12 +282,10 @@ static void find_stragglers(Symptoms *symptoms, const SymptomSearch *search) {
          "routed to them."},
         {straggling_intervals(&evidence->intervals, &norm),
          "Look at what changed then: a reload of weights, sleep and wake, a NaN that stays in a "
-         "cache, "
-         "a larger batch, or other traffic than these traces."},
+         "cache, a larger batch, or other traffic than these traces."},
         {evidence->histograms ? straggling_requests(evidence, &norm) : NULL,
          "Look at what they share: a cached prefix, a preemption, a chunked prefill, a request "
-         "slot, or "
-         "sampling settings such as a grammar."},
+         "slot, or sampling settings such as a grammar."},
     };
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
         size_t count = json_array_size(kinds[kind].seen);
@@ -289,14 +309,20 @@ Symptoms symptoms_find(const SymptomSearch *search) {
     // A loss at some positions of the context is also one of the requests that get there.
     if (!json_array_size(symptoms.found)) find_stragglers(&symptoms, search);
     if (search->consistent || json_array_size(symptoms.found)) return symptoms;
-    if (find_surplus(&symptoms, search) || find_weak_position(&symptoms, search)) return symptoms;
+    if (find_surplus(&symptoms, search) || find_weak_position(&symptoms, search) ||
+        find_first_draft_alone(&symptoms, search)) {
+        return symptoms;
+    }
     if (by_round) find_changed_rounds(&symptoms, search);
     double ratio = totals_length(&search->evidence->totals) / search->correct_length;
     if (!json_array_size(symptoms.found)) {
         add(&symptoms,
             json_sprintf("The acceptance length is %+.1f%% from a correct replay's, and no "
-                         "single draft position, interval or request stands out.",
-                         100 * (ratio - 1)),
+                         "single %s stands out.",
+                         100 * (ratio - 1),
+                         search->evidence->totals.positions
+                             ? "draft position, interval or request"
+                             : "interval or request (the report has no counts by position)"),
             "");
     }
     return symptoms;

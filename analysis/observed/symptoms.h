@@ -17,6 +17,7 @@ typedef struct {
     json_t *found;     // pairs of sentences: what was seen, and its usual causes or ""
     bool have_causes;  // some sentence gives any
     bool collapsed;    // next to nothing is accepted
+    bool look_alike;   // a fault that fits would look like the symptom
     bool in_no_replay; // totals that fit some replay do so by accident
 } Symptoms;
 

@@ -24,6 +24,17 @@ static bool settle_draft_length(Evidence *evidence, Sweep *sweep, const Job *job
     return ok;
 }
 
+static bool check_drafter(const char *stated, const Job *job, Error *err) {
+    const char *own = drafter_name(job->spec.drafter);
+    // An exported MTP layer is one all the same, and recorded drafts may be any drafter's.
+    if (!stated || string_equals(own, stated) || string_equals(own, "recorded") ||
+        (string_equals(own, "nextn") && string_equals(stated, "mtp"))) {
+        return true;
+    }
+    return error_input(err, "the engine drafted with %s, but drafter is %s; give --set drafter=%s",
+                       stated, own, stated);
+}
+
 // A request that resumes after a preemption emits a token with no round, too.
 static bool may_skip_steps(const Job *job) {
     const SpecOptions *spec = &job->spec;
@@ -41,7 +52,8 @@ static bool gather(Evidence *evidence, ReportSource source, const Job *job, int 
     served.skips_steps = may_skip_steps(job);
     bool ok = (source.path ? observed_read(&observed, source.path, options, err)
                            : observed_of_traces(&observed, job->traces, options, err)) &&
-              (evidence_gather(evidence, &observed, &served, err) ||
+              ((check_drafter(observed.stated.drafter, job, err) &&
+                evidence_gather(evidence, &observed, &served, err)) ||
                error_prefix(err, "%s", source.path ? source.path : job->traces->path));
     served_free(&served);
     observed_free(&observed);

@@ -162,6 +162,14 @@ Test(diagnose, refuses_before_any_replay) {
     } cases[] = {
         {diagnose("--json"), "no trace has accepted_per_round"},
         {diagnose("--observed", scratch_path("absent")), "absent"},
+        {diagnose("--observed",
+                  scratch_write(
+                      "vllm.log",
+                      "speculative_config=SpeculativeConfig(method='ngram')\naccept len: 1.3")),
+         "drafted with ngram, but drafter is mtp"},
+        {diagnose("--observed",
+                  scratch_write("sglang.log", "speculative_algorithm='EAGLE3'\naccept len: 1.3")),
+         "--set drafter=eagle3"},
         {diagnose("--before", BUNDLED_TRACES), "--after TRACES,FILE is needed"},
         {diagnose("--observed", observed("none"), "--after", BUNDLED_TRACES), "not both"},
         {diagnose("--observed", observed("none"), "--fault", "padded_stal"), "padded_stale"},

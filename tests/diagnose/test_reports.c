@@ -163,6 +163,15 @@ Test(reports, dead_later_drafts_are_described) {
     }
 }
 
+#define SGLANG_LINE(length) "#running-req: 4, #token: 90, accept len: " #length "\n"
+
+Test(reports, a_mean_like_the_first_drafts_names_no_fault) {
+    Answer answer = ask(scratch_write("dead", SGLANG_LINE(1.78)));
+    assert_described(answer, "what the first draft alone gives in a correct replay (1.751)");
+    cr_assert_eq(answer.verdict, VERDICT_CANNOT_TELL);
+    assert_described(ask(scratch_write("low", SGLANG_LINE(1.25))), "no counts by position");
+}
+
 Test(reports, nothing_accepted_names_no_single_fault) {
     Answer answer = ask(fixture("unloaded-head.log"));
     assert_described(answer, "Nothing is accepted");
@@ -174,6 +183,10 @@ Test(reports, a_varying_draft_length_names_the_setting) {
     Answer answer = ask(fixture("vllm-adaptive-length.log"));
     assert_described(answer, "varies: 1505 drafted in 650 rounds");
     assert_contains(answer.symptoms, "draft_confidence");
+    assert_described(ask(scratch_write("on", "speculative_adaptive=True\n" SGLANG_LINE(2.1))),
+                     "varies: the engine has speculative_adaptive set");
+    assert_described(ask(scratch_write("off", "speculative_adaptive=False\n" SGLANG_LINE(2.1))),
+                     "no single");
 }
 
 Test(reports, a_dead_interval_is_named) {

@@ -65,7 +65,8 @@ static bool choose_model(Endpoint *server, const json_t *cards, const char *mode
 // Only these, as the rest may hold the server's key.
 static void read_sglang_settings(Endpoint *server) {
     static const char *const wanted[] = {"speculative_algorithm", "speculative_num_steps",
-                                         "speculative_eagle_topk", "speculative_num_draft_tokens"};
+                                         "speculative_eagle_topk", "speculative_num_draft_tokens",
+                                         "speculative_adaptive"};
     HttpCall call = get(server, "/server_info");
     json_t *info = json_of(&call), *settings = json_object();
     for (size_t i = 0; i < COUNT_OF(wanted); i++)

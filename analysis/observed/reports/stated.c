@@ -28,28 +28,53 @@ static bool is_on(const char *word) {
     return strcasecmp(word, "true") == 0;
 }
 
+static bool is_list(const char *word) {
+    return *word == '[';
+}
+
+// The settings with which a round is not one chain of a fixed length.
 static const struct {
     const char *label;
-    bool (*is_tree)(const char *word);
-} trees[] = {
-    {"speculative_eagle_topk", is_above_one},
-    {"speculative_token_tree", has_second_choice},
-    {"eagle_choices", has_second_choice},
-    {"use_dynamic_tree", is_on},
+    bool (*is_set)(const char *word);
+    bool is_tree; // or else the length varies
+} round_shapes[] = {
+    {"speculative_eagle_topk", is_above_one, true},
+    {"speculative_token_tree", has_second_choice, true},
+    {"eagle_choices", has_second_choice, true},
+    {"use_dynamic_tree", is_on, true},
+    {"speculative_adaptive", is_on, false},
+    {"enable_adaptive_verification", is_on, false},
+    {"num_speculative_tokens_per_batch_size", is_list, false},
 };
 
-static bool refuse_trees(const Entry *entry, Error *err) {
+static bool read_round_shape(Stated *stated, const Entry *entry, Error *err) {
     bool ok = true;
-    for (size_t i = 0; ok && i < COUNT_OF(trees); i++) {
-        char *word = entry_word(entry, trees[i].label);
-        ok = !word || !trees[i].is_tree(word) ||
+    for (size_t i = 0; ok && i < COUNT_OF(round_shapes); i++) {
+        const char *label = round_shapes[i].label;
+        char *word = entry_word(entry, label);
+        bool is_set = word && round_shapes[i].is_set(word);
+        if (is_set) stated->varying_length = label;
+        ok = !is_set || !round_shapes[i].is_tree ||
              error_input(err,
                          "%s=%.40s is a tree of drafts, and specsim replays only chains; run the "
                          "engine with one choice at each step",
-                         trees[i].label, word);
+                         label, word);
         free(word);
     }
     return ok;
+}
+
+// Both engines also run an MTP layer as "eagle", so that name says nothing.
+static void read_drafter(Stated *stated, const Entry *entry) {
+    static const char *const methods[][2] = {
+        {"mtp", "mtp"},       {"deepseek_mtp", "mtp"},        {"NEXTN", "mtp"},
+        {"eagle3", "eagle3"}, {"dflash", "dflash"},           {"dspark", "dspark"},
+        {"ngram", "ngram"},   {"draft_model", "draft_model"}, {"STANDALONE", "draft_model"}};
+    char *word = entry_word(entry, "speculative_algorithm|method");
+    for (size_t i = 0; word && i < COUNT_OF(methods); i++) {
+        if (strcasecmp(word, methods[i][0]) == 0) stated->drafter = methods[i][1];
+    }
+    free(word);
 }
 
 static bool read_draft_length(Stated *stated, const Entry *entry, Error *err) {
@@ -86,11 +111,12 @@ bool stated_add_entry(Stated *stated, const Entry *entry, Error *err) {
     char *dtype = entry_word(entry, configuration ? "engine_dtype|dtype" : "engine_dtype");
     char *name = entry->fields ? entry_word(entry, "engine|system_fingerprint") : NULL;
     if (dtype) stated_set_dtype(stated, dtype);
+    if (configuration) read_drafter(stated, entry);
     if (name && engine_named_in(name)) stated->engine = engine_named_in(name);
     stated->quantised |= configuration && (is_quantised_by(entry, "kv_cache_dtype|cache_dtype") ||
                                            is_quantised_by(entry, "quantization|activations"));
     free(configuration);
     free(dtype);
     free(name);
-    return refuse_trees(entry, err) && read_draft_length(stated, entry, err);
+    return read_round_shape(stated, entry, err) && read_draft_length(stated, entry, err);
 }
