@@ -25,6 +25,8 @@
 // Any small fault flips the same close rounds, so an engine with another sides with it on a share
 // of those. vLLM's aliased lengths did with padded_stale on a quarter.
 #define CHANCE_SIDING (1.0 / 3)
+// In fp32, even a round that a small fault changes is seldom a near-tie.
+#define FP32_SIDING 0.02
 enum { SCALE_STEPS = 25 }; // tried on each side of its own loss
 
 typedef struct {
@@ -167,7 +169,10 @@ static double beaten_p(const HypothesisTrial *trial, const Candidate *best,
         return gsl_cdf_ugaussian_Q(sqrt(fmax(rival->distance - best->distance, 0)));
     }
     Contest contest = contest_between(trial, &best->hypothesis->rounds, &rival->hypothesis->rounds);
-    return binomial_tail(contest.wins, contest.wins + contest.losses, 0.5);
+    bool clears_exactly = best->hypothesis == trial->correct &&
+                          trial->near_ties <= FP32_NEAR_TIES && !is_approximate(rival->hypothesis);
+    return binomial_tail(contest.wins, contest.wins + contest.losses,
+                         clears_exactly ? FP32_SIDING : 0.5);
 }
 
 // Whether the only fault that fits may be named. An approximate one bends to fit many others.

@@ -46,6 +46,10 @@ static void append_verdict(const Diagnosis *diagnosis, Text *out) {
         }
     } else if (diagnosis->verdict == VERDICT_FAULT) {
         text_append(out, "; the fault is ");
+    } else if (diagnosis->verdict == VERDICT_CANNOT_TELL && diagnosis->detail == DETAIL_ROUNDS &&
+               diagnosis->correct->distance == 0) {
+        text_append(out, " in every round; but few rounds differ with these faults, so the test "
+                         "cannot tell it from ");
     } else if (diagnosis->verdict == VERDICT_CANNOT_TELL) {
         text_append(out, diagnosis->consistent ? ", but cannot tell it from "
                                                : "; cannot tell which fault it is, but it may be ");

@@ -187,6 +187,28 @@ Test(diagnosis, rounds_that_a_fault_cannot_change_are_held_to_the_strict_limit) 
     evidence_free(&late);
 }
 
+// The fault changes the first round of one trace, and the engine sides with the correct drafter.
+Test(diagnosis, one_round_rules_a_fault_out_only_in_fp32) {
+    Engine engine = {CORRECT, 1, LAST_CUT, TRACES, DETAIL_ROUNDS};
+    Evidence correct = report(engine, 0), faulty = report(engine, 0);
+    faulty.rounds.cells[0] = (int8_t)!faulty.rounds.cells[0];
+    Hypothesis hypotheses[] = {{"none", correct.rounds, 0}, {"tiny", faulty.rounds, 0}};
+    for (int fp32 = 0; fp32 < 2; fp32++) {
+        Diagnosis diagnosis;
+        Text text = {0};
+        diagnose(&diagnosis, &correct, hypotheses, 2,
+                 (DiagnosisOptions){.near_ties = fp32 ? FP32_NEAR_TIES : DEFAULT_NEAR_TIES});
+        diagnosis_write(&diagnosis, FORMAT_TEXT, &text);
+        cr_assert_eq(diagnosis.verdict, fp32 ? VERDICT_CORRECT : VERDICT_CANNOT_TELL);
+        assert_contains(text.data,
+                        fp32 ? "a correct drafter." : "a correct drafter in every round");
+        text_free(&text);
+        diagnosis_free(&diagnosis);
+    }
+    evidence_free(&correct);
+    evidence_free(&faulty);
+}
+
 Test(diagnosis, few_rounds_name_no_subtle_fault) {
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         Answer answer = ask((Engine){SUBTLE, seed, LAST_CUT, 2, DETAIL_ROUNDS});
