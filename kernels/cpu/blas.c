@@ -4,10 +4,13 @@
 #include "kernels/cpu/host.h"
 
 #include <cblas.h>
-#include <dlfcn.h>
+#include <omp.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/auxv.h>
+#include <unistd.h>
 
 enum { MAX_THREADS = 64 }; // OpenBLAS has buffers for a limited number of callers at once
 #define BUFFER_BYTES ((size_t)129 << 20)
@@ -32,17 +35,27 @@ static const char *wider_kernels(void) {
     return NULL;
 }
 
-// The choice is read from the environment when the library loads, so it has to be made again.
-static void choose_kernels(void) {
+void blas_restart_for_wider_kernels(char **argv) {
     static const char variable[] = "OPENBLAS_CORETYPE";
     const char *family = wider_kernels();
-    void (*forget)(void) = (void (*)(void))dlsym(RTLD_DEFAULT, "gotoblas_dynamic_quit");
-    void (*choose)(void) = (void (*)(void))dlsym(RTLD_DEFAULT, "gotoblas_dynamic_init");
-    if (!family || !forget || !choose || getenv(variable)) return;
-    setenv(variable, family, 1);
-    forget();
-    choose();
-    unsetenv(variable);
+    if (!family || getenv(variable) || setenv(variable, family, 1) != 0) return;
+    execv((const char *)getauxval(AT_EXECFN), argv); // NOLINT(performance-no-int-to-ptr)
+}
+
+// Each thread goes on until all have made a product, so that they need their buffers at once.
+static void multiply_on_all(int threads) {
+    enum { SIDE = 128 }; // a smaller product takes no buffer
+    atomic_int finished = 0;
+#pragma omp parallel num_threads(threads)
+    {
+        omp_set_num_threads(1);
+        float zeros[SIDE * SIDE] = {0}, output[SIDE * SIDE];
+        BlasMatrix factor = {.data = zeros, .stride = SIDE};
+        Gemm gemm = {factor, factor, {output, SIDE}, .rows = SIDE, .columns = SIDE, .depth = SIDE};
+        blas_multiply(&gemm);
+        finished++;
+        while (finished < omp_get_num_threads()) blas_multiply(&gemm);
+    }
 }
 
 // OpenBLAS maps a buffer when a thread first needs one, and retries for ever if it cannot. So under
@@ -55,18 +68,12 @@ static bool map_buffers(int threads, Error *err) {
         return error_run(err, "OpenBLAS needs %s of memory, but ulimit -v or -d leaves %s",
                          byte_size(BUFFER_BYTES).text, byte_size(left).text);
     }
-    void *(*take)(int) = (void *(*)(int))dlsym(RTLD_DEFAULT, "blas_memory_alloc");
-    void (*give_back)(void *) = (void (*)(void *))dlsym(RTLD_DEFAULT, "blas_memory_free");
-    if (!take || !give_back) return true;
-    void *buffers[MAX_THREADS];
-    for (int i = 0; i < threads; i++) buffers[i] = take(0);
-    for (int i = 0; i < threads; i++) give_back(buffers[i]);
+    multiply_on_all(threads);
     mapped = true;
     return true;
 }
 
 bool blas_open(DeviceInfo *info, Error *err) {
-    choose_kernels();
     snprintf(info->libraries, sizeof info->libraries, "%s", openblas_get_config());
     info->processors = min_int(info->processors, MAX_THREADS);
     return map_buffers(info->processors, err);

@@ -26,6 +26,8 @@ typedef struct {
 
 // Call it from a task: see run_tasks.
 void blas_multiply(const Gemm *gemm);
-// Picks the kernels for this CPU and names them in `info`. It lowers the number of threads there to
-// what OpenBLAS can serve.
+// OpenBLAS reads its choice of kernels from the environment as it loads. So where it took narrower
+// ones than this CPU has, the program starts again with that set. Call it first in main.
+void blas_restart_for_wider_kernels(char **argv);
+// Names the kernels in `info`, and lowers the number of threads there to what OpenBLAS can serve.
 bool blas_open(DeviceInfo *info, Error *err);

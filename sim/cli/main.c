@@ -1,3 +1,4 @@
+#include "kernels/cpu/blas.h"
 #include "sim/cli/help.h"
 #include "sim/cli/output.h"
 #include "sim/experiment/build.h"
@@ -44,6 +45,7 @@ static Status dispatch(int argc, const char **argv, Error *err) {
 }
 
 int main(int argc, char **argv) {
+    blas_restart_for_wider_kernels(argv);
     signal(SIGXFSZ, SIG_IGN); // a file size limit is then an error like a full disk
     Error err = {0};
     Status status = dispatch(argc, (const char **)argv, &err);
