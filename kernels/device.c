@@ -24,17 +24,6 @@ bool device_check(Device *device, Error *err) {
     return false;
 }
 
-int device_gpu_count(Error *why_not) {
-    return cuda_gpu_count(why_not);
-}
-
-bool device_open(Device **device, DeviceKind kind, int index, DType dtype, Error *err) {
-    *device = NULL;
-    if (kind == DEVICE_CUDA) return cuda_device_open(device, index, dtype, err);
-    if (dtype != DTYPE_FP32) return error_input(err, "the CPU computes in fp32 only");
-    return cpu_device_open(device, err);
-}
-
 bool device_open_loading_queue(Device **queue, const Device *device, Error *err) {
     *queue = device->backend->open_loading_queue(device);
     if (device_check(*queue, err)) return true;

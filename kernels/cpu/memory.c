@@ -79,10 +79,3 @@ void cpu_release_all_scratch(CpuDevice *device) {
     resize(&device->base, &device->shared, 0, 1);
     resize(&device->base, &device->per_thread, 0, device->base.info.processors);
 }
-
-bool scratch_holds(CpuDevice *device, const HostScratch *scratch, size_t bytes) {
-    if (bytes <= scratch->bytes) return true;
-    device_fail(&device->base, "%s needs %s of scratch memory, but %s was reserved",
-                device->base.operation, byte_size(bytes).text, byte_size(scratch->bytes).text);
-    return false;
-}

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/text.h"
 #include "kernels/cpu/cpu.h"
 
 #include <omp.h>
@@ -31,4 +32,11 @@ void run_tasks(CpuDevice *device, Task *task, const void *context, int count, do
     if (parallel && stalled > STALL_SECONDS + own_seconds) {
         device->serial_until = end + SERIAL_SECONDS_AFTER_STALL;
     }
+}
+
+bool scratch_holds(CpuDevice *device, const HostScratch *scratch, size_t bytes) {
+    if (bytes <= scratch->bytes) return true;
+    device_fail(&device->base, "%s needs %s of scratch memory, but %s was reserved",
+                device->base.operation, byte_size(bytes).text, byte_size(scratch->bytes).text);
+    return false;
 }

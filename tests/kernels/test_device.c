@@ -95,7 +95,8 @@ Test(device, the_cpu_refuses_what_would_break_on_a_gpu) {
     expect_failure(&rig, "a graph cannot record a wait");
 
     PagedBatch batch = paged_batch(&rig, &(Request){.rows = 4, .context = 9}, 1, 4, 576);
-    AttendLatentArgs args = {.cache = batch.cache, .rows = batch.rows, .shape = {1, 512, 64, 8, 8}};
+    MlaShape wide = {1, 8192, 64, 8, 8}; // it outgrows the scratch that products always have
+    AttendLatentArgs args = {.cache = batch.cache, .rows = batch.rows, .shape = wide};
     op_attend_latent(rig.device, &args);
     expect_failure(&rig, "of scratch memory");
     args.rows.max_context = 8;
