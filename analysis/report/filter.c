@@ -132,7 +132,11 @@ static bool scalar_matches(const json_t *value, const char *wanted) {
     if (json_is_number(value)) return number_matches(json_number_value(value), wanted);
     Text text = {0};
     value_write(&text, value);
-    bool same = strcasecmp(text_string(&text), wanted) == 0;
+    const char *whole = text_string(&text),
+               *end = whole + text.length - min_int((int)strlen(wanted), (int)text.length);
+    // A path also goes by its last parts.
+    bool same =
+        (end == whole || (whole[0] == '/' && end[-1] == '/')) && strcasecmp(end, wanted) == 0;
     text_free(&text);
     return same;
 }

@@ -1,5 +1,6 @@
 // Conditions on rows, as in --where: `padding=padded,unpadded and draft_length>=3`.
 // The operators are = != < <= > >=. A value of = or != may be a list, or a range such as 1..4.
+// A path matches by its last parts too, as in model=shapes/kimi-k2.json.
 #pragma once
 
 #include "analysis/report/results.h"

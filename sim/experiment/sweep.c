@@ -19,6 +19,11 @@ void sweep_free(Sweep *sweep) {
     for (size_t i = 0; sweep->axes && i < sweep->table->count; i++) {
         json_decref(sweep->axes[i].values);
     }
+    for (size_t i = 0; i < sweep->skip_count; i++) {
+        filter_free(&sweep->skips[i].points);
+        free(sweep->skips[i].reason);
+    }
+    free(sweep->skips);
     free(sweep->axes);
     free(sweep->ini_path);
     free(sweep->ini_name);
@@ -83,6 +88,19 @@ static bool read_expectation(Sweep *sweep, const IniEntry *entry, Error *err) {
     return ok;
 }
 
+static bool read_skip(Sweep *sweep, const IniEntry *entry, Error *err) {
+    sweep->skips =
+        grow(sweep->skips, &sweep->skip_capacity, sweep->skip_count + 1, sizeof(SweepSkip));
+    SweepSkip *skip = &sweep->skips[sweep->skip_count++];
+    *skip = (SweepSkip){.reason = string_format("[skip] %s", entry->key)};
+    if (!filter_add(&skip->points, text_string(&entry->value), err)) return false;
+    for (size_t i = 0; i < skip->points.count; i++) {
+        const char *name = filter_key(&skip->points, i);
+        if (!setting_find(sweep->table, name, err)) return false;
+    }
+    return true;
+}
+
 static bool read_report(Sweep *sweep, const IniEntry *entry, Error *err) {
     bool is_pivot = word_is(entry->key, "pivot");
     if (!is_pivot && !word_is(entry->key, "columns"))
@@ -102,6 +120,9 @@ static bool read_report(Sweep *sweep, const IniEntry *entry, Error *err) {
 static bool read_entry(Sweep *sweep, const IniEntry *entry, Error *err) {
     const char *section = entry->section;
     if (word_is(section, "expect")) return read_expectation(sweep, entry, err);
+    if (word_is(section, "skip"))
+        return read_skip(sweep, entry, err) ||
+               error_prefix(err, "%s:%d", sweep->ini_path, entry->line);
     if (word_is(section, "report"))
         return read_report(sweep, entry, err) ||
                error_prefix(err, "%s:%d", sweep->ini_path, entry->line);
@@ -111,7 +132,7 @@ static bool read_entry(Sweep *sweep, const IniEntry *entry, Error *err) {
                error_prefix(err, "%s:%d", sweep->ini_path, entry->line);
     }
     return error_input(
-        err, "%s:%d: unknown section [%s]; use [experiment], [sweep], [expect] or [report]",
+        err, "%s:%d: unknown section [%s]; use [experiment], [sweep], [skip], [expect] or [report]",
         sweep->ini_path, entry->section_line, section);
 }
 
@@ -207,6 +228,13 @@ json_t *sweep_point(const Sweep *sweep, size_t index) {
         index /= axis_size(axis);
     }
     return point;
+}
+
+const char *sweep_skips(const Sweep *sweep, const json_t *point) {
+    for (size_t i = 0; i < sweep->skip_count; i++) {
+        if (filter_accepts(&sweep->skips[i].points, point)) return sweep->skips[i].reason;
+    }
+    return NULL;
 }
 
 json_t *sweep_only_point(const Sweep *sweep, Error *err) {

@@ -4,6 +4,7 @@
 
 #include "analysis/expect/expect.h"
 #include "analysis/report/chosen.h"
+#include "analysis/report/filter.h"
 #include "sim/experiment/setting_table.h"
 
 enum { MAX_SWEEP_RUNS = 50000 }; // points times repeats
@@ -15,12 +16,20 @@ typedef struct {
     bool replaced;  // by sweep_set or sweep_put
 } SweepAxis;
 
+// A line of the [skip] section.
+typedef struct {
+    Filter points;
+    char *reason;
+} SweepSkip;
+
 typedef struct {
     const SettingTable *table;
     SweepAxis *axes; // one for each setting, in the order in which they were given; the first
                      // varies slowest
     size_t given;
     char *ini_path, *ini_name, *ini_text; // NULL without an ini
+    SweepSkip *skips;
+    size_t skip_count, skip_capacity;
     Expectations expectations;
     json_t *report_columns; // of the [report] section; NULL without one
     char *report_pivot;
@@ -46,6 +55,8 @@ const SweepAxis *sweep_axis(const Sweep *sweep, const char *name); // NULL for a
 size_t sweep_size(const Sweep *sweep);
 // A new object with every setting, in the table's order.
 json_t *sweep_point(const Sweep *sweep, size_t index);
+// Why the ini leaves this point out, or NULL. The sweep owns the text.
+const char *sweep_skips(const Sweep *sweep, const json_t *point);
 // The only point, or NULL and an error that names a setting with several values.
 json_t *sweep_only_point(const Sweep *sweep, Error *err);
 // The index of the point to visit at `step`, so that costly settings change least often.

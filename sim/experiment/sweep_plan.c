@@ -109,7 +109,8 @@ static bool add_point(SweepPlan *plan, size_t index, json_t *keys, json_t *famil
     PlannedPoint *planned = &plan->points[index];
     Point *point = &planned->point;
     point_init(point, sweep_point(plan->sweep, index));
-    if (!plan->study->resolve(plan->study->context, point, err)) {
+    point->skipped = sweep_skips(plan->sweep, point->settings);
+    if (!point->skipped && !plan->study->resolve(plan->study->context, point, err)) {
         return plan_place_error(plan, point, err);
     }
     planned->twin = index;

@@ -95,6 +95,16 @@ Test(run, senseless_points_are_skipped_with_a_reason) {
     assert_contains(all.err, "mode = live");
 }
 
+Test(run, the_skip_section_leaves_points_out) {
+    const char *ini = tiny_experiment(
+        "a.ini", "[sweep]\ndraft_length = 1, 2\npage_size = 8, 16\n[skip]\n"
+                 "dear = draft_length>1 and page_size=8 and model=families/moonlight\n"
+                 "no_whole_name = model=light\n");
+    Outcome outcome = run_specsim("run", ini, "--json");
+    cr_assert_eq(json_array_size(rows_of(outcome)), 3);
+    assert_contains(outcome.err, "skipped draft_length=2 page_size=8: [skip] dear");
+}
+
 Test(run, a_dry_run_lists_states_and_memory_and_writes_nothing) {
     const char *ini =
         tiny_experiment("a.ini", "[sweep]\ndraft_length = 0, 1\nacceptance = exact, block\n");

@@ -140,6 +140,8 @@ Test(sweep, mistakes_are_refused_by_line_and_cause) {
         {"accept_rates = 0.5 0.6", "cannot rise"},
         {"\n\ntraces = nowhere.jsonl", "a.ini:3: traces: "},
         {"[expect]\nx = nonsense", "a.ini:2"},
+        {"[skip]\nx = nonsense", "a.ini:2: 'nonsense': expected a condition"},
+        {"[skip]\nx = draft_lenght=3", "a.ini:2: unknown setting 'draft_lenght'"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_contains(refusal_of(cases[i][0]), cases[i][1]);
