@@ -46,6 +46,7 @@ void blas_restart_for_wider_kernels(char **argv) {
 static void multiply_on_all(int threads) {
     enum { SIDE = 128 }; // a smaller product takes no buffer
     atomic_int finished = 0;
+    (void)threads; // the linter does not read the pragma
 #pragma omp parallel num_threads(threads)
     {
         omp_set_num_threads(1);
