@@ -32,7 +32,10 @@ find_missing() {
             library libcurl libcurl4-openssl-dev
             ;;
         templates) python_has jinja2 || need python3-jinja2 ;;
-        figures) program gnuplot gnuplot-nox ;;
+        figures)
+            # With look-alikes of Times and Helvetica, which the venues ask for.
+            command -v gnuplot >/dev/null || { need gnuplot-nox && need fonts-liberation; }
+            ;;
         criterion) library criterion libcriterion-dev ;;
         test)
             program h5dump hdf5-tools

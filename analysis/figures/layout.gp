@@ -75,7 +75,7 @@ do for [p=1:panels] {
     do for [i=1:ticks(y_axis[p])] { names = larger(names, span(tick_label(y_axis[p], i))) }
 }
 names = names + gap
-down = ceil(1.*panels/larger(1, int(width/((rows ? 22. : 15.5)*font_size))))
+down = ceil(1.*panels/larger(1, int(width/((rows ? 20. : 15.5)*font_size))))
 across = ceil(1.*panels/down)
 between = rows ? 3*gap : names + 2*gap
 level = wrapped(x_label, text_room, ' ')

@@ -100,7 +100,9 @@ static void append_rounds_without_drafts(const Page *page, Text *note) {
         high = fmax(high, json_real_or(point->result.row, "tokens_per_round", NAN));
     }
     if (low > high) return;
-    text_printf(note, " Acceptance leaves out rounds with no draft; with them, a round gives %.2f",
+    text_printf(note,
+                " Acceptance leaves out rounds with no draft; in the runs that have some, a round "
+                "gives %.2f",
                 low);
     if (high - low >= 0.01) text_printf(note, " to %.2f", high);
     text_append(note, " tokens.");

@@ -8,6 +8,9 @@
 #include <math.h>
 #include <string.h>
 
+// Beyond so many numbers side by side, a table is too wide for a page or a screen.
+enum { MAX_NUMBERS_ACROSS = 14 };
+
 static const char *figure_at(const Grid *grid, size_t index) {
     return json_string_value(json_array_get(grid->figures, index));
 }
@@ -61,7 +64,8 @@ static void write_objects(const Grid *grid, Format format, Text *out) {
     const char *group;
     size_t index;
     json_array_foreach(grid->lines, index, line) {
-        json_t *object = json_copy(json_object_get(line, "keys"));
+        json_t *object = json_copy(grid->fields); // null where they had no part
+        json_object_update(object, json_object_get(line, "keys"));
         json_object_foreach(grid->groups, group, unused) put_figures(
             object, grid, group, json_object_get(json_object_get(line, "cells"), group));
         for (size_t i = 0; i < COUNT_OF(lists); i++)
@@ -121,12 +125,21 @@ typedef struct {
     int *decimals;        // of each figure
 } Typesetter;
 
-static bool has_groups(const Grid *grid) {
-    return grid->pivot && json_array_size(grid->figures) > 1;
+// Each figure then has a block of rows, and not a column in every group.
+static bool stacks_figures(const Typesetter *setter) {
+    size_t figures = json_array_size(setter->grid->figures);
+    size_t numbers = figures * json_object_size(setter->grid->groups);
+    return setter->grid->pivot && figures > 1 &&
+           numbers * (setter->choice->with_intervals ? 3 : 1) > MAX_NUMBERS_ACROSS;
+}
+
+static bool has_groups(const Typesetter *setter) {
+    return setter->grid->pivot && json_array_size(setter->grid->figures) > 1 &&
+           !stacks_figures(setter);
 }
 
 static char *figure_heading(const Typesetter *setter, const char *figure) {
-    bool is_short = has_groups(setter->grid) && string_equals(figure, "acceptance_length");
+    bool is_short = has_groups(setter) && string_equals(figure, "acceptance_length");
     return names_show(setter->choice->names, figure,
                       is_short ? string_copy("length") : axis_label(figure));
 }
@@ -168,9 +181,15 @@ static void put_list(Sheet *sheet, const char *heading, const json_t *line, cons
     json_decref(items);
 }
 
-static void put_line(Typesetter *setter, const json_t *line) {
+// With the figures from `first` to before `end`.
+static void put_line(Typesetter *setter, const json_t *line, size_t first, size_t end) {
     const Grid *grid = setter->grid;
     sheet_add_row(&setter->sheet);
+    if (stacks_figures(setter)) {
+        char *figure = figure_heading(setter, figure_at(grid, first));
+        sheet_put(&setter->sheet, "figure", ALIGN_LEFT, "%s", figure);
+        free(figure);
+    }
     put_keys(setter, json_object_get(line, "keys"));
     Spellings *of_pivot = &setter->spellings[json_object_size(grid->fields)];
     const char *group;
@@ -178,10 +197,11 @@ static void put_line(Typesetter *setter, const json_t *line) {
     json_object_foreach(grid->groups, group, value) {
         const char *title =
             grid->pivot ? spell(of_pivot, grid->pivot, value, setter->choice->names) : NULL;
-        setter->sheet.group = has_groups(grid) ? title : NULL;
-        for (size_t i = 0; i < json_array_size(grid->figures); i++) {
-            char *heading = title && !has_groups(grid) ? string_copy(title)
-                                                       : figure_heading(setter, figure_at(grid, i));
+        setter->sheet.group = has_groups(setter) ? title : NULL;
+        for (size_t i = first; i < end; i++) {
+            char *heading = title && !has_groups(setter)
+                                ? string_copy(title)
+                                : figure_heading(setter, figure_at(grid, i));
             put_cell(setter, heading, json_object_get(json_object_get(line, "cells"), group), i);
             free(heading);
         }
@@ -194,7 +214,7 @@ static void put_line(Typesetter *setter, const json_t *line) {
 // Where the headings do not say what the numbers are.
 static void write_title(const Typesetter *setter, Format format, Text *out) {
     const Grid *grid = setter->grid;
-    if (!grid->pivot || has_groups(grid) || json_array_size(grid->figures) == 0) return;
+    if (!grid->pivot || json_array_size(grid->figures) != 1) return;
     char *figure = figure_heading(setter, figure_at(grid, 0));
     char *pivot = names_show(setter->choice->names, grid->pivot, field_words(grid->pivot));
     note_write(out, format, "%s, by %s", figure, pivot);
@@ -209,8 +229,11 @@ static void write_sheet(const Grid *grid, const TableChoice *choice, Format form
     for (size_t i = 0; i <= fields; i++)
         setter.spellings[i] = (Spellings){json_object(), json_object()};
     for (size_t i = 0; i < figures; i++) setter.decimals[i] = decimals_of(grid, figure_at(grid, i));
-    for (size_t i = 0; i < json_array_size(grid->lines); i++)
-        put_line(&setter, json_array_get(grid->lines, i));
+    size_t blocks = stacks_figures(&setter) ? figures : 1, in_block = figures / blocks;
+    for (size_t block = 0; block < blocks; block++) {
+        for (size_t i = 0; i < json_array_size(grid->lines); i++)
+            put_line(&setter, json_array_get(grid->lines, i), block, block + in_block);
+    }
     if (!choice->without_notes) write_title(&setter, format, out);
     setter.sheet.shrinks = true;
     sheet_write(&setter.sheet, format, out);

@@ -43,11 +43,16 @@ void report_warnings(const Results *results, Text *out) {
     write_warnings(results, FORMAT_TEXT, out);
 }
 
-static void append_input(Text *line, const json_t *row, const HashedInput *input) {
-    const char *hash = json_text_or(row, input->hash, NULL);
-    if (!hash) return;
-    text_printf(line, "; %s %s (%.*s)", input->setting, json_text_or(row, input->setting, ""),
-                SHOWN_HASH_DIGITS, hash);
+static void tally_inputs(json_t *counts, const json_t *row) {
+    for (const HashedInput *input = hashed_inputs; input < hashed_inputs + HASHED_INPUT_COUNT;
+         input++) {
+        const char *hash = json_text_or(row, input->hash, NULL);
+        if (!hash) continue;
+        char *text = string_format("%s %s (%.*s)", input->setting,
+                                   json_text_or(row, input->setting, ""), SHOWN_HASH_DIGITS, hash);
+        tally(counts, text);
+        free(text);
+    }
 }
 
 static void append_provenance(Text *line, const Result *result, Format format) {
@@ -64,20 +69,26 @@ static void append_provenance(Text *line, const Result *result, Format format) {
         text_printf(line, "; %s ", details[i]);
         value_write(line, value);
     }
-    for (size_t i = 0; i < HASHED_INPUT_COUNT; i++)
-        append_input(line, result->row, &hashed_inputs[i]);
 }
 
+// A line for each machine and build, with the inputs of all its runs.
 static void write_provenance(const Results *results, Format format, Text *out) {
-    json_t *lines = json_object(), *unused;
+    json_t *lines = json_object(), *inputs, *unused;
     Text line = {0};
     for (size_t i = 0; i < results->count; i++) {
         text_clear(&line);
         append_provenance(&line, &results->items[i], format);
-        tally(lines, text_string(&line));
+        if (!json_object_get(lines, text_string(&line)))
+            json_object_set_new(lines, text_string(&line), json_object());
+        if (format != FORMAT_TEXT)
+            tally_inputs(json_object_get(lines, text_string(&line)), results->items[i].row);
     }
-    const char *text;
-    json_object_foreach(lines, text, unused) note_write(out, format, "%s.", text);
+    const char *machine, *input;
+    json_object_foreach(lines, machine, inputs) {
+        text_clear(&line);
+        json_object_foreach(inputs, input, unused) text_printf(&line, "; %s", input);
+        note_write(out, format, "%s%s.", machine, text_string(&line));
+    }
     text_free(&line);
     json_decref(lines);
 }

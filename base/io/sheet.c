@@ -218,7 +218,7 @@ void note_write(Text *out, Format format, const char *text_format, ...) {
     va_start(arguments, text_format);
     char *note = format_list(text_format, arguments);
     va_end(arguments);
-    if (format == FORMAT_LATEX) text_append(out, "{\\footnotesize ");
+    if (format == FORMAT_LATEX) text_append(out, "{\\footnotesize\\raggedright ");
     style_of(format)->escape(out, note);
     if (format == FORMAT_LATEX) text_append(out, "\\par}");
     text_append(out, format == FORMAT_MARKDOWN ? "\n\n" : "\n");

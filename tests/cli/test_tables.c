@@ -34,6 +34,27 @@ Test(tables, spec_benchs_table_has_acceptance_and_speedup_by_task) {
                     "| MT-bench: speed-up |");
 }
 
+Test(tables, figures_that_would_not_fit_side_by_side_are_stacked) {
+    const char *table =
+        run_specsim("report", methods_store("prose"), "--pivot", "category", "--where",
+                    "draft_length=2 padding=padded", "--columns",
+                    "acceptance_length,speedup,num_traces,tokens_per_round,acceptance_rate")
+            .out;
+    assert_contains(table, "figure                          code  prose  overall\n"
+                           "acceptance length (tokens)      3.00   3.00     3.00\n"
+                           "speed-up                        2.50   2.50     2.50\n");
+}
+
+Test(tables, a_machine_is_named_once_with_all_its_inputs) {
+    const char *store = scratch_path("store");
+    STORE_RUN(store, .draft_length = 1, .settings = "{\"traces\": \"a.jsonl\"}");
+    STORE_RUN(store, .draft_length = 2, .settings = "{\"traces\": \"b.jsonl\"}");
+    const char *notes = strstr(run_specsim("report", store, "--markdown").out, "Run on");
+    cr_assert_not_null(notes);
+    assert_contains(notes, "traces a.jsonl (bbbb); traces b.jsonl (bbbb).");
+    cr_assert_null(strstr(notes + 1, "Run on"));
+}
+
 Test(tables, categories_of_one_name_are_pooled) {
     const json_t *lines =
         rows_of(run_specsim("report", methods_store("prose"), "--pivot", "category", "--name",
@@ -52,6 +73,8 @@ Test(tables, columns_are_chosen_and_a_plain_run_fills_every_group) {
     const json_t *lines = parse_csv(
         run_specsim("report", store, "--pivot", "padding", "--columns", "round_us", "--csv").out);
     assert_figure(find_row(lines, "draft_length=0"), "padded_stale:round_us", PLAIN_STEP_US, 1e-9);
+    const char *csv = run_specsim("report", store, "--columns", "round_us", "--csv").out;
+    cr_assert(string_starts_with(csv, "draft_length,padding,round_us,"), "%s", csv);
     static const char *const cases[][3] = {{"--columns", "speed_up", "did you mean 'speedup'"},
                                            {"--columns", "median_us", "no run has median_us"},
                                            {"--pivot", "speedup", "is a figure"},
