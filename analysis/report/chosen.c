@@ -229,7 +229,8 @@ static void write_sheet(const Grid *grid, const TableChoice *choice, Format form
     for (size_t i = 0; i <= fields; i++)
         setter.spellings[i] = (Spellings){json_object(), json_object()};
     for (size_t i = 0; i < figures; i++) setter.decimals[i] = decimals_of(grid, figure_at(grid, i));
-    size_t blocks = stacks_figures(&setter) ? figures : 1, in_block = figures / blocks;
+    bool stacked = stacks_figures(&setter);
+    size_t blocks = stacked ? figures : 1, in_block = stacked ? 1 : figures;
     for (size_t block = 0; block < blocks; block++) {
         for (size_t i = 0; i < json_array_size(grid->lines); i++)
             put_line(&setter, json_array_get(grid->lines, i), block, block + in_block);
