@@ -29,4 +29,4 @@ build/python/bin/mypy: experiments/model/recipe/requirements.txt make/python.mk 
 lint-python: $(PYTHON_ENV)/bin/mypy
 	$(PYTHON_ENV)/bin/ruff check $(PYTHON_SOURCES)
 	$(PYTHON_ENV)/bin/ruff format --check $(PYTHON_SOURCES)
-	$(PYTHON_ENV)/bin/mypy $(filter-out python/tests/%,$(PYTHON_SOURCES))
+	$(PYTHON_ENV)/bin/mypy $(filter-out tests/% python/tests/%,$(PYTHON_SOURCES))

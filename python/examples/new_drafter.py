@@ -47,7 +47,7 @@ def propose(trace: specsim.TraceStates, heads: list[Floats]) -> specsim.Drafts:
     )
 
 
-traces = list(specsim.states(MODEL, TRACES, "results/states", taps=[TAP], max_traces=32))
+traces = specsim.states(MODEL, TRACES, "results/states", taps=[TAP], max_traces=32)
 heads = [fit(traces[HELD_OUT:], ahead) for ahead in range(1, HEADS + 1)]
 drafts = specsim.write_drafts(
     "results/drafts.jsonl", (propose(trace, heads) for trace in traces[:HELD_OUT])

@@ -79,14 +79,14 @@ class Results:
 
     @cached_property
     def varying(self) -> list[str]:
-        """The settings in which the runs differ."""
+        """The settings in which the runs differ, of those runs that have them."""
         by_kind = {(row["kind"], row["build"]): row["id"] for row in self._rows}
         stored = _stored_runs(self.stores, set(by_kind.values()))
         settings = {name for _, run in stored for name in run["settings"].attrs} - {"output"}
         return [
             name
             for name in self.runs.columns
-            if name in settings and len({repr(row.get(name)) for row in self._rows}) > 1
+            if name in settings and len({repr(row[name]) for row in self._rows if name in row}) > 1
         ]
 
     def table(self, name: str) -> pd.DataFrame:

@@ -1,10 +1,10 @@
 """`specsim states`, and its safetensors files trace by trace."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import ml_dtypes  # noqa: F401 (teaches NumPy the bfloat16 of a GPU's states)
 import numpy as np
@@ -45,8 +45,8 @@ def _open(path: Path) -> Any:
     return safe_open(path, framework="numpy")
 
 
-class States:
-    """A sequence of `TraceStates`, each read from the files when it is asked for."""
+class States(Sequence[TraceStates]):
+    """Each trace is read from the files when it is asked for."""
 
     def __init__(self, files: list[Row]) -> None:
         last, *taps = files
@@ -60,10 +60,13 @@ class States:
     def __len__(self) -> int:
         return len(self._traces)
 
-    def __iter__(self) -> Iterator[TraceStates]:
-        return (self[index] for index in range(len(self)))
-
-    def __getitem__(self, index: int) -> TraceStates:
+    @overload
+    def __getitem__(self, index: int) -> TraceStates: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[TraceStates]: ...
+    def __getitem__(self, index: int | slice) -> TraceStates | list[TraceStates]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
         trace = dict(self._traces[index])
         first, count = trace.pop("first_row"), trace.pop("rows")
 

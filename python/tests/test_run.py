@@ -63,9 +63,10 @@ def test_where_narrows_the_tables_too(sweep):
     assert set(specsim.load(*sweep.stores, where="draft_length=0").rounds.drafted) == {0}
 
 
-def test_the_first_release_s_store_opens():
+def test_the_first_release_s_store_opens(sweep):
     old = specsim.load(DATA / "store-format-1")
     assert len(old.rounds.query("repeat == 0")) == old.runs.num_rounds.sum() > 0
+    assert "scheduler" not in specsim.load(DATA / "store-format-1", *sweep.stores).varying
 
 
 def test_results_outlive_a_change_of_folder_and_a_pickle(text, monkeypatch):
