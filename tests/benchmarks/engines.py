@@ -1,4 +1,4 @@
-"""The table of docs/results/detection.md for runs that vLLM recorded, each diagnosed with every fault.
+"""The table of docs/results/detection.md for vLLM's runs, each diagnosed with every fault.
 
     python3 tests/benchmarks/engines.py SPECSIM STORE      (from the project's root)
 

@@ -143,7 +143,7 @@ def train(target: Network, texts: Tensor, batch: int, seconds: float) -> Eagle3:
     ]
     hidden = target.config.hidden_size
     with torch.autocast("cuda", torch.bfloat16, enabled=texts.is_cuda, cache_enabled=False):
-        all_taps = torch.cat([tap_states(target, part) for part in texts.split(batch)])
+        all_taps = torch.cat([tap_states(target, part) for part in torch.split(texts, batch)])
     start, steps = time.monotonic(), 0
     while (elapsed := time.monotonic() - start) < seconds:
         steps += 1
