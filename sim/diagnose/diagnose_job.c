@@ -289,6 +289,12 @@ static bool reconsider_engine(Investigation *investigation, Error *err) {
     bool ok = choose_engine(investigation, lead->hypothesis->name, err) &&
               (string_equals(before, job->engine) || try_faults(investigation, err));
     free(before);
+    // Tried alone, an approximate fault has no correct replay to take its leeway from.
+    if (ok && !json_array_size(investigation->fitting) &&
+        diagnosis->ranking->standing == STANDING_FITS) {
+        json_array_append_new(investigation->fitting, json_string(job->engine));
+        json_array_clear(investigation->misfitting);
+    }
     return ok;
 }
 

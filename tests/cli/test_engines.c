@@ -59,9 +59,10 @@ Test(engines, the_state_before_the_norm_is_named) {
 }
 
 Test(engines, the_stale_lengths_of_vllm_are_named) {
-    assert_named(diagnose(RUN("padded-stale"), 12, AS_VLLM, "--fault", "padded_stale",
-                          "--engine-dtype", "fp32"),
-                 "padded_stale", true);
+    const json_t *answer = diagnose(RUN("padded-stale"), 12, AS_VLLM, "--fault", "padded_stale",
+                                    "--engine-dtype", "fp32");
+    assert_named(answer, "padded_stale", true);
+    cr_assert_str_eq(dumped(json_object_get(answer, "fitting_engines")), "[\"vllm\"]");
     assert_named(diagnose(RUN("gpu-padded-stale"), 8, AS_VLLM, "--fault", "padded_stale"),
                  "padded_stale", true);
 }
