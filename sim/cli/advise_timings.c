@@ -157,8 +157,8 @@ static bool run_sweep(Question *question, const Sweep *sweep, Results *timed, Er
               runner_run(&plan, &(Listener){show_progress, show_failure}, &tally, err);
     progress_end();
     if (ok && tally.computed) {
-        print_message("timed %zu runs, and found %zu in %s", tally.computed, tally.found,
-                      plan.points[0].output);
+        print_message("timed %zu run%s, and found %zu in %s", tally.computed,
+                      tally.computed == 1 ? "" : "s", tally.found, plan.points[0].output);
     }
     ok = ok && runner_results(&plan, false, timed, &missing, err) &&
          (!missing || error_run(err, "%zu of the timings failed", missing));
