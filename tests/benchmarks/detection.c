@@ -1,5 +1,5 @@
-// The detection tables of docs/faults.md, from the store of experiments/detection.ini: each bf16
-// run stands for an engine, and is diagnosed with the fp32 runs of its draft length.
+// The detection tables of docs/results/detection.md, from the store of experiments/detection.ini:
+// each bf16 run stands for an engine, and is diagnosed with the fp32 runs of its draft length.
 //
 //   build/benchmarks/detection results/detection [TRACES]
 //

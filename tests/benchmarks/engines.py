@@ -43,8 +43,8 @@ def is_right(answer, truth):
 
 
 def main(specsim, store):
-    print("| run | K | traces | change | rounds that differ | verdict | conventions |")
-    print("|---|--:|--:|--:|--:|---|---|")
+    print("| run | K | traces | change | rounds that differ | verdict |")
+    print("|---|--:|--:|--:|--:|---|")
     wrong = 0
     for name, flags, truth in cases():
         settings = ["--set", "dtype=fp32", "--set", f"output={store}"]
@@ -60,8 +60,7 @@ def main(specsim, store):
         wrong += not is_right(answer, truth)
         print(
             f"| {name} | {answer['draft_length']} | {answer['num_traces']} | {change:+.1%} "
-            f"| {differing} | {verdict}{'' if is_right(answer, truth) else ', WRONG'} "
-            f"| {', '.join(answer['fitting_engines'])} |",
+            f"| {differing} | {verdict}{'' if is_right(answer, truth) else ', WRONG'} |",
             flush=True,
         )
     return int(wrong > 0)
