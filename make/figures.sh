@@ -57,6 +57,9 @@ docs() {
         --where padding=padded,padded_stale
     publish padded-drafter-change padded-drafter acceptance-change-by-padding \
         --where padding=padded,padded_stale
+    publish drafters drafters tokens-per-round-by-draft-length \
+        --x draft_length --y tokens_per_round --by drafter
+    publish padded-eagle3-change padded-eagle3 acceptance-change-by-padding
     publish speedup round-latency speedup-by-draft-length
     publish round-phases round-latency round-by-phase --where padding=unpadded
     publish verify-in-decode verify-in-decode attention-latency
