@@ -39,7 +39,7 @@ bool drafter_open(Drafter **result, const DrafterSetup *setup, Error *err) {
     const DrafterType *type = drafter_type(setup->spec);
     if (!type) return true;
     if (type->traits & TRAIT_FOLDER && !setup->folder) {
-        return error_input(err, "drafter = %s needs draft_model = FOLDER", type->name);
+        return error_input(err, "drafter = %s needs the setting draft_model = FOLDER", type->name);
     }
     Drafter *drafter = allocate(1, type->size);
     *drafter = (Drafter){.type = type, .setup = *setup};
