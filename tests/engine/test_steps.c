@@ -279,7 +279,7 @@ Test(refusals, say_what_to_change) {
     assert_contains(job_refusal(&job), "needs mode = live");
     job = stage->job;
     job.spec.drafter = DRAFTER_DRAFT_MODEL;
-    assert_contains(job_refusal(&job), "needs draft_model");
+    assert_contains(job_refusal(&job), "needs the setting draft_model");
     stage_add_trace(stage, NULL, 3, 9);
     assert_contains(job_refusal(&stage->job), ":2: the trace has lengths but no tokens");
 }
