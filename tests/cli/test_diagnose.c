@@ -63,6 +63,28 @@ Test(diagnose, takes_a_store_and_the_totals_of_a_run) {
     assert_contains(ambiguous.err, "2 runs, where one is needed");
 }
 
+// Each is tried against a fault that looks like it.
+Test(diagnose, names_the_faults_of_other_drafters_and_of_the_scheduler) {
+    static const char *const cases[][4] = {
+        {"tests/data/vllm/dflash/experiment.ini", "max_traces=3", "taps_off_by_one",
+         "missing_prompt"},
+        {"experiments/regressions/no_vocabulary_map.ini", "max_traces=6", "no_vocabulary_map",
+         "swapped_eh_proj"},
+        {"experiments/regressions/resume_without_cache.ini", "cache_tokens=200",
+         "resume_without_cache", "missing_prompt"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *ini = cases[i][0], *setting = cases[i][1], *fault = cases[i][2];
+        const char *engine = scratch_path(fault);
+        run_specsim("run", ini, "--set", setting, "--set", assignment("fault", fault), "--set",
+                    assignment("output", engine));
+        assert_verdict(run_specsim("diagnose", ini, "--set", setting, "--set", in_scratch("output"),
+                                   "--set", "engine=vllm", "--observed", engine, "--fault", fault,
+                                   "--fault", cases[i][3], "--json"),
+                       1, "fault", fault);
+    }
+}
+
 Test(diagnose, runs_the_drafter_alone_on_states_that_it_saves) {
     Outcome outcome = diagnose("--observed", observed("draft_state_before_norm"), "--set",
                                in_scratch("states"), LARGE, "--fault", "padded_stale");
