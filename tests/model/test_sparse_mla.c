@@ -38,8 +38,8 @@ static json_t *expected_values(const char *model, const char *key) {
     return values;
 }
 
-static void assert_logprobs(const Job *job, const char *model) {
-    json_t *expected = expected_values(model, "logprobs");
+static void assert_logprobs(const Job *job, const char *model, const char *key) {
+    json_t *expected = expected_values(model, key);
     float *scored = NULL;
     Error err = {0};
     assert_ok(engine_score(job, &scored, &err), err);
@@ -50,8 +50,8 @@ static void assert_logprobs(const Job *job, const char *model) {
         double sum = 0;
         for (size_t j = 0; j < json_array_size(logprobs); j++, count++) {
             double value = json_number_value(json_array_get(logprobs, j));
-            cr_assert_lt(fabs(scored[count] - value), 1e-3, "%s: trace %zu, token %zu", model, i,
-                         j);
+            cr_assert_lt(fabs(scored[count] - value), 1e-3, "%s: %s of trace %zu, token %zu", model,
+                         key, i, j);
             sum += value;
         }
         cr_assert_lt(fabs(replayed[i] - sum), 1e-3, "%s: trace %zu in a replay", model, i);
@@ -65,8 +65,17 @@ TestOnBothBackEnds(sparse_mla, matches_transformers) {
     for (size_t i = 0; i < COUNT_OF(models); i++) {
         for (int path = ATTENTION_ABSORBED; path <= ATTENTION_MERGED; path++) {
             Job job = job_for(kind, models[i], (ModelOptions){.attention = path});
-            assert_logprobs(&job, models[i]);
+            assert_logprobs(&job, models[i], "logprobs");
         }
+    }
+}
+
+TestOnBothBackEnds(sparse_mla, fp8_caches_round_as_pytorch_does) {
+    for (size_t i = 0; i < COUNT_OF(models); i++) {
+        Job job = job_for(kind, models[i], (ModelOptions){.cache_dtype = CACHE_DTYPE_FP8});
+        assert_logprobs(&job, models[i], "logprobs_fp8");
+        job = job_for(kind, models[i], (ModelOptions){.cache_dtype = CACHE_DTYPE_FP8_DS_MLA});
+        assert_logprobs(&job, models[i], "logprobs_fp8_ds_mla");
     }
 }
 

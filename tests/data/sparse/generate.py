@@ -2,14 +2,17 @@
 
 The log-probabilities are those of transformers. It has no MTP, so the drafts come from one of its
 decoder layers, run without a cache over the whole text for every draft. Each trace takes a random
-number of each round's drafts, so that rounds of every length occur.
+number of each round's drafts, so that rounds of every length occur. For the FP8 caches, PyTorch's
+casts round what transformers attends to and what its indexer multiplies.
 Usage: python generate.py (needs torch and transformers 5).
 """
 
 import copy
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -103,6 +106,44 @@ class Mtp(torch.nn.Module):
         return drafts
 
 
+def in_e4m3(values: torch.Tensor, scale: torch.Tensor | None = None) -> torch.Tensor:
+    """The scale is first rounded up to a power of two."""
+    factor = 1.0 if scale is None else scale.log2().ceil().exp2()
+    return (values / factor).to(torch.float8_e4m3fn).float() * factor
+
+
+def peak(values: torch.Tensor, dim: int = -1) -> torch.Tensor:
+    return values.abs().amax(dim, keepdim=True)
+
+
+def rounded_cache(target: Any, cache_dtype: str) -> ExitStack:
+    attention = type(target.model.layers[0].self_attn)
+    expand_kv, matmul = attention.expand_kv, torch.matmul
+
+    def expand_rounded(module: Any, latent: torch.Tensor, rotated: torch.Tensor) -> Any:
+        if cache_dtype == "fp8":
+            return expand_kv(module, in_e4m3(latent), in_e4m3(rotated))
+        scale = (peak(latent) / 448).clamp(min=1e-4)
+        return expand_kv(module, in_e4m3(latent, scale), rotated.bfloat16().float())
+
+    def score_rounded(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        if left.shape[-2:] == (COMMON["index_n_heads"], COMMON["index_head_dim"]):
+            left = in_e4m3(left, peak(left).clamp(min=1e-4) / 448)
+            right = in_e4m3(right, peak(right, -2).clamp(min=1e-4) / 448)
+        return matmul(left, right)
+
+    stack = ExitStack()
+    stack.enter_context(patch.object(attention, "expand_kv", expand_rounded))
+    stack.enter_context(patch.object(torch, "matmul", score_rounded))
+    return stack
+
+
+def output_logprobs(target: Any, tokens: list[int], prompt: int) -> list[float]:
+    logits = target(torch.tensor([tokens]), use_cache=False).logits[0, prompt - 1 : -1]
+    logprobs = logits.log_softmax(-1)[range(len(logits)), tokens[prompt:]]
+    return [round(x, 6) for x in logprobs.tolist()]
+
+
 def make_trace(target: Any, mtp: Mtp, prompt: int, length: int) -> dict[str, Any]:
     vocabulary = target.config.vocab_size
     tokens = torch.randint(vocabulary, (prompt + 1,)).tolist()
@@ -115,15 +156,17 @@ def make_trace(target: Any, mtp: Mtp, prompt: int, length: int) -> dict[str, Any
         ) % vocabulary
         tokens += [*drafts[:accepted], other]
         all_drafts.append(drafts)
-    logits = target(torch.tensor([tokens]), use_cache=False).logits[0, prompt - 1 : -1]
-    logprobs = logits.log_softmax(-1)[range(len(logits)), tokens[prompt:]]
-    return {
-        "id": f"{prompt}+{len(logits)}",
+    trace = {
+        "id": f"{prompt}+{len(tokens) - prompt}",
         "prompt_token_ids": tokens[:prompt],
         "output_token_ids": tokens[prompt:],
-        "logprobs": [round(x, 6) for x in logprobs.tolist()],
+        "logprobs": output_logprobs(target, tokens, prompt),
         "expected_drafts": all_drafts,
     }
+    for cache_dtype in ("fp8", "fp8_ds_mla"):
+        with rounded_cache(target, cache_dtype):
+            trace[f"logprobs_{cache_dtype}"] = output_logprobs(target, tokens, prompt)
+    return trace
 
 
 def write_model(folder: Path, model_type: str, settings: dict[str, Any]) -> None:
