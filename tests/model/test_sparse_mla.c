@@ -122,6 +122,29 @@ TestOnBothBackEnds(sparse_mla, scan_equals_replay_with_every_cache) {
     }
 }
 
+// A shared page must hold the indexer's keys too, and a resumed request needs a new list.
+TestOnBothBackEnds(sparse_mla, survives_shared_pages_and_preemption) {
+    Job job = job_for(kind, models[1], (ModelOptions){0});
+    Stage *stage = stage_open(kind, models[1], (ModelOptions){0});
+    for (size_t i = 0; i < 6; i++) {
+        const Trace *trace = &job.traces->items[i % 2];
+        stage_add_trace(stage, trace->tokens, trace->prompt_length, trace->length);
+    }
+    job.traces = &stage->traces;
+    const Record *roomy = job_record(&job);
+    job.engine.prefix_cache = true;
+    const Record *shared = job_record(&job);
+    cr_assert_gt(json_int_or(shared->facts, "prefix_hit_tokens", 0), 0);
+    cr_assert(same_rounds(shared, roomy));
+    job.engine.scheduler = SCHEDULER_MIXED;
+    job.engine.cache_tokens = 256;
+    const Record *crowded = job_record(&job);
+    cr_assert_gt(json_int_or(crowded->facts, "preemptions", 0), 0);
+    cr_assert_lt(fabs(sum_in(crowded, "traces", "logprob") - sum_in(roomy, "traces", "logprob")),
+                 1e-2);
+    cr_assert_gt(acceptance_length_in(crowded), 0.9 * acceptance_length_in(roomy));
+}
+
 TestOnBothBackEnds(sparse_mla, speculation_leaves_live_output_alone) {
     Job job = job_for(kind, models[1], (ModelOptions){0});
     job.engine.mode = MODE_LIVE;
