@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(WARPGROUP, blocks_per_processor(CHUNKS))
     auto &shared = *(ScoreShared<CHUNKS> *)score_memory;
     const SelectEntriesArgs &args = window.args;
     take_turn();
-    RowGroup group = window.find(blockIdx.x);
+    ScoredRows group = window.find(blockIdx.x);
     if (group.rows <= 0) return;
     int visible = args.rows.visible[group.first_row + group.rows - 1];
     int piece = round_up(divide_up(visible, gridDim.y), TILE), first = blockIdx.y * piece;

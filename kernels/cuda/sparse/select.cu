@@ -16,7 +16,7 @@ __global__ void score_kernel(const __grid_constant__ ScoreWindow window, DType t
     extern __shared__ float queries[];
     take_turn();
     const SelectEntriesArgs &args = window.args;
-    RowGroup group = window.find(blockIdx.x);
+    ScoredRows group = window.find(blockIdx.x);
     if ((int)blockIdx.z >= group.rows) return;
     int row = group.first_row + blockIdx.z, count = candidate_count(&args, row);
     int first = tails_only ? args.rows.visible[row] : blockIdx.y * SCORE_THREADS;
@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(SELECT_THREADS)
     top_k_kernel(const __grid_constant__ ScoreWindow window) {
     take_turn();
     const SelectEntriesArgs &args = window.args;
-    RowGroup group = window.find(blockIdx.x);
+    ScoredRows group = window.find(blockIdx.x);
     if ((int)blockIdx.y >= group.rows) return;
     int row = group.first_row + blockIdx.y, top_k = args.shape.top_k;
     RowScores scores = {window.scores_of(blockIdx.x, blockIdx.y), candidate_count(&args, row)};

@@ -4,7 +4,7 @@
 #include "kernels/cuda/common.cuh"
 
 // Rows are scored in groups: consecutive rows of one span, which read the same keys.
-struct RowGroup {
+struct ScoredRows {
     int first_row, rows, request_slot;
 };
 
@@ -21,12 +21,12 @@ struct ScoreWindow {
     }
 
     // For the whole block. Some groups have no rows.
-    __device__ RowGroup find(int group) const {
-        __shared__ RowGroup found;
+    __device__ ScoredRows find(int group) const {
+        __shared__ ScoredRows found;
         auto part_of = [&](Span span, int index) {
             int skipped = index * group_rows;
-            return RowGroup{span.first_row + skipped, min(span.row_count - skipped, group_rows),
-                            span.request_slot};
+            return ScoredRows{span.first_row + skipped, min(span.row_count - skipped, group_rows),
+                              span.request_slot};
         };
         group += first_group;
         if (groups_per_span) {
