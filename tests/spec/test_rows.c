@@ -16,7 +16,7 @@ static struct {
     RoundRequest requests[4];
     int32_t token[ROOM], position[ROOM], slot[ROOM], visible[ROOM], source[ROOM],
         request_slots[ROOM];
-    int32_t judged[ROOM], picked[ROOM], live;
+    int32_t judged[ROOM], picked[ROOM], previous[ROOM], live;
     Sampling sampling[ROOM];
     Span spans[4];
     RoundArgs args;
@@ -25,19 +25,22 @@ static struct {
 // The example of docs/replay.md: n = 10, K = 3, and the second draft is wrong.
 static RoundRequest *start_example(PaddingKind padding) {
     memset(&room, 0, sizeof room);
-    room.args = (RoundArgs){
-        .requests = room.requests,
-        .rows = {.token = room.token,
-                 .position = room.position,
-                 .slot = room.slot,
-                 .visible = room.visible,
-                 .source = room.source,
-                 .spans = room.spans,
-                 .live = &room.live},
-        .state_owner = room.request_slots,
-        .pages = {.block_table = block_table, .pages_per_request = 6, .page_size = 4},
-        .padding = padding_of(padding),
-        .choices = {.sampling = room.sampling, .judged = room.judged, .picked = room.picked}};
+    room.args =
+        (RoundArgs){.requests = room.requests,
+                    .rows = {.token = room.token,
+                             .position = room.position,
+                             .slot = room.slot,
+                             .visible = room.visible,
+                             .source = room.source,
+                             .spans = room.spans,
+                             .live = &room.live},
+                    .state_owner = room.request_slots,
+                    .pages = {.block_table = block_table, .pages_per_request = 6, .page_size = 4},
+                    .padding = padding_of(padding),
+                    .choices = {.sampling = room.sampling,
+                                .judged = room.judged,
+                                .picked = room.picked,
+                                .previous = room.previous}};
     room.requests[0] = (RoundRequest){.position = 10,
                                       .remaining = 50,
                                       .drafted = 3,
