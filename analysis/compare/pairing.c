@@ -109,13 +109,6 @@ static bool key_differs(const Pairing *pairing, size_t key, size_t left, size_t 
     return a != b && a != LIKE_ANY && b != LIKE_ANY;
 }
 
-bool pairing_holds(const Pairing *pairing, size_t left, size_t right) {
-    for (size_t key = 0; key < pairing->keys; key++) {
-        if (key_differs(pairing, key, left, right)) return false;
-    }
-    return true;
-}
-
 size_t pairing_distance(const Pairing *pairing, size_t left, size_t right, Text *names) {
     size_t distance = 0;
     for (size_t key = 0; key < pairing->keys; key++) {

@@ -23,7 +23,6 @@ typedef struct {
 Pairing pairing_new(const Results *left, const Results *right, const char *const *ignored);
 // Also demands the same value of a field of the rows, such as "device_name".
 void pairing_require(Pairing *pairing, const char *field);
-bool pairing_holds(const Pairing *pairing, size_t left, size_t right);
 
 typedef struct {
     const size_t *items; // in rising order

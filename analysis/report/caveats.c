@@ -22,7 +22,7 @@
 #define BEYOND_CACHES_BYTES 2e9
 enum { MAX_WARNING_BYTES = 512 };
 
-bool row_has_text(const json_t *row, const char *key, const char *value) {
+static bool row_has_text(const json_t *row, const char *key, const char *value) {
     return string_equals(json_text_or(row, key, NULL), value);
 }
 

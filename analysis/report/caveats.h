@@ -16,7 +16,6 @@ const char *label_meaning(const char *label);
 // A label or a time flag in a few words, for a figure.
 const char *caveat_words(const char *name);
 
-bool row_has_text(const json_t *row, const char *key, const char *value);
 bool row_has_label(const json_t *row, const char *label);
 
 // Whether requests came at times of their own, and not whenever a request slot was free.

@@ -198,7 +198,8 @@ bool field_check_name(const char *name, const json_t *rows, Error *err) {
     return false;
 }
 
-bool filter_check_keys(const Filter *filter, const json_t *rows, Error *err) {
+// Refuses a key that is no figure and that none of `rows` has, and suggests the nearest.
+static bool filter_check_keys(const Filter *filter, const json_t *rows, Error *err) {
     for (size_t i = 0; i < filter->count; i++) {
         if (!field_check_name(filter_key(filter, i), rows, err)) return false;
     }

@@ -18,8 +18,6 @@ bool filter_accepts(const Filter *filter, const json_t *row);
 // The same without the conditions on the keys of `waived`.
 bool filter_accepts_but_for(const Filter *filter, const json_t *row, const json_t *waived);
 const char *filter_key(const Filter *filter, size_t index);
-// Refuses a key that is no figure and that none of `rows` has, and suggests the nearest.
-bool filter_check_keys(const Filter *filter, const json_t *rows, Error *err);
 void filter_free(Filter *filter);
 
 // The same for one name.

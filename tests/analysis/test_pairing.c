@@ -26,7 +26,7 @@ Test(pairing, the_index_finds_what_trying_every_pair_finds, .timeout = 120) {
             Partners partners = pairing_partners(&pairing, r);
             size_t next = 0;
             for (size_t l = 0; l < left.count; l++) {
-                if (!pairing_holds(&pairing, l, r)) continue;
+                if (pairing_distance(&pairing, l, r, NULL) > 0) continue;
                 cr_assert(next < partners.count && partners.items[next++] == l, "seed %d",
                           (int)seed);
             }

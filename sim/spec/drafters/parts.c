@@ -6,7 +6,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-void draft_refuse(const Drafter *drafter, Loader *loader, const char *format, ...) {
+// Fails the loader, with the folder's name before the message.
+PRINTF_LIKE(3)
+static void draft_refuse(const Drafter *drafter, Loader *loader, const char *format, ...) {
     if (loader->failure.kind != ERROR_NONE) return;
     char cause[512];
     va_list arguments;

@@ -34,5 +34,3 @@ void draft_tables_place(DraftTables *tables, Drafter *drafter, Loader *loader);
 NameScope draft_layer_scope(const Loader *loader, int index);
 // Refuses a folder with weights that its config does not announce, and that would go unused.
 void draft_refuse_other_tensors(const Drafter *drafter, Loader *loader, const TapReader *reader);
-// Fails the loader, with the folder's name before the message.
-void draft_refuse(const Drafter *drafter, Loader *loader, const char *format, ...) PRINTF_LIKE(3);
