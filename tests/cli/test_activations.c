@@ -32,7 +32,8 @@ Test(activations, fp8_applies_in_scans_and_replays_and_has_states_of_its_own) {
     for (size_t i = 0; i < 2; i++)
         cr_assert_lt(fabs(surprise(scans, i) - surprise(replays, i)), change / 4);
     glob_t files;
-    cr_assert(glob(scratch_path("states/*.states"), 0, NULL, &files) == 0 && files.gl_pathc == 2);
+    cr_assert(glob(scratch_path("states/*.safetensors"), 0, NULL, &files) == 0 &&
+              files.gl_pathc == 2);
     globfree(&files);
     json_decref(replays);
     json_decref(scans);
