@@ -168,20 +168,21 @@ static Verdict verdict_of(const Comparison *comparison, const Finding *finding, 
     return p_beyond <= alpha ? VERDICT_REGRESSION : VERDICT_LOWER;
 }
 
-// NULL after the last.
+static int tested_count(const Comparison *comparison) {
+    return comparison->tests_tokens ? 2 : 1;
+}
+
 static Finding *tested_finding(Comparison *comparison, int index) {
-    if (index == 0) return &comparison->length;
-    return index == 1 && comparison->tests_tokens ? &comparison->tokens : NULL;
+    return index ? &comparison->tokens : &comparison->length;
 }
 
 static void test_runs(Comparisons *all) {
     double *any = NEW(double, 2 * all->count), *beyond = NEW(double, 2 * all->count);
     double limit = -all->options.max_drop;
     size_t tests = 0, next = 0;
-    Finding *finding;
     for (Comparison *item = all->items; item < all->items + all->count; item++) {
-        for (int i = 0; (finding = tested_finding(item, i)); i++, tests++) {
-            const Change *change = &finding->change;
+        for (int i = 0; i < tested_count(item); i++, tests++) {
+            const Change *change = &tested_finding(item, i)->change;
             any[tests] = change_p_value(change, 0);
             beyond[tests] =
                 change->estimate.value < limit || limit == 0 ? change_p_value(change, limit) : 1;
@@ -190,7 +191,8 @@ static void test_runs(Comparisons *all) {
     holm_adjust(any, tests);
     holm_adjust(beyond, tests);
     for (Comparison *item = all->items; item < all->items + all->count; item++) {
-        for (int i = 0; (finding = tested_finding(item, i)); i++, next++) {
+        for (int i = 0; i < tested_count(item); i++, next++) {
+            Finding *finding = tested_finding(item, i);
             finding->p_value = any[next];
             finding->verdict = verdict_of(item, finding, beyond[next], all->options.alpha);
             if (finding->verdict > item->verdict) item->verdict = finding->verdict;
