@@ -89,7 +89,8 @@ static float *head_of_query(const AttendGqaArgs *args, View view, int query, int
     return row_of(view, query / group) + (key_head * group + query % group) * args->shape.head_size;
 }
 
-static void attend_block(const void *task_context, int index, void *workspace) {
+__attribute__((nonnull)) static void attend_block(const void *task_context, int index,
+                                                  void *workspace) {
     const AttendGqaArgs *args = task_context;
     int size = args->shape.head_size, group = group_size(args), blocks = blocks_per_span(args);
     int key_head = index % args->shape.key_heads, place = index / args->shape.key_heads;

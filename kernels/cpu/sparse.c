@@ -142,7 +142,7 @@ static uint32_t lowest_chosen(const uint32_t *ranks, int count, int top_k) {
     return cut;
 }
 
-static void select_row(const void *context, int row, void *workspace) {
+__attribute__((nonnull)) static void select_row(const void *context, int row, void *workspace) {
     const SelectEntriesArgs *args = context;
     const Span *span = args->rows.spans;
     while (span->row_count == 0 || row >= span->first_row + span->row_count) span++;

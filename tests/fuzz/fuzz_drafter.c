@@ -23,8 +23,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         Model folder = {0};
         Drafter *drafter = NULL;
         Error err = {0};
-        bool ok = draft_folder_open(&folder, path, &spec, target, &err) &&
-                  drafter_open(&drafter, &(DrafterSetup){&spec, target, &folder, NULL}, &err);
+        bool ok =
+            draft_folder_open(&folder, path, &spec, target, &err) &&
+            drafter_open(&drafter,
+                         &(DrafterSetup){.spec = &spec, .target = target, .folder = &folder}, &err);
         if (!ok && (err.kind != ERROR_INPUT || !err.message[0])) abort();
         Numbers taps = drafter_needs(drafter).taps;
         for (int i = 0; i < taps.count; i++) {

@@ -48,7 +48,8 @@ static const Size matmul_sizes[] = {
     {16, 128, 640},  {33, 200, 1152}, {64, 256, 512}, {128, 136, 384}, {530, 140, 128},
     {530, 1030, 64}, {20, 300, 4096}, {70, 960, 576}, {17, 20000, 96}, {150, 200, 1024}};
 #define EACH_SIZE(size)                                                                            \
-    for (const Size *size = matmul_sizes; size < matmul_sizes + COUNT_OF(matmul_sizes); size++)
+    for (const Size *(size) = matmul_sizes; (size) < matmul_sizes + COUNT_OF(matmul_sizes);        \
+         (size)++)
 
 TestOnEveryDevice(products, matmul_matches_float64) {
     EACH_SIZE(size) {

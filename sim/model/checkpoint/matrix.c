@@ -183,7 +183,8 @@ typedef struct {
 
 static void upload_scales(Device *device, const Weight *from, const Weight *to, char *packed) {
     int width = weight_row_scales(from), kept = weight_row_scales(to);
-    size_t blocks = weight_scale_count(from) / width, bytes = dtype_bytes(to->scale_type, kept);
+    size_t blocks = divide_up(from->rows, 1 << from->scale_shift);
+    size_t bytes = dtype_bytes(to->scale_type, kept);
     for (size_t i = 0; i < blocks; i++) {
         convert_from_floats(packed + i * bytes, to->scale_type,
                             (const float *)from->scales + i * width, kept);

@@ -32,7 +32,8 @@ static bool convert(const Text *pickle, const Text *data, int count, float *valu
                     strlen(types[i].storage)))
             continue;
         if (data->length != count * dtype_size(types[i].type)) return false;
-        for (int j = 0; j < count; j++) values[j] = load_as_float(data->data, types[i].type, j);
+        for (int j = 0; j < count; j++)
+            values[j] = load_as_float(text_string(data), types[i].type, j);
         return true;
     }
     return false;
