@@ -60,14 +60,18 @@ __device__ __forceinline__ unsigned running_sum(unsigned value) {
     return value;
 }
 
-// Each warp gives its total, in its last lane.
-__device__ __forceinline__ unsigned sum_of_earlier_warps(unsigned total) {
+struct BlockSum {
+    unsigned before, all; // over the threads before this one, and over all
+};
+
+__device__ __forceinline__ BlockSum block_sum(unsigned value) {
     __shared__ unsigned totals[WARP];
-    unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, through = running_sum(value);
     __syncthreads();
-    if (lane == WARP - 1) totals[warp] = total;
+    if (lane == WARP - 1) totals[warp] = through;
     __syncthreads();
-    return __reduce_add_sync(ALL_LANES, lane < warp ? totals[lane] : 0);
+    return {through - value + __reduce_add_sync(ALL_LANES, lane < warp ? totals[lane] : 0),
+            __reduce_add_sync(ALL_LANES, totals[lane])};
 }
 
 // A score is chosen if its order key, within `mask`, exceeds `prefix`; so are the first `ties`
@@ -77,36 +81,28 @@ struct Cut {
     bool settled; // no tie is left out
 };
 
-// A warp takes a consecutive part of the scores, and a lane four at a time.
+// Keys past the end read as 0, which no score has.
 struct RowScores {
     const uint32_t *scores;
     int count;
 
-    // Calls `visit(keys, index)` in all lanes. Keys past the end are 0, which no score has.
+    // In no order.
     template <typename Visit> __device__ __forceinline__ void for_each(Visit visit) const {
-        constexpr int step = 4 * WARP, batch = 4;
-        int part = round_up(divide_up(count, SELECT_THREADS / WARP), step);
-        int begin = threadIdx.x / WARP * part, end = min(begin + part, count);
-        for (int first = begin; first < end; first += batch * step) {
-            int own = first + threadIdx.x % WARP * 4;
-            uint4 loaded[batch];
+        constexpr int step = 4 * SELECT_THREADS, batch = 8;
+        int whole = count & ~3;
+        for (int first = 4 * threadIdx.x; first < whole; first += batch * step) {
+            uint4 keys[batch];
 #pragma unroll
             for (int i = 0; i < batch; i++) {
-                loaded[i] =
-                    own + i * step < end ? *(const uint4 *)(scores + own + i * step) : uint4{};
+                if (first + i * step < whole) keys[i] = *(const uint4 *)(scores + first + i * step);
             }
 #pragma unroll
             for (int i = 0; i < batch; i++) {
-                if (first + i * step >= end) break;
-                int index = own + i * step;
-                unsigned keys[] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
-                if (first + (i + 1) * step > end) {
-#pragma unroll
-                    for (int j = 0; j < 4; j++) keys[j] = index + j < end ? keys[j] : 0;
-                }
-                visit(keys, index);
+                if (first + i * step >= whole) break;
+                visit(keys[i].x), visit(keys[i].y), visit(keys[i].z), visit(keys[i].w);
             }
         }
+        if (whole + (int)threadIdx.x < count) visit(scores[whole + threadIdx.x]);
     }
 
     // Narrows the cut by the digit at `shift`.
@@ -117,19 +113,13 @@ struct RowScores {
         unsigned digit = DIGITS - 1 - 2 * threadIdx.x;
         histogram[digit] = histogram[digit - 1] = 0;
         __syncthreads();
-        for_each([&](const unsigned(&keys)[4], int) {
-#pragma unroll
-            for (unsigned key : keys) {
-                if ((key & cut.mask) == cut.prefix)
-                    atomicAdd(&histogram[(key >> shift) % DIGITS], 1);
-            }
+        for_each([&](unsigned key) {
+            if ((key & cut.mask) == cut.prefix) atomicAdd(&histogram[(key >> shift) % DIGITS], 1);
         });
         __syncthreads();
         unsigned here = histogram[digit], next = histogram[digit - 1];
-        unsigned through = running_sum(here + next);
-        through += sum_of_earlier_warps(through);
-        unsigned above = through - here - next;
-        if (above < cut.ties && cut.ties <= through) {
+        unsigned above = block_sum(here + next).before;
+        if (above < cut.ties && cut.ties <= above + here + next) {
             if (cut.ties > above + here) above += here, here = next, digit--;
             narrowed = {cut.prefix | digit << shift, ~0u << shift, cut.ties - above,
                         cut.ties - above == here};
@@ -138,37 +128,40 @@ struct RowScores {
         return narrowed;
     }
 
+    // Each lane gets a bit for each of 32 consecutive keys, of the warp's 1,024 from `first` on.
+    __device__ __forceinline__ void classify(Cut cut, int first, unsigned &above,
+                                             unsigned &tied) const {
+        int lane = threadIdx.x % WARP, left = count - first - lane;
+        unsigned keys[WARP];
+#pragma unroll
+        for (int i = 0; i < WARP; i++)
+            keys[i] = i * WARP < left ? scores[first + lane + i * WARP] : 0;
+#pragma unroll
+        for (int i = 0; i < WARP; i++) {
+            unsigned over = __ballot_sync(ALL_LANES, keys[i] > (cut.prefix | ~cut.mask));
+            unsigned reached = __ballot_sync(ALL_LANES, keys[i] >= cut.prefix);
+            if (lane == i) above = over, tied = reached;
+        }
+        tied &= ~above;
+    }
+
     // Writes the indices of the chosen, in order.
     __device__ __forceinline__ void list(Cut cut, int32_t *to) const {
-        constexpr int tie_shift = 16;
-        auto tally = [&](unsigned key) {
-            key &= cut.mask;
-            return key > cut.prefix ? 1u : key == cut.prefix ? 1u << tie_shift : 0u;
-        };
-        auto tally_all = [&](const unsigned(&keys)[4]) {
-            return tally(keys[0]) + tally(keys[1]) + tally(keys[2]) + tally(keys[3]);
-        };
-        unsigned above = 0, tied = 0;
-        auto advance = [](unsigned &above, unsigned &tied, unsigned by) {
-            above += by % (1 << tie_shift), tied += by >> tie_shift;
-        };
-        for_each([&](const unsigned(&keys)[4], int) { advance(above, tied, tally_all(keys)); });
-        above = sum_of_earlier_warps(__reduce_add_sync(ALL_LANES, above));
-        tied = sum_of_earlier_warps(__reduce_add_sync(ALL_LANES, tied));
-        for_each([&](const unsigned(&keys)[4], int index) {
-            unsigned own = tally_all(keys), through = running_sum(own);
-            unsigned own_above = above, own_tied = tied;
-            advance(own_above, own_tied, through - own);
-#pragma unroll
-            for (int j = 0; j < 4; j++) {
-                unsigned kind = tally(keys[j]);
-                if (kind == 1 || (kind && own_tied < cut.ties)) {
-                    to[own_above + min(own_tied, cut.ties)] = index + j;
-                }
-                advance(own_above, own_tied, kind);
+        constexpr int tie_shift = 16, below_ties = (1 << tie_shift) - 1; // two counts in one sum
+        unsigned earlier_above = 0, earlier_ties = 0;
+        for (int start = 0; start < count; start += SELECT_THREADS * WARP) {
+            int first = start + threadIdx.x / WARP * WARP * WARP;
+            unsigned above = 0, tied = 0;
+            if (first < count) classify(cut, first, above, tied);
+            BlockSum sum = block_sum(__popc(above) + (__popc(tied) << tie_shift));
+            unsigned ties = min(earlier_ties + (sum.before >> tie_shift), cut.ties);
+            int32_t *next = to + earlier_above + (sum.before & below_ties) + ties;
+            for (; tied && ties < cut.ties; ties++, tied &= tied - 1) above |= tied & -tied;
+            for (; above; above &= above - 1) {
+                *next++ = start + threadIdx.x * WARP + __ffs(above) - 1;
             }
-            advance(above, tied, __shfl_sync(ALL_LANES, through, WARP - 1));
-        });
+            earlier_above += sum.all & below_ties, earlier_ties += sum.all >> tie_shift;
+        }
     }
 };
 
