@@ -1,16 +1,19 @@
 // The operations that write the cache.
-#include "kernels/cache_entry.h"
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/fp8_codes.cuh"
 #include "kernels/cuda/ops.cuh"
 
 namespace {
 
 constexpr int ROPE_THREADS = 512, CACHE_HEADS_THREADS = 256;
 
+struct RopeCall : RopeAndCacheArgs {
+    CodeMaker code;
+};
+
 // `from` and `to` may be the same. `keep` takes each new value with its index.
 template <typename T, typename Keep>
-__device__ void rotate_pair(const RopeAndCacheArgs &args, const float *rotations, int pair,
-                            const T *from, T *to, Keep keep) {
+__device__ void rotate_pair(const RopeCall &args, const float *rotations, int pair, const T *from,
+                            T *to, Keep keep) {
     int first = args.interleaved ? 2 * pair : pair;
     int second = first + (args.interleaved ? 1 : args.shape.rope / 2);
     float cosine = rotations[2 * pair], sine = rotations[2 * pair + 1];
@@ -24,14 +27,14 @@ __device__ void rotate_pair(const RopeAndCacheArgs &args, const float *rotations
 
 // Any value of an entry but those in tiles, which need their scale first.
 template <typename T>
-__device__ void cache_value(const RopeAndCacheArgs &args, uint8_t *cached, int index, T value) {
+__device__ void cache_value(const RopeCall &args, uint8_t *cached, int index, T value) {
     EntryFormat format = args.cache_format;
     int width = args.shape.latent + args.shape.rope;
     if (!cached) return;
     if (format.encoding == CACHE_PLAIN) {
         ((T *)cached)[index] = value;
     } else if (format.encoding == CACHE_FP8) {
-        cached[index] = entry_code(to_float(value), format.scale);
+        cached[index] = args.code(to_float(value), format.scale);
     } else if (index >= args.shape.latent) {
         auto *tail = (uint16_t *)(cached + entry_tail_offset(format, width));
         tail[index - args.shape.latent] = float_to_bf16(to_float(value));
@@ -40,7 +43,7 @@ __device__ void cache_value(const RopeAndCacheArgs &args, uint8_t *cached, int i
 
 // A warp for each tile.
 template <typename T>
-__device__ void cache_tiles(const RopeAndCacheArgs &args, uint8_t *cached, const T *latent) {
+__device__ void cache_tiles(const RopeCall &args, uint8_t *cached, const T *latent) {
     int codes = args.shape.latent, lane = threadIdx.x % WARP;
     auto *scales =
         (float *)(cached + entry_scales_offset(args.cache_format, codes + args.shape.rope));
@@ -50,12 +53,12 @@ __device__ void cache_tiles(const RopeAndCacheArgs &args, uint8_t *cached, const
         for (int i = first; i < end; i += WARP) peak = fmaxf(peak, fabsf(to_float(latent[i])));
         float scale = entry_tile_scale(warp_max(peak));
         if (lane == 0) scales[tile] = scale;
-        for (int i = first; i < end; i += WARP) cached[i] = entry_code(to_float(latent[i]), scale);
+        for (int i = first; i < end; i += WARP) cached[i] = args.code(to_float(latent[i]), scale);
     }
 }
 
 template <typename T>
-__device__ void normalise_latent(const RopeAndCacheArgs &args, T *latent, uint8_t *cached) {
+__device__ void normalise_latent(const RopeCall &args, T *latent, uint8_t *cached) {
     int width = args.shape.latent;
     float squares = 0;
     for (int i = threadIdx.x; i < width; i += ROPE_THREADS) {
@@ -74,7 +77,7 @@ __device__ void normalise_latent(const RopeAndCacheArgs &args, T *latent, uint8_
 
 // A row's first block takes its latent. The others take one pair per thread: the key's, then each
 // head's.
-template <typename T> __global__ void rope_and_cache_kernel(RopeAndCacheArgs args) {
+template <typename T> __global__ void rope_and_cache_kernel(RopeCall args) {
     const MlaShape &shape = args.shape;
     if (threadIdx.x < shape.latent) prefetch_to_l2(args.latent_gain + threadIdx.x);
     take_turn();
@@ -122,7 +125,8 @@ void cuda_rope_and_cache(CudaDevice *device, const RopeAndCacheArgs *args) {
     int pairs = (args->shape.heads + 1) * (args->shape.rope / 2);
     LaunchShape shape = {dim3(args->rows.count, 1 + divide_up(pairs, ROPE_THREADS)), ROPE_THREADS};
     with_type(device, [&](auto zero) {
-        launch(device, "rope_and_cache", rope_and_cache_kernel<decltype(zero)>, shape, *args);
+        launch(device, "rope_and_cache", rope_and_cache_kernel<decltype(zero)>, shape,
+               RopeCall{*args, CodeMaker(device)});
     });
 }
 

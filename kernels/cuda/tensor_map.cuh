@@ -5,13 +5,13 @@
 
 #include <cuda.h>
 
-// Innermost first. A box lands in shared memory as swizzled rows of 128 bytes, with zeros for what
-// lies outside the tensor.
+// Innermost first. A box lands in shared memory with zeros for what lies outside the tensor.
 struct TensorShape {
     CUtensorMapDataType type;
     cuuint64_t sizes[4], byte_strides[3];
     cuuint32_t box[4];
     CUtensorMapL2promotion fetched; // from memory at a time
+    CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
 };
 
 // The function comes from the driver at run time, so that the program starts without one.
@@ -31,7 +31,7 @@ inline bool encode_tensor_map(CudaDevice *device, CUtensorMap *map, const void *
     CUresult status = CUDA_ERROR_NOT_FOUND;
     if (encode) {
         status = encode(map, shape.type, 4, (void *)data, shape.sizes, shape.byte_strides,
-                        shape.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                        shape.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, shape.swizzle,
                         shape.fetched, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     }
     if (status != CUDA_SUCCESS)

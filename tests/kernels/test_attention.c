@@ -52,10 +52,15 @@ static double tolerance_for(const Rig *rig, const Case *test) {
     return tolerance_of(rig->type) * fmax(1, test->sharpness / 1.5);
 }
 
-static LatentCall latent_inputs(Rig *rig, const Case *test) {
-    int width = test->shape.latent + test->shape.rope;
+static PagedBatch batch_of(Rig *rig, const Case *test, int width, CacheEncoding encoding) {
     PagedBatch batch = paged_batch(rig, test->requests, test->count, test->page_size, width);
-    return latent_call(rig, batch, test->shape, test->sharpness);
+    paged_batch_encode(rig, &batch, latent_format(encoding, test->shape.rope), 0);
+    return batch;
+}
+
+static LatentCall latent_inputs(Rig *rig, const Case *test, CacheEncoding encoding) {
+    int width = test->shape.latent + test->shape.rope;
+    return latent_call(rig, batch_of(rig, test, width, encoding), test->shape, test->sharpness);
 }
 
 static void expect_latent(Rig *rig, LatentCall *latent, const Case *test, int tail) {
@@ -64,8 +69,8 @@ static void expect_latent(Rig *rig, LatentCall *latent, const Case *test, int ta
     expect_array(rig, &latent->lse, tolerance_for(rig, test) / 4, "%s: lse", test->name);
 }
 
-static void check_latent(Rig *rig, const Case *test, DecodeKernel kernel) {
-    LatentCall latent = latent_inputs(rig, test);
+static void check_latent(Rig *rig, const Case *test, DecodeKernel kernel, CacheEncoding encoding) {
+    LatentCall latent = latent_inputs(rig, test, encoding);
     latent.args.kernel = kernel;
     op_plan_attention(rig->device, &latent.args);
     op_attend_latent(rig->device, &latent.args);
@@ -74,8 +79,8 @@ static void check_latent(Rig *rig, const Case *test, DecodeKernel kernel) {
 
 TestOnEveryDevice(attention, latent_matches_float64) {
     for (const Case *test = cases; test < cases + COUNT_OF(cases); test++) {
-        check_latent(rig, test, DECODE_KERNEL_AUTO);
-        if (rig->type == DTYPE_BF16) check_latent(rig, test, DECODE_KERNEL_GENERAL);
+        check_latent(rig, test, DECODE_KERNEL_AUTO, CACHE_PLAIN);
+        if (rig->type == DTYPE_BF16) check_latent(rig, test, DECODE_KERNEL_GENERAL, CACHE_PLAIN);
     }
 }
 
@@ -86,7 +91,8 @@ TestOnEveryDevice(attention, latent_serves_a_scan_of_many_short_spans) {
         int rows = i % 50 ? rng_between(&rig->rng, 0, 3) : MAX_DRAFT_LENGTH;
         requests[i] = (Request){.rows = rows, .context = rows + rng_between(&rig->rng, 0, 20)};
     }
-    check_latent(rig, &(Case){"scan", SMALL_SHAPE, 8, requests, SPANS, 2}, DECODE_KERNEL_AUTO);
+    check_latent(rig, &(Case){"scan", SMALL_SHAPE, 8, requests, SPANS, 2}, DECODE_KERNEL_AUTO,
+                 CACHE_PLAIN);
 }
 
 // The first span has no rows, and its one page holds the tails.
@@ -96,8 +102,9 @@ TestOnEveryDevice(attention, a_tail_merges_with_the_shared_prefix) {
         {0, PAGE, PATH_DECODE, false}, {5, 40, PATH_DECODE, false}, {2, 300, PATH_DECODE, false}};
     const Case tails[] = {{"tail of 1", ODD_SHAPE, PAGE, REQUESTS(requests), 2},
                           {"tail of 31", PRODUCTION(16, 16, 16), PAGE, REQUESTS(requests), 2}};
-    for (int i = 0, length = 1; i < 2; i++, length += 30) {
-        LatentCall latent = latent_inputs(rig, &tails[i]);
+    for (int choice = 0; choice < 2 * 3; choice++) {
+        int i = choice % 2, length = 1 + 30 * i;
+        LatentCall latent = latent_inputs(rig, &tails[i], choice / 2);
         Rows *host = &latent.batch.host_rows;
         for (int row = 0; row < *host->live; row++) {
             host->slot[row] = cache_slot(&latent.batch.host_cache, host->spans[0].request_slot,
@@ -128,12 +135,12 @@ static HeadView by_head(const Array *array, int heads) {
     return (HeadView){array->data, (int64_t)array->width * heads, (int64_t)array->width};
 }
 
-static ByHead by_head_inputs(Rig *rig, const Case *test, const TestWeight *kv_b) {
+static ByHead by_head_inputs(Rig *rig, const Case *test, const TestWeight *kv_b,
+                             CacheEncoding encoding) {
     MlaShape shape = test->shape;
     int key = shape.nope + shape.rope;
     int width = kv_b ? shape.latent + shape.rope : shape.heads * (key + shape.value);
-    ByHead work = {test, paged_batch(rig, test->requests, test->count, test->page_size, width),
-                   .kv_b = kv_b};
+    ByHead work = {test, batch_of(rig, test, width, encoding), .kv_b = kv_b};
     size_t queries = (size_t)work.batch.rows.count * shape.heads;
     work.query = rig_random(rig, rig->type, queries, key + GAP, 1);
     work.output = rig_poisoned(rig, rig->type, queries, shape.value + GAP);
@@ -201,8 +208,9 @@ static void run_by_head(Rig *rig, const ByHead *work, DecodeKernel kernel) {
                                                           .kernel = kernel});
 }
 
-static void check_by_head(Rig *rig, const Case *test, const TestWeight *kv_b) {
-    ByHead work = by_head_inputs(rig, test, kv_b);
+static void check_by_head(Rig *rig, const Case *test, const TestWeight *kv_b,
+                          CacheEncoding encoding) {
+    ByHead work = by_head_inputs(rig, test, kv_b, encoding);
     const Rows *rows = &work.batch.host_rows;
     for (const Span *span = rows->spans; span < rows->spans + rows->span_count; span++) {
         if (span->row_count == 0 || (kv_b && span->path != PATH_PREFILL)) continue;
@@ -218,15 +226,23 @@ static void check_by_head(Rig *rig, const Case *test, const TestWeight *kv_b) {
     }
 }
 
-static void check_expanded(Rig *rig, const Case *test) {
+static void check_expanded(Rig *rig, const Case *test, CacheEncoding encoding) {
     MlaShape shape = test->shape;
     TestWeight kv_b = rig_weight(rig, rig->gpu ? rig->type : DTYPE_BF16,
                                  shape.heads * (shape.nope + shape.value), shape.latent);
-    check_by_head(rig, test, &kv_b);
+    check_by_head(rig, test, &kv_b, encoding);
 }
 
 TestOnEveryDevice(attention, expanded_matches_float64) {
-    for (size_t i = 0; i < COUNT_OF(cases); i++) check_expanded(rig, &cases[i]);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) check_expanded(rig, &cases[i], CACHE_PLAIN);
+}
+
+TestOnEveryDevice(attention, both_paths_read_fp8_caches) {
+    for (int choice = 0; choice < 4; choice++) {
+        const Case *test = &cases[choice % 2 * 2]; // the odd shape, and production latents
+        check_latent(rig, test, DECODE_KERNEL_GENERAL, CACHE_FP8 + choice / 2);
+        check_expanded(rig, test, CACHE_FP8 + choice / 2);
+    }
 }
 
 // With this many heads a GPU expands 3,840 tokens at a time in bf16, and 1,792 in fp32.
@@ -237,8 +253,8 @@ static void expand_in_windows(Rig *rig) {
     const Request short_across[] = {
         {1, 3000, PATH_PREFILL, false}, {3, 9, PATH_DECODE, false}, {3, 841, PATH_PREFILL, false}};
     MlaShape shape = {.heads = 128, .latent = 8, .rope = 8, .nope = 128, .value = 128};
-    check_expanded(rig, &(Case){"three windows", shape, 64, REQUESTS(requests), 2});
-    check_expanded(rig, &(Case){"two windows", shape, 64, REQUESTS(short_across), 2});
+    check_expanded(rig, &(Case){"three windows", shape, 64, REQUESTS(requests), 2}, CACHE_PLAIN);
+    check_expanded(rig, &(Case){"two windows", shape, 64, REQUESTS(short_across), 2}, CACHE_PLAIN);
 }
 
 Test(attention, contexts_cross_the_windows_of_expansion_fp32_gpu) {
@@ -250,12 +266,12 @@ Test(attention, contexts_cross_the_windows_of_expansion_bf16_gpu) {
 }
 
 TestOnEveryDevice(attention, heads_match_float64) {
-    for (size_t i = 0; i < COUNT_OF(cases); i++) check_by_head(rig, &cases[i], NULL);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) check_by_head(rig, &cases[i], NULL, CACHE_PLAIN);
 }
 
 TestOnEveryDevice(attention, a_graph_follows_lengths_that_change_on_the_device) {
     const Case test = {"graph", PRODUCTION(16, 16, 16), 64, REQUESTS(long_decode), 2};
-    LatentCall latent = latent_inputs(rig, &test);
+    LatentCall latent = latent_inputs(rig, &test, CACHE_PLAIN);
     graph_begin(rig->device);
     op_plan_attention(rig->device, &latent.args);
     op_attend_latent(rig->device, &latent.args);

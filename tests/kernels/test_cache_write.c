@@ -48,6 +48,42 @@ TestOnEveryDevice(cache_write, latents_are_rounded_alike) {
     }
 }
 
+// The tensor-core kernels would read its code as a number, and give finite logits.
+Test(cache_write, a_nan_for_an_fp8_cache_fails_the_device_gpu) {
+    enum { SIZE = 8, WIDTH = 2 * SIZE };
+    for (int kind = 0; kind < 3; kind++) {
+        Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+        View input = {rig_random(&rig, rig.type, ROWS, WIDTH, 1).data, WIDTH};
+        const float *finite = rig_random(&rig, DTYPE_FP32, ROWS, SIZE, 1).data;
+        const float *nans = rig_poisoned(&rig, DTYPE_FP32, 1, WIDTH).data;
+        EntryFormat format = {CACHE_FP8 + kind % 2, kind % 2 * SIZE, 1, 1};
+        void *entries = zeroed_entries(&rig, (size_t)SLOTS * entry_bytes(format, WIDTH, rig.type));
+        if (kind < 2) {
+            op_rope_and_cache(rig.device, &(RopeAndCacheArgs){
+                                              .entry = input,
+                                              .latent_gain = nans,
+                                              .rotations = finite,
+                                              .cache_entries = entries,
+                                              .cache_format = format,
+                                              .rows = some_rows(&rig),
+                                              .shape = {.heads = 1, .latent = SIZE, .rope = SIZE}});
+        } else {
+            op_gqa_rope_and_cache(rig.device, &(GqaRopeAndCacheArgs){.key_value = input,
+                                                                     .key_value_bias = nans,
+                                                                     .rotations = finite,
+                                                                     .cache_entries = entries,
+                                                                     .cache_format = format,
+                                                                     .rows = some_rows(&rig),
+                                                                     .shape = {1, 1, SIZE}});
+        }
+        device_wait(rig.device);
+        Error error = {0};
+        cr_expect_not(device_check(rig.device, &error), "kind %d", kind);
+        cr_expect_not_null(strstr(error.message, "not finite"), "%s", error.message);
+        rig_close(&rig);
+    }
+}
+
 TestOnEveryDevice(cache_write, keys_and_values_take_their_own_scales) {
     enum { SIZE = 40, KEY_HEADS = 3, WIDTH = 2 * KEY_HEADS * SIZE };
     GqaShape shape = {KEY_HEADS, KEY_HEADS, SIZE};

@@ -15,7 +15,7 @@ typedef struct {
     float sharpness;
 } Workload;
 
-static LatentCall make_call(Rig *rig, Workload work) {
+static LatentCall make_encoded_call(Rig *rig, Workload work, CacheEncoding encoding) {
     Request *requests = HOST_NEW(Request, work.spans);
     for (int i = 0; i < work.spans; i++) {
         requests[i] = (Request){.rows = work.max_rows, .context = work.max_context};
@@ -27,8 +27,13 @@ static LatentCall make_call(Rig *rig, Workload work) {
         requests[i].flat = i % 5 == 2;
     }
     MlaShape shape = {.heads = work.heads, .latent = LATENT, .rope = ROPE, .nope = 16, .value = 16};
-    return latent_call(rig, paged_batch(rig, requests, work.spans, work.page_size, WIDTH), shape,
-                       work.sharpness);
+    PagedBatch batch = paged_batch(rig, requests, work.spans, work.page_size, WIDTH);
+    paged_batch_encode(rig, &batch, latent_format(encoding, ROPE), 0);
+    return latent_call(rig, batch, shape, work.sharpness);
+}
+
+static LatentCall make_call(Rig *rig, Workload work) {
+    return make_encoded_call(rig, work, CACHE_PLAIN);
 }
 
 static size_t output_bytes(const LatentCall *call) {
@@ -90,6 +95,17 @@ static void check_every_path(Rig *rig, LatentCall *call) {
     }
 }
 
+// On a tiny card, blocks take their most rows, many tiles and many requests, as in a large call.
+static void check_on_a_tiny_card(Rig *rig, LatentCall *call) {
+    int *processors = rig_processors(rig), real = *processors;
+    *processors = 2;
+    call->args.kernel = DECODE_KERNEL_AUTO;
+    call->args.planner = PLANNER_QUERY_AWARE;
+    run(rig, call);
+    expect_results(rig, call);
+    *processors = real;
+}
+
 static void check_workloads(const Workload *workloads, size_t count) {
     Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
     for (size_t i = 0; i < count; i++) {
@@ -144,6 +160,57 @@ Test(decode, thousands_of_short_spans_gpu) {
 Test(decode, sharp_scores_gpu) {
     const Workload workloads[] = {{16, 64, 4, 4, 3000, true, 25}, {2, 64, 132, 2, 400, false, 25}};
     check_workloads(workloads, COUNT_OF(workloads));
+}
+
+// The bound of the contexts is what makes a call large enough for such blocks.
+Test(decode, blocks_of_80_rows_gpu) {
+    const Workload workloads[] = {{20, 64, 5, 4, 1250, true, 2},
+                                  {24, 128, 6, 3, 500, true, 25},
+                                  {13, 64, 150, 5, 70, true, 2},
+                                  {80, 64, 1, 1, 1200, false, 2}};
+    Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+        LatentCall call = make_call(&rig, workloads[i]);
+        call.args.rows.max_context = LONGEST_CONTEXT;
+        check_every_path(&rig, &call);
+        check_on_a_tiny_card(&rig, &call);
+    }
+    rig_close(&rig);
+}
+
+static void check_fp8_cache(CacheEncoding encoding) {
+    const Workload workloads[] = {
+        {16, 64, 1, 1, 1, false, 2},  {16, 5, 7, 1, 900, true, 2},  {7, 16, 150, 4, 130, true, 25},
+        {16, 64, 3, 3, 700, true, 2}, {16, 48, 6, 4, 800, true, 2}, {128, 1, 3, 2, 200, true, 2},
+    };
+    Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+        LatentCall call = make_encoded_call(&rig, workloads[i], encoding);
+        check_every_path(&rig, &call);
+        check_on_a_tiny_card(&rig, &call);
+    }
+    rig_close(&rig);
+}
+
+Test(decode, the_fp8_cache_gpu) {
+    check_fp8_cache(CACHE_FP8);
+}
+
+Test(decode, the_fp8_ds_mla_cache_gpu) {
+    check_fp8_cache(CACHE_FP8_TILES);
+}
+
+// With more blocks than the card holds, one that waited for the others would never end.
+Test(decode, blocks_that_cannot_all_run_at_once_do_not_wait_for_each_other_gpu) {
+    Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+    int *processors = rig_processors(&rig);
+    *processors += *processors / 2;
+    for (CacheEncoding encoding = CACHE_PLAIN; encoding <= CACHE_FP8; encoding++) {
+        LatentCall call =
+            make_encoded_call(&rig, (Workload){4, 64, 1, 1, 64 * *processors, false, 2}, encoding);
+        check_every_path(&rig, &call);
+    }
+    rig_close(&rig);
 }
 
 Test(decode, rows_that_see_nothing_of_a_split_gpu) {

@@ -10,6 +10,7 @@ typedef struct {
     int count;
     int window;
     Tail tail;
+    CacheEncoding encoding;
 } GqaCase;
 
 #define REQUESTS(array) .requests = (array), .count = COUNT_OF(array)
@@ -81,6 +82,7 @@ static void check(Rig *rig, const GqaCase *test) {
     int size = shape.head_size, width = shape.heads * size + GAP;
     PagedBatch batch =
         paged_batch(rig, test->requests, test->count, test->page_size, 2 * shape.key_heads * size);
+    paged_batch_encode(rig, &batch, (EntryFormat){test->encoding, 0, 0.37f, 0.11f}, size);
     test->tail.length ? give_tails(rig, &batch, test->tail) : place_blocks(rig, &batch);
     const Rows *rows = &batch.host_rows;
     Array query = rig_random(rig, rig->type, rows->count, width, 1);
@@ -138,6 +140,14 @@ TestOnEveryDevice(gqa, matches_float64) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) check(rig, &cases[i]);
 }
 
+TestOnEveryDevice(gqa, reads_the_fp8_cache) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        GqaCase test = cases[i];
+        test.encoding = CACHE_FP8;
+        check(rig, &test);
+    }
+}
+
 TestOnEveryDevice(gqa, a_window_hides_keys_on_both_sides) {
     const int windows[] = {1, 3, 100, INT32_MAX};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -158,8 +168,9 @@ TestOnEveryDevice(gqa, a_tail_merges_with_the_shared_prefix) {
     const GqaShape shapes[] = {{3, 1, 6}, {6, 2, 64}, {2, 1, 128}};
     const int windows[] = {0, 3, 20}; // the second hides the whole prefix from most rows
     for (int i = 0; i < 9; i++) {
-        check(rig, &(GqaCase){"tail", shapes[(i + i / 3) % 3], PAGE, REQUESTS(requests),
-                              .window = windows[i % 3], .tail = {LENGTH, i / 3}});
+        check(rig,
+              &(GqaCase){"tail", shapes[(i + i / 3) % 3], PAGE, REQUESTS(requests),
+                         .window = windows[i % 3], .tail = {LENGTH, i / 3}, .encoding = i % 2});
     }
 }
 
@@ -171,6 +182,20 @@ TestOnEveryDevice(gqa, serves_many_short_spans) {
         requests[i] = (Request){.rows = rows, .context = rows + rng_between(&rig->rng, 0, 20)};
     }
     check(rig, &(GqaCase){"many", {4, 2, 32}, 8, .requests = requests, .count = SPANS});
+}
+
+// A tiny card gives a block many spans. On one that seems larger than it is, the blocks cannot all
+// run at once, so they must not wait for each other.
+Test(gqa, spans_are_split_on_a_card_of_any_size_gpu) {
+    Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+    const Request longest[] = {{2, 26000, PATH_DECODE, false}, {1, 100, PATH_DECODE, false}};
+    int *processors = rig_processors(&rig), real = *processors;
+    for (int halves = 0; halves <= 3; halves += 1 + !halves) {
+        *processors = max_int(real * halves / 2, 3);
+        check(&rig, &(GqaCase){"ragged", {8, 2, 128}, 16, REQUESTS(ragged)});
+        check(&rig, &(GqaCase){"long", {2, 1, 72}, 16, REQUESTS(longest)});
+    }
+    rig_close(&rig);
 }
 
 typedef struct {

@@ -139,6 +139,10 @@ void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape) {
                                                         .shape = shape});
 }
 
+int *rig_processors(const Rig *rig) {
+    return &((DeviceInfo *)device_info(rig->device))->processors;
+}
+
 double *paged_entry(const PagedBatch *batch, int request_slot, int index) {
     return array_row(&batch->entries, cache_slot(&batch->host_cache, request_slot, index));
 }

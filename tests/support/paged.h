@@ -27,4 +27,6 @@ PagedBatch paged_batch(Rig *rig, const Request *requests, int count, int page_si
 void paged_batch_encode(Rig *rig, PagedBatch *batch, EntryFormat format, int head_size);
 // Reserves scratch memory for exactly this batch.
 void paged_batch_reserve(Rig *rig, const PagedBatch *batch, MlaShape shape);
+// The kernels divide their work by this number, so a test can pretend to another card.
+int *rig_processors(const Rig *rig);
 double *paged_entry(const PagedBatch *batch, int request_slot, int index);

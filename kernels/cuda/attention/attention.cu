@@ -15,13 +15,23 @@ void *advanced(const CudaDevice *device, void *data, int elements) {
     return data ? (char *)data + elements * dtype_size(device->info.dtype) : nullptr;
 }
 
-Problem latent_problem(const AttendLatentArgs &args) {
+// Keys and values are read from the cache itself. A head's value starts `value_start` after its
+// key.
+void read_from_cache(const CudaDevice *device, Problem &problem, int head_stride, int value_start) {
+    const PagedCache &cache = problem.cache;
+    int size = cache.format.encoding == CACHE_PLAIN ? (int)dtype_size(device->info.dtype) : 1;
+    int stride = entry_bytes(cache.format, cache.width, device->info.dtype) / size;
+    problem.front = problem.back = problem.values = {cache.entries, stride, head_stride};
+    if (cache.entries) problem.values.data = (char *)cache.entries + value_start * size;
+    problem.key_format = problem.value_format = cache.format;
+}
+
+Problem latent_problem(const CudaDevice *device, const AttendLatentArgs &args) {
     int heads = args.shape.heads, latent = args.shape.latent, width = latent + args.shape.rope;
     Problem problem = {};
     problem.query = {(void *)args.query, (int64_t)heads * width, width};
     problem.output = {args.output, (int64_t)heads * latent, latent};
     problem.lse = args.lse;
-    problem.front = problem.back = problem.values = {args.cache.entries, args.cache.width, 0};
     problem.front_width = problem.key_width = width;
     problem.value_width = latent;
     problem.key_heads = 1;
@@ -30,6 +40,7 @@ Problem latent_problem(const AttendLatentArgs &args) {
     problem.rows = args.rows;
     problem.path = PATH_DECODE;
     problem.scale = args.scale;
+    read_from_cache(device, problem, 0, 0);
     return problem;
 }
 
@@ -54,9 +65,6 @@ Problem gqa_problem(const CudaDevice *device, const AttendGqaArgs &args) {
     Problem problem = {};
     problem.query = {args.query.data, args.query.stride, size};
     problem.output = {args.output.data, args.output.stride, size};
-    problem.front = problem.back =
-        problem.values = {args.cache.entries, args.cache.width, 2 * size};
-    problem.values.data = advanced(device, args.cache.entries, size);
     problem.front_width = problem.key_width = problem.value_width = size;
     problem.key_heads = args.shape.key_heads;
     problem.group = args.shape.heads / args.shape.key_heads;
@@ -65,6 +73,8 @@ Problem gqa_problem(const CudaDevice *device, const AttendGqaArgs &args) {
     problem.path = ANY_PATH;
     problem.scale = args.scale;
     problem.sliding_window = args.window;
+    read_from_cache(device, problem, 2 * size, size);
+    problem.value_format.scale = args.cache.format.value_scale;
     return problem;
 }
 
@@ -98,8 +108,11 @@ bool scratch_holds(CudaDevice *device, size_t bytes) {
     return false;
 }
 
+// The scratch memory starts with the counters, which nothing else may overwrite.
+constexpr size_t COUNTER_BYTES = MEETING_COUNTERS * sizeof(MeetingCounter);
+
 Carver scratch_of(const CudaDevice *device) {
-    return {device->scratch[SCRATCH_ATTENTION].data};
+    return {device->scratch[SCRATCH_ATTENTION].data, COUNTER_BYTES};
 }
 
 void attend(CudaDevice *device, const Problem &problem, DecodeKernel wanted, Carver carver) {
@@ -111,8 +124,9 @@ void attend(CudaDevice *device, const Problem &problem, DecodeKernel wanted, Car
     run_plan(device, problem, plan, kernels);
 }
 
-// A warp copies the cache entry that belongs in one place of the window.
-template <typename Word>
+// A warp copies the cache entry that belongs in one place of the window. If it is CODED, a word is
+// a value of the device's type.
+template <typename Word, bool CODED>
 __global__ void gather_kernel(const __grid_constant__ Problem problem, const int64_t *starts,
                               Word *gathered, int words) {
     take_turn();
@@ -126,10 +140,17 @@ __global__ void gather_kernel(const __grid_constant__ Problem problem, const int
     }
     int64_t slot =
         cache_slot(&problem.cache, problem.rows.spans[span].request_slot, position - starts[span]);
-    const Word *from = (const Word *)problem.cache.entries + slot * words;
+    const PagedCache &cache = problem.cache;
+    Word *to = gathered + (int64_t)place * words;
 #pragma unroll 4
     for (int i = threadIdx.x % WARP; i < words; i += WARP) {
-        gathered[(int64_t)place * words + i] = from[i];
+        if constexpr (CODED) {
+            const char *entry =
+                (const char *)cache.entries + slot * entry_bytes(cache.format, words, DTYPE_FP8);
+            to[i] = entry_value(entry, cache.format, words, i);
+        } else {
+            to[i] = ((const Word *)cache.entries)[slot * words + i];
+        }
     }
 }
 
@@ -137,12 +158,18 @@ void gather(CudaDevice *device, const Problem &problem, const PiecePlan &plan, v
     int bytes = (int)(problem.cache.width * dtype_size(device->info.dtype));
     LaunchShape shape = {(unsigned)divide_up(problem.window.length, GATHER_WARPS),
                          GATHER_WARPS * WARP};
-    auto copy_as = [&](auto word) {
+    auto copy_as = [&](auto word, auto coded) {
         using Word = decltype(word);
-        launch(device, "gather_context", gather_kernel<Word>, shape, problem, plan.starts,
-               (Word *)gathered, bytes / (int)sizeof(Word));
+        launch(device, "gather_context", gather_kernel<Word, decltype(coded)::value>, shape,
+               problem, plan.starts, (Word *)gathered, bytes / (int)sizeof(Word));
     };
-    vector_aligned(problem.cache.entries, bytes) ? copy_as(uint4{}) : copy_as(uint16_t{});
+    if (problem.cache.format.encoding != CACHE_PLAIN) {
+        with_type(device, [&](auto zero) { copy_as(zero, std::true_type{}); });
+    } else if (vector_aligned(problem.cache.entries, bytes)) {
+        copy_as(uint4{}, std::false_type{});
+    } else {
+        copy_as(uint16_t{}, std::false_type{});
+    }
 }
 
 struct Expansion {
@@ -198,7 +225,7 @@ size_t mla_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
     carve_expansion(carver, device, limits->shape, limits->rows,
                     (int64_t)limits->spans * latent.rows.max_context);
     return carver.used +
-           std::max(plan_bytes(latent_problem(latent), general_tiling(device)),
+           std::max(plan_bytes(latent_problem(device, latent), general_tiling(device)),
                     plan_bytes_of_any_kernel(device, problem_by_head(heads, ANY_PATH)));
 }
 
@@ -222,15 +249,16 @@ size_t gqa_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
 } // namespace
 
 size_t attention_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
-    return std::max(mla_scratch_bytes(device, limits), gqa_scratch_bytes(device, limits));
+    return COUNTER_BYTES +
+           std::max(mla_scratch_bytes(device, limits), gqa_scratch_bytes(device, limits));
 }
 
 void attend_latent_general(CudaDevice *device, const AttendLatentArgs *args) {
-    attend(device, latent_problem(*args), DECODE_KERNEL_GENERAL, scratch_of(device));
+    attend(device, latent_problem(device, *args), DECODE_KERNEL_GENERAL, scratch_of(device));
 }
 
 void cuda_attend_tail(CudaDevice *device, const AttendTailArgs *args) {
-    merge_tails(device, latent_problem(args->shared), args->tail);
+    merge_tails(device, latent_problem(device, args->shared), args->tail);
 }
 
 void cuda_attend_gqa(CudaDevice *device, const AttendGqaArgs *args) {
@@ -243,7 +271,7 @@ void cuda_attend_gqa(CudaDevice *device, const AttendGqaArgs *args) {
         Carver own = carver;
         PiecePlan plan = carve_gqa_decode(own, device, problem);
         if (!scratch_holds(device, own.used)) return;
-        run_gqa_decode(device, problem, plan);
+        run_gqa_decode(device, problem, plan, (MeetingCounter *)carver.data);
         problem.path = PATH_PREFILL;
     }
     attend(device, problem, args->kernel, carver);
@@ -252,10 +280,7 @@ void cuda_attend_gqa(CudaDevice *device, const AttendGqaArgs *args) {
 
 void cuda_attend_heads(CudaDevice *device, const AttendHeadsArgs *args) {
     Problem problem = problem_by_head(*args, ANY_PATH);
-    problem.front = {args->cache.entries, args->cache.width,
-                     problem.key_width + problem.value_width};
-    problem.back = problem.values = problem.front;
-    problem.values.data = advanced(device, args->cache.entries, problem.key_width);
+    read_from_cache(device, problem, problem.key_width + problem.value_width, problem.key_width);
     attend(device, problem, args->kernel, scratch_of(device));
 }
 

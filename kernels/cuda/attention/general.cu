@@ -49,7 +49,8 @@ template <typename T> __device__ __forceinline__ void prefetch(const T *row, int
 // The lanes of a warp share out the columns.
 template <typename T>
 __device__ __forceinline__ void add_products(float *sums, const Padded *queries, HeadView keys,
-                                             int width, const int *slots, int key_head) {
+                                             CacheReader<T> read, int width, const int *slots,
+                                             int key_head) {
     const T *rows[KEYS_PER_WARP];
 #pragma unroll
     for (int key = 0; key < KEYS_PER_WARP; key++)
@@ -59,7 +60,7 @@ __device__ __forceinline__ void add_products(float *sums, const Padded *queries,
         PerQuery query = queries[column];
 #pragma unroll
         for (int key = 0; key < KEYS_PER_WARP; key++) {
-            float value = to_float(rows[key][column]);
+            float value = read(rows[key], column);
 #pragma unroll
             for (int i = 0; i < QUERIES; i++) sums[key * QUERIES + i] += value * query.at[i];
         }
@@ -71,9 +72,10 @@ __device__ __forceinline__ void score(const Problem &problem, State &state, cons
                                       int key_head) {
     int first = threadIdx.x / WARP * KEYS_PER_WARP, own = 2 * (threadIdx.x % WARP);
     float sums[KEYS_PER_WARP * QUERIES] = {};
-    add_products<T>(sums, queries, problem.front, problem.front_width, state.slot + first,
+    CacheReader<T> read = {problem.key_format, problem.cache.width};
+    add_products<T>(sums, queries, problem.front, read, problem.front_width, state.slot + first,
                     key_head);
-    add_products<T>(sums, queries + problem.front_width, problem.back,
+    add_products<T>(sums, queries + problem.front_width, problem.back, read,
                     problem.key_width - problem.front_width, state.slot + first, key_head);
     scatter_sums<KEYS_PER_WARP * QUERIES>(sums);
     float *to = state.weights[first + own / QUERIES].at + own % QUERIES;
@@ -104,6 +106,7 @@ template <typename T, int COLUMNS>
 __device__ __forceinline__ void add_values(float (&sums)[QUERIES][COLUMNS], const Problem &problem,
                                            const State &state, int key_head) {
     if ((int)threadIdx.x >= problem.value_width) return;
+    CacheReader<T> read = {problem.value_format, problem.cache.width};
 #pragma unroll
     for (int i = 0; i < QUERIES * COLUMNS; i++) {
         sums[i / COLUMNS][i % COLUMNS] *= state.correction.at[i / COLUMNS];
@@ -114,7 +117,7 @@ __device__ __forceinline__ void add_values(float (&sums)[QUERIES][COLUMNS], cons
         PerQuery weight = state.weights[key];
 #pragma unroll
         for (int i = 0; i < COLUMNS; i++) {
-            float value = to_float(row[min(i * THREADS + threadIdx.x, problem.value_width - 1)]);
+            float value = read(row, min(i * THREADS + threadIdx.x, problem.value_width - 1));
 #pragma unroll
             for (int query = 0; query < QUERIES; query++)
                 sums[query][i] += weight.at[query] * value;
@@ -152,7 +155,7 @@ __device__ __forceinline__ void for_each_sum(float (&sums)[QUERIES][COLUMNS],
     }
 }
 
-template <typename T, int COLUMNS>
+template <typename T, typename Cached, int COLUMNS>
 __global__ void __launch_bounds__(THREADS, COLUMNS == USUAL_COLUMNS ? BLOCKS_PER_PROCESSOR : 1)
     general_kernel(const __grid_constant__ Problem problem,
                    const __grid_constant__ PiecePlan plan) {
@@ -181,14 +184,14 @@ __global__ void __launch_bounds__(THREADS, COLUMNS == USUAL_COLUMNS ? BLOCKS_PER
         // Past the end, the last key stands in with no weight: other slots may hold NaN.
         int slot = slot_of(problem, piece, min(first + own % KEYS, end_key - 1));
         if (own < KEYS) state.slot[own] = slot;
-        prefetch(head_of<T>(problem.front, slot, key_head), problem.front_width);
-        prefetch(head_of<T>(problem.values, slot, key_head), problem.value_width);
+        prefetch(head_of<Cached>(problem.front, slot, key_head), problem.front_width);
+        prefetch(head_of<Cached>(problem.values, slot, key_head), problem.value_width);
         __syncthreads();
-        score<T>(problem, state, queries, key_head);
+        score<Cached>(problem, state, queries, key_head);
         __syncthreads();
         weigh(state, first);
         __syncthreads();
-        add_values<T>(sums, problem, state, key_head);
+        add_values<Cached>(sums, problem, state, key_head);
         __syncthreads();
     }
 
@@ -226,11 +229,12 @@ void run_general(CudaDevice *device, const Problem &problem, const PiecePlan &pl
     }
     LaunchShape shape = {(unsigned)plan.narrow.bound * problem.key_heads, THREADS,
                          problem.key_width * sizeof(Padded)};
-    with_type(device, [&](auto zero) {
+    with_types(device, problem, [&](auto zero, auto cached) {
         using T = decltype(zero);
+        using Cached = decltype(cached);
         auto kernel = problem.value_width <= USUAL_COLUMNS * THREADS
-                          ? general_kernel<T, USUAL_COLUMNS>
-                          : general_kernel<T, MOST_COLUMNS>;
+                          ? general_kernel<T, Cached, USUAL_COLUMNS>
+                          : general_kernel<T, Cached, MOST_COLUMNS>;
         launch(device, "attend_general", kernel, shape, problem, plan);
     });
 }

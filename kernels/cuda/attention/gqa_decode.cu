@@ -2,11 +2,11 @@
 //
 // The tiles of all spans lie along a line, of which each split takes an equal range. Its blocks,
 // one for each key head and batch of queries, read the same slots at the same time. Every block
-// works its range out for itself, so there is no plan. merge_partials joins the spans that were
-// split.
-#include "kernels/cuda/attention/pieces.cuh"
+// works its range out for itself, so there is no plan. gqa_splits.cuh joins the split spans.
+#include "kernels/cuda/attention/gqa_splits.cuh"
 #include "kernels/cuda/attention/softmax.cuh"
 #include "kernels/cuda/running_sum.cuh"
+#include "kernels/cuda/slot_cursor.cuh"
 
 namespace {
 
@@ -22,32 +22,46 @@ template <int WIDTH> struct HeadTiles {
 };
 
 // Each warp copies a quarter of every tile. Keys past the end become zeros.
-template <typename Shape> struct TileCopier {
+template <typename Shape, typename Cached> struct TileCopier {
     static constexpr int ROWS = TILE_KEYS / WARPS, ROWS_AT_ONCE = WARP / (2 * Shape::VECTORS);
+    static constexpr int COPIES = ROWS / ROWS_AT_ONCE; // of a thread
 
     const Problem &problem;
     const Piece &piece;
     int key_head;
+    // Lane i follows the warp's row i.
+    SlotCursor<TILE_KEYS> cursor = {
+        problem.cache, piece.origin,
+        piece.first_key + (int)(threadIdx.x / WARP * ROWS + threadIdx.x % ROWS), piece.end_key};
 
-    // Lane i finds the slot of the warp's row i.
-    __device__ __forceinline__ int look_up(int first_key) const {
-        int key = first_key + threadIdx.x / WARP * ROWS + threadIdx.x % ROWS;
-        return key < piece.end_key ? cache_slot(&problem.cache, piece.origin, key) : NO_SLOT;
+    static __device__ __forceinline__ int row_of_copy(int copy) {
+        return copy * ROWS_AT_ONCE + threadIdx.x % WARP / (2 * Shape::VECTORS);
     }
 
-    __device__ __forceinline__ void copy(uint32_t stage, int first_key, int slots) const {
+    static __device__ __forceinline__ uint32_t place(uint32_t stage, int copy) {
+        return stage + tile_offset<TILE_KEYS>(threadIdx.x / WARP * ROWS + row_of_copy(copy),
+                                              threadIdx.x % (2 * Shape::VECTORS));
+    }
+
+    static __device__ __forceinline__ void widen(uint32_t stage) {
+        CachedVector<Cached>::template widen<COPIES>([=](int copy) { return place(stage, copy); });
+    }
+
+    __device__ __forceinline__ void copy(uint32_t stage, int first_key) {
+        int slots = cursor.next(problem.cache);
         int vector = threadIdx.x % (2 * Shape::VECTORS), column = vector % Shape::VECTORS * VECTOR;
         HeadView view = vector < Shape::VECTORS ? problem.front : problem.values;
         bool exists = column < problem.key_width;
-        const char *from = (const char *)(head_of<bf16>(view, 0, key_head) + (exists ? column : 0));
-        int slot_bytes = (int)(view.row_stride * sizeof(bf16));
+        const char *from =
+            (const char *)(head_of<Cached>(view, 0, key_head) + (exists ? column : 0));
+        int slot_bytes = (int)(view.row_stride * sizeof(Cached));
         if (first_key < piece.end_key) {
 #pragma unroll
-            for (int i = 0; i < ROWS; i += ROWS_AT_ONCE) {
-                int row = i + threadIdx.x % WARP / (2 * Shape::VECTORS);
-                int slot = __shfl_sync(ALL_LANES, slots, row);
-                copy_async(stage + tile_offset<TILE_KEYS>(threadIdx.x / WARP * ROWS + row, vector),
-                           from + (int64_t)max(slot, 0) * slot_bytes, exists && slot != NO_SLOT);
+            for (int i = 0; i < COPIES; i++) {
+                int slot = __shfl_sync(ALL_LANES, slots, row_of_copy(i));
+                CachedVector<Cached>::copy(
+                    place(stage, i), (const Cached *)(from + (int64_t)max(slot, 0) * slot_bytes),
+                    exists && slot != NO_SLOT);
             }
         }
         commit_copies();
@@ -61,7 +75,7 @@ template <int WIDTH> struct WarpResults {
 };
 
 // A piece of at most BLOCK_QUERIES. The warps that its queries do not need share out the keys.
-template <int WIDTH> struct PieceAttention : Softmax<HeadTiles<WIDTH>> {
+template <int WIDTH, typename Cached> struct PieceAttention : WarpSoftmax<HeadTiles<WIDTH>> {
     using Shape = HeadTiles<WIDTH>;
 
     const Problem &problem;
@@ -75,7 +89,7 @@ template <int WIDTH> struct PieceAttention : Softmax<HeadTiles<WIDTH>> {
 
     __device__ __forceinline__ PieceAttention(const Problem &problem, const Piece &piece,
                                               int key_head)
-        : Softmax<Shape>{}, problem(problem), piece(piece), key_head(key_head) {}
+        : WarpSoftmax<Shape>{}, problem(problem), piece(piece), key_head(key_head) {}
 
     __device__ __forceinline__ void load_queries() {
 #pragma unroll
@@ -106,7 +120,8 @@ template <int WIDTH> struct PieceAttention : Softmax<HeadTiles<WIDTH>> {
             mma_bf16(this->scores[0], queries[i], b[0], b[1]);
             mma_bf16(this->scores[1], queries[i], b[2], b[3]);
         }
-        this->template weigh<true>(first_key, problem.scale * LOG2_E);
+        this->template weigh<true>(
+            first_key, problem.scale * CachedVector<Cached>::scale_of(problem.key_format) * LOG2_E);
         this->adopt_weights();
 #pragma unroll
         for (int i = 0; i < Shape::VECTORS; i += 2) {
@@ -119,24 +134,20 @@ template <int WIDTH> struct PieceAttention : Softmax<HeadTiles<WIDTH>> {
     }
 
     __device__ __forceinline__ void attend(uint32_t stages) {
-        TileCopier<Shape> copier = {problem, piece, key_head};
-        int slots[STAGES];
-#pragma unroll
-        for (int i = 0; i < STAGES; i++) slots[i] = copier.look_up(piece.first_key + i * TILE_KEYS);
-        load_queries();
+        TileCopier<Shape, Cached> copier = {problem, piece, key_head};
 #pragma unroll
         for (int i = 0; i < STAGES - 1; i++) {
-            copier.copy(stages + i * Shape::STAGE_BYTES, piece.first_key + i * TILE_KEYS, slots[i]);
+            copier.copy(stages + i * Shape::STAGE_BYTES, piece.first_key + i * TILE_KEYS);
         }
-        int next_slots = slots[STAGES - 1], current = 0, spent = STAGES - 1;
+        load_queries();
+        int current = 0, spent = STAGES - 1;
         int own_row = warp / query_warps * Shape::KEYS,
             rows_apart = WARPS / query_warps * Shape::KEYS;
         for (int first = piece.first_key; first < piece.end_key; first += TILE_KEYS) {
             wait_for_copies<STAGES - 2>();
+            copier.widen(stages + current * Shape::STAGE_BYTES);
             __syncthreads();
-            copier.copy(stages + spent * Shape::STAGE_BYTES, first + (STAGES - 1) * TILE_KEYS,
-                        next_slots);
-            next_slots = copier.look_up(first + STAGES * TILE_KEYS);
+            copier.copy(stages + spent * Shape::STAGE_BYTES, first + (STAGES - 1) * TILE_KEYS);
 #pragma unroll 1
             for (int row = own_row; row < min(TILE_KEYS, piece.end_key - first);
                  row += rows_apart) {
@@ -186,6 +197,7 @@ template <int WIDTH> struct PieceAttention : Softmax<HeadTiles<WIDTH>> {
             }
             float factor = finish_softmax(problem, plan, span, key_head, skipped + query, peak,
                                           mass, column == 0);
+            factor *= CachedVector<Cached>::scale_of(problem.value_format);
             Packed<bf16, VECTOR> rounded;
 #pragma unroll
             for (int i = 0; i < VECTOR; i++) rounded.at[i] = sums.at[i] *= factor;
@@ -244,18 +256,18 @@ __device__ __forceinline__ LinePlace find_range(const Problem &problem, int spli
     return {quota, begin, min(begin + quota, total), first_span.x, first_span.y};
 }
 
-// The grid is [key heads, batches of queries, splits].
-template <int WIDTH>
+// The grid is [key heads, batches of queries, splits]. Without `counters`, its blocks do not wait
+// for each other, and leave split spans to merge_partials.
+template <int WIDTH, typename Cached>
 __global__ void __launch_bounds__(THREADS, 2 * WIDEST_HEAD / WIDTH)
-    gqa_kernel(const __grid_constant__ Problem problem, const __grid_constant__ PiecePlan plan) {
+    gqa_kernel(const __grid_constant__ Problem problem, const __grid_constant__ PiecePlan plan,
+               MeetingCounter *counters) {
     extern __shared__ __align__(BAND_ROW_BYTES) char stages[];
+    __shared__ SplitSpan split_spans[2]; // one that began before this block's range, and one in it
     static_assert(sizeof(WarpResults<WIDTH>) <= HeadTiles<WIDTH>::BYTES);
+    if (threadIdx.x < 2) split_spans[threadIdx.x] = {};
     take_turn();
     int split = blockIdx.z, skipped = blockIdx.y * BLOCK_QUERIES;
-    bool lists_merges = threadIdx.x == 0 && blockIdx.x == 0 && blockIdx.y == 0 && gridDim.z > 1;
-    if (lists_merges) plan.merges.items[split] = {};
-    if (lists_merges && split == 0) *plan.merges.count = gridDim.z;
-
     for (LinePlace place = find_range(problem, split, gridDim.z); place.span_start < place.end;
          place.span++) {
         Piece piece = read_span(problem, place.span);
@@ -263,8 +275,9 @@ __global__ void __launch_bounds__(THREADS, 2 * WIDEST_HEAD / WIDTH)
         int first_split = start / place.quota, splits = (end - 1) / place.quota - first_split + 1;
         // Adding the first split keeps a span's partials clear of the previous span's.
         if (splits > 1) piece.partial = first_split + split;
-        if (lists_merges && splits > 1 && split == first_split) {
-            plan.merges.items[split] = {piece.first_query, piece.queries, piece.partial, splits};
+        if (splits > 1 && threadIdx.x == 0) {
+            split_spans[split == first_split] = {
+                {piece.first_query, piece.queries, 2 * first_split, splits}, first_split};
         }
         piece.end_key =
             min(piece.end_key, piece.first_key + (min(place.end, end) - start) * TILE_KEYS);
@@ -273,10 +286,17 @@ __global__ void __launch_bounds__(THREADS, 2 * WIDEST_HEAD / WIDTH)
         piece.queries = min(piece.queries - skipped, BLOCK_QUERIES);
         if (piece.queries <= 0) continue;
 
-        PieceAttention<WIDTH> attention(problem, piece, blockIdx.x);
+        PieceAttention<WIDTH, Cached> attention(problem, piece, blockIdx.x);
         attention.attend(shared_address(stages));
         attention.share(*(WarpResults<WIDTH> *)stages);
         attention.store(*(WarpResults<WIDTH> *)stages, plan, skipped);
+    }
+    __syncthreads();
+    if (counters) {
+        join_split_spans<WIDTH>(problem, plan, split_spans, counters, skipped, BLOCK_QUERIES);
+    } else if (threadIdx.x == 0 && blockIdx.x == 0 && blockIdx.y == 0 && gridDim.z > 1) {
+        plan.merges.items[split] = split_spans[1].merge;
+        if (split == 0) *plan.merges.count = gridDim.z;
     }
 }
 
@@ -294,6 +314,7 @@ dim3 grid_of(const CudaDevice *device, const Problem &problem) {
     int batches = divide_up(rows.decode_query_length * problem.group, BLOCK_QUERIES);
     int resident =
         device->info.processors * (int)(device->shared_memory_limit / block_bytes(problem));
+    resident = min(resident, MEETING_COUNTERS);
     int64_t tiles = (int64_t)rows.span_count * divide_up(rows.max_context, TILE_KEYS);
     int splits = (int)min((int64_t)resident / (problem.key_heads * batches), tiles);
     return dim3(problem.key_heads, batches, max(splits, 1));
@@ -321,9 +342,17 @@ PiecePlan carve_gqa_decode(Carver &carver, const CudaDevice *device, const Probl
     return plan;
 }
 
-void run_gqa_decode(CudaDevice *device, const Problem &problem, const PiecePlan &plan) {
-    launch(device, "attend_gqa_decode",
-           is_narrow(problem) ? gqa_kernel<WIDEST_HEAD / 2> : gqa_kernel<WIDEST_HEAD>,
-           {grid_of(device, problem), THREADS, (size_t)block_bytes(problem)}, problem, plan);
-    merge_partials(device, problem, plan);
+void run_gqa_decode(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
+                    MeetingCounter *counters) {
+    auto kernel_for = [&](auto cached) {
+        using Cached = decltype(cached);
+        return is_narrow(problem) ? gqa_kernel<WIDEST_HEAD / 2, Cached>
+                                  : gqa_kernel<WIDEST_HEAD, Cached>;
+    };
+    auto kernel =
+        problem.key_format.encoding == CACHE_PLAIN ? kernel_for(bf16{}) : kernel_for(uint8_t{});
+    LaunchShape shape = {grid_of(device, problem), THREADS, (size_t)block_bytes(problem)};
+    bool meet = all_run_at_once((const void *)kernel, shape);
+    launch(device, "attend_gqa_decode", kernel, shape, problem, plan, meet ? counters : nullptr);
+    if (!meet) merge_partials(device, problem, plan);
 }

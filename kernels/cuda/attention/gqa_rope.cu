@@ -1,6 +1,5 @@
 // Prepares queries, keys and values, with a warp for each head of each.
-#include "kernels/cache_entry.h"
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/fp8_codes.cuh"
 #include "kernels/cuda/ops.cuh"
 
 namespace {
@@ -24,13 +23,14 @@ __device__ HeadInput<T> head_input(View view, const float *bias, int row, int fi
 template <typename T> struct HeadOutput {
     void *values;
     float fp8_scale; // 0: they keep their type
+    CodeMaker code;
 
     __device__ __forceinline__ void set(int i, float value) const {
         T rounded = from_float<T>(value);
         if (fp8_scale == 0) {
             ((T *)values)[i] = rounded;
         } else {
-            ((uint8_t *)values)[i] = entry_code(to_float(rounded), fp8_scale);
+            ((uint8_t *)values)[i] = code(to_float(rounded), fp8_scale);
         }
     }
 };
@@ -58,7 +58,7 @@ __device__ void normalise_and_rotate(const GqaRopeAndCacheArgs &args, int positi
 
 // A row's warps take its keys, then its values, then its queries.
 template <typename T>
-__global__ void rope_kernel(const __grid_constant__ GqaRopeAndCacheArgs args) {
+__global__ void rope_kernel(const __grid_constant__ GqaRopeAndCacheArgs args, CodeMaker code) {
     take_turn();
     int size = args.shape.head_size, key_heads = args.shape.key_heads;
     int row = blockIdx.x, head = blockIdx.y * WARPS + threadIdx.x / WARP;
@@ -69,7 +69,7 @@ __global__ void rope_kernel(const __grid_constant__ GqaRopeAndCacheArgs args) {
         if (row >= live || !args.query.data || head >= args.shape.heads) return;
         HeadInput<T> input = head_input<T>(args.query, args.query_bias, row, head * size);
         return normalise_and_rotate(args, position, input, args.query_gain,
-                                    HeadOutput<T>{(void *)input.values, 0});
+                                    HeadOutput<T>{(void *)input.values, 0, code});
     }
     if (slot == NO_SLOT) return;
     HeadInput<T> input = head_input<T>(args.key_value, args.key_value_bias, row, head * size);
@@ -79,7 +79,8 @@ __global__ void rope_kernel(const __grid_constant__ GqaRopeAndCacheArgs args) {
     HeadOutput<T> to = {(char *)args.cache_entries + first * (plain ? sizeof(T) : 1),
                         plain      ? 0
                         : is_value ? format.value_scale
-                                   : format.scale};
+                                   : format.scale,
+                        code};
     if (!is_value) return normalise_and_rotate(args, position, input, args.key_gain, to);
     for (int i = threadIdx.x % WARP; i < size; i += WARP) to.set(i, input[i]);
 }
@@ -90,6 +91,7 @@ void cuda_gqa_rope_and_cache(CudaDevice *device, const GqaRopeAndCacheArgs *args
     int heads = 2 * args->shape.key_heads + (args->query.data ? args->shape.heads : 0);
     LaunchShape shape = {dim3(args->rows.count, divide_up(heads, WARPS)), WARPS * WARP};
     with_type(device, [&](auto zero) {
-        launch(device, "gqa_rope_and_cache", rope_kernel<decltype(zero)>, shape, *args);
+        launch(device, "gqa_rope_and_cache", rope_kernel<decltype(zero)>, shape, *args,
+               CodeMaker(device));
     });
 }

@@ -20,7 +20,7 @@ __device__ int keys_per_piece(int64_t work, int wave) {
 }
 
 // One span's share of the work: `tiles` of queries, each over `splits` ranges of keys.
-struct Share {
+struct SpanShare {
     Piece whole;
     int tiles, splits, split_keys;
     int first_piece, first_merge;
@@ -32,13 +32,13 @@ struct Share {
 };
 
 // Called by the whole block for successive spans; `laid` is the length of the earlier contexts.
-__device__ Share share_of(const Problem &problem, const PiecePlan &plan, Tiling tiling, int index,
-                          int64_t &laid) {
+__device__ SpanShare share_of(const Problem &problem, const PiecePlan &plan, Tiling tiling,
+                              int index, int64_t &laid) {
     Span span = index < problem.rows.span_count ? problem.rows.spans[index] : Span{};
     bool served = span.row_count > 0 && (problem.path == ANY_PATH || problem.path == span.path);
     int context = served ? problem.rows.visible[span.first_row + span.row_count - 1] : 0;
-    Share share = {{span.first_row * problem.group, span.row_count * problem.group, 0, context,
-                    span.request_slot, NO_PARTIAL}};
+    SpanShare share = {{span.first_row * problem.group, span.row_count * problem.group, 0, context,
+                        span.request_slot, NO_PARTIAL}};
     if (served) share.whole.first_key = problem.first_key_of(span.first_row);
     if (problem.window.length) {
         int64_t start = running_sum<int64_t>(context, laid), place = start - problem.window.start;
@@ -57,10 +57,10 @@ __device__ Share share_of(const Problem &problem, const PiecePlan &plan, Tiling 
 }
 
 // By one warp.
-__device__ void write_pieces(const Problem &problem, const Share &share, const PiecePlan &plan,
+__device__ void write_pieces(const Problem &problem, const SpanShare &share, const PiecePlan &plan,
                              Tiling tiling, int first_partial) {
     int tile_queries = share.wide ? tiling.wide_queries : NARROW_QUERIES;
-    const List<Piece> &list = share.wide ? plan.wide : plan.narrow;
+    const BoundedList<Piece> &list = share.wide ? plan.wide : plan.narrow;
     for (int i = threadIdx.x % WARP; i < share.tiles * share.splits; i += WARP) {
         // Later queries see more keys, so they start first.
         int tile = share.tiles - 1 - i % share.tiles, split = i / share.tiles;
@@ -92,12 +92,12 @@ __device__ int64_t pair_of(int low, int high) {
 __global__ void __launch_bounds__(THREADS)
     plan_kernel(const __grid_constant__ Problem problem, const __grid_constant__ PiecePlan plan,
                 Tiling tiling) {
-    __shared__ Share shares[THREADS];
+    __shared__ SpanShare shares[THREADS];
     __shared__ int first_partials[THREADS];
     take_turn();
     int spans = problem.rows.span_count;
     int64_t laid = 0, work = 0;
-    Share share;
+    SpanShare share;
     for (int first = 0; first <= spans; first += THREADS) {
         share = share_of(problem, plan, tiling, first + threadIdx.x, laid);
         if (!share.wide) work += (int64_t)share.tiles * share.keys();
@@ -136,7 +136,7 @@ int most_tiles(const Problem &problem, int longest, int size) {
     return (int)min(spans * divide_up(longest, size), queries / size + spans);
 }
 
-template <typename T> List<T> carve_list(Carver &carver, int bound) {
+template <typename T> BoundedList<T> carve_list(Carver &carver, int bound) {
     T *items = carver.take<T>(bound);
     return {items, carver.take<int>(1), bound};
 }

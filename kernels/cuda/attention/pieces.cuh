@@ -25,10 +25,16 @@ Tiling tensor_core_tiling(const CudaDevice *device, bool portable);
 void run_tensor_cores(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
                       bool portable);
 
+struct alignas(32) MeetingCounter {
+    unsigned count; // zero between kernels
+};
+constexpr int MEETING_COUNTERS = 1024;
+
 // Grouped-query attention's decode spans, which need no plan.
 bool gqa_decode_takes(const CudaDevice *device, const Problem &problem);
 PiecePlan carve_gqa_decode(Carver &carver, const CudaDevice *device, const Problem &problem);
-void run_gqa_decode(CudaDevice *device, const Problem &problem, const PiecePlan &plan);
+void run_gqa_decode(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
+                    MeetingCounter *counters);
 
 // Merges each live row's attention over its tail into the problem's output and lse.
 void merge_tails(CudaDevice *device, const Problem &problem, Tail tail);

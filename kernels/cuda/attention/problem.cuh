@@ -4,6 +4,7 @@
 // pieces that split a context.
 #pragma once
 
+#include "kernels/cache_entry.h"
 #include "kernels/cuda/common.cuh"
 
 constexpr int ANY_PATH = -1;
@@ -22,6 +23,7 @@ struct Problem {
     float *lse; // optional [rows, heads]; needed with a window
     // By slot and key head. A key is `front_width` values of `front`, then the rest from `back`.
     HeadView front, back, values;
+    EntryFormat key_format, value_format; // unless these are plain, those views count bytes
     int front_width, key_width, value_width;
     int key_heads, group;
     PagedCache cache; // gives the slots, unless there is a window
@@ -41,16 +43,38 @@ struct Problem {
     template <typename T> __device__ T *at(HeadView view, int query, int key_head) const {
         return head_of<T>(view, query / group, key_head * group + query % group);
     }
-    // No later row of its span sees an earlier key. It is never past the row's last key.
+    // Neither this row nor a later one of its span sees an earlier key. Positions fall only between
+    // a scan's blocks, whose rows stand beyond what is visible.
     __device__ int first_key_of(int row) const {
         if (!sliding_window) return 0;
-        KeyRange seen = visible_entries(&rows, row, sliding_window);
-        return min(seen.first, rows.visible[row] - 1);
+        return max(min(rows.position[row], rows.visible[row] - 1) - sliding_window + 1, 0);
     }
     __device__ float &lse_at(int query, int key_head) const {
         return lse[(int64_t)(query / group) * heads() + key_head * group + query % group];
     }
 };
+
+// Reads a cache of the device's type T, or where Cached is uint8_t, of an FP8 format.
+template <typename Cached> struct CacheReader {
+    const EntryFormat &format;
+    int width; // of an entry
+
+    __device__ __forceinline__ float operator()(const Cached *head, int column) const {
+        if constexpr (sizeof(Cached) == 1) {
+            return entry_value(head, format, width, column);
+        } else {
+            return to_float(head[column]);
+        }
+    }
+};
+
+// Calls `body(T{}, Cached{})`.
+template <typename Body>
+void with_types(const CudaDevice *device, const Problem &problem, Body body) {
+    with_type(device, [&](auto zero) {
+        problem.key_format.encoding == CACHE_PLAIN ? body(zero, zero) : body(zero, uint8_t{});
+    });
+}
 
 constexpr int NO_PARTIAL = -1;
 
@@ -92,7 +116,7 @@ struct alignas(VECTOR_BYTES) Merge {
 };
 
 // A list that the plan fills. The host knows only a bound of its length.
-template <typename T> struct List {
+template <typename T> struct BoundedList {
     T *items;
     int *count;
     int bound;
@@ -101,8 +125,8 @@ template <typename T> struct List {
 constexpr int NARROW_QUERIES = 16; // in a piece that may split its context
 
 struct PiecePlan {
-    List<Piece> narrow, wide;
-    List<Merge> merges;
+    BoundedList<Piece> narrow, wide;
+    BoundedList<Merge> merges;
     int64_t *starts; // [spans + 1] of each span's context, when all are laid end to end
     // By partial, key head and query: normalised outputs, and log2 of their softmax's sum.
     float *partial_outputs, *partial_masses;

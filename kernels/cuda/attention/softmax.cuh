@@ -4,7 +4,7 @@
 #include "kernels/cuda/attention/products.cuh"
 
 // A thread has two queries, its "halves", and of each two columns in every eight.
-template <typename Shape> struct Softmax : Fragments<Shape> {
+template <typename Shape> struct WarpSoftmax : Fragments<Shape> {
     float peak[2], mass[2], correction[2]; // `mass` is this thread's share
     KeyRange seen[2];
 

@@ -6,19 +6,21 @@ namespace {
 constexpr int WARPS = 4;
 
 // Merges `count` slots, at most WARP, into the query's output, and returns the new lse.
-template <typename T>
+template <typename T, typename Cached>
 __device__ float merge_slots(const Problem &problem, int query, int key_head, int first, int count,
                              float lse) {
     __shared__ float weights[WARPS][WARP];
     const T *values = problem.at<T>(problem.query, query, key_head);
     T *output = problem.at<T>(problem.output, query, key_head);
+    CacheReader<Cached> read_key = {problem.key_format, problem.cache.width};
+    CacheReader<Cached> read_value = {problem.value_format, problem.cache.width};
     int lane = threadIdx.x % WARP;
     float own = -INFINITY;
     for (int i = 0; i < count; i++) {
-        const T *key = head_of<T>(problem.front, first + i, key_head);
+        const Cached *key = head_of<Cached>(problem.front, first + i, key_head);
         float score = 0;
         for (int column = lane; column < problem.key_width; column += WARP) {
-            score += to_float(values[column]) * to_float(key[column]);
+            score += to_float(values[column]) * read_key(key, column);
         }
         score = warp_sum(score) * problem.scale;
         if (lane == i) own = score;
@@ -31,7 +33,8 @@ __device__ float merge_slots(const Problem &problem, int query, int key_head, in
     for (int column = lane; column < problem.value_width; column += WARP) {
         float sum = earlier * to_float(output[column]);
         for (int i = 0; i < count; i++) {
-            sum += weight[i] * to_float(head_of<T>(problem.values, first + i, key_head)[column]);
+            sum += weight[i] *
+                   read_value(head_of<Cached>(problem.values, first + i, key_head), column);
         }
         output[column] = from_float<T>(sum / mass);
     }
@@ -39,7 +42,7 @@ __device__ float merge_slots(const Problem &problem, int query, int key_head, in
     return peak + logf(mass);
 }
 
-template <typename T>
+template <typename T, typename Cached>
 __global__ void tail_kernel(const __grid_constant__ Problem problem, Tail tail) {
     take_turn();
     const Rows &rows = problem.rows;
@@ -50,7 +53,8 @@ __global__ void tail_kernel(const __grid_constant__ Problem problem, Tail tail) 
     KeyRange slots = tail_slots(tail, row, rows.slot[row], problem.sliding_window);
     float lse = problem.lse_at(query, key_head);
     for (int slot = slots.first; slot < slots.end; slot += WARP) {
-        lse = merge_slots<T>(problem, query, key_head, slot, min(slots.end - slot, WARP), lse);
+        lse = merge_slots<T, Cached>(problem, query, key_head, slot, min(slots.end - slot, WARP),
+                                     lse);
     }
     __syncwarp();
     if (threadIdx.x % WARP == 0) problem.lse_at(query, key_head) = lse;
@@ -60,8 +64,8 @@ __global__ void tail_kernel(const __grid_constant__ Problem problem, Tail tail) 
 
 void merge_tails(CudaDevice *device, const Problem &problem, Tail tail) {
     unsigned blocks = divide_up(problem.rows.count * problem.heads(), WARPS);
-    with_type(device, [&](auto zero) {
-        launch(device, "attend_tail", tail_kernel<decltype(zero)>, {blocks, WARPS * WARP}, problem,
-               tail);
+    with_types(device, problem, [&](auto zero, auto cached) {
+        launch(device, "attend_tail", tail_kernel<decltype(zero), decltype(cached)>,
+               {blocks, WARPS * WARP}, problem, tail);
     });
 }

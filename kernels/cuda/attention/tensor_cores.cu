@@ -7,14 +7,14 @@
 
 namespace {
 
-constexpr int WIDEST_KEY = 256, WIDEST_VALUE = 256;
+constexpr int WIDEST_KEY = 256, WIDEST_VALUE = 256, WIDEST_CODED = 128;
 constexpr int HOPPER_WARPS = 8, PORTABLE_WARPS = 4, NARROW_BLOCKS_PER_PROCESSOR = 6;
 // Blocks of this many heads are scheduled together, so that pieces meet the same keys in L2.
 constexpr int HEADS_TOGETHER = 32;
 
 // A warp's queries of a piece, from the state that it resumes to its results.
-template <typename Shape> struct WarpQueries : Softmax<Shape> {
-    using Base = Softmax<Shape>;
+template <typename Shape> struct WarpQueries : WarpSoftmax<Shape> {
+    using Base = WarpSoftmax<Shape>;
     using Base::column_of, Base::mass, Base::peak;
 
     static __device__ __forceinline__ int query_of(int half) {
@@ -48,6 +48,7 @@ template <typename Shape> struct WarpQueries : Softmax<Shape> {
             float factor =
                 finish_softmax(problem, plan, piece, head, query, peak[half],
                                group_reduce<4>(mass[half], Add{}), live && column_of(0) == 0);
+            factor *= CachedVector<typename Shape::Cached>::scale_of(problem.value_format);
             bf16 *output = problem.at<bf16>(problem.output, piece.first_query + query, head);
             float *partial =
                 plan.partial_outputs +
@@ -70,8 +71,8 @@ template <typename Shape> struct WarpQueries : Softmax<Shape> {
 // A step multiplies the queries by its keys and the step before's weights by their values, then
 // computes its own weights. The warps meet once per step. On Hopper the second warpgroup meets the
 // first half a step early, so that one computes weights while the other has the tensor cores.
-template <typename Shape, typename Products> struct Pipeline {
-    Loader<Shape> loader;
+template <typename Shape, typename Products> struct TilePipeline {
+    StageCopier<Shape> loader;
     uint32_t queries; // in shared memory, before the stages
     float scale;
     bool meets_early;
@@ -92,6 +93,8 @@ template <typename Shape, typename Products> struct Pipeline {
     // Completes the next stage, and starts to refill the one that all have finished with.
     __device__ __forceinline__ void meet() {
         wait_for_copies<Shape::STAGES - 2>();
+        int next = stage + 1 == Shape::STAGES ? 0 : stage + 1;
+        loader.widen_stage(stage_at(next));
         Products::publish_copies();
         // The warpgroups arrive from different places, which __syncthreads does not allow.
         if (Shape::THREADS == HOPPER_WARPS * WARP) {
@@ -100,7 +103,7 @@ template <typename Shape, typename Products> struct Pipeline {
             __syncthreads();
         }
         loader.copy_stage(stage_at(stage));
-        stage = stage + 1 == Shape::STAGES ? 0 : stage + 1;
+        stage = next;
     }
 
     template <bool SCORES, bool VALUES, bool MASKS> __device__ __forceinline__ void step() {
@@ -120,7 +123,7 @@ template <typename Shape, typename Products> struct Pipeline {
 template <typename Shape>
 __global__ void __launch_bounds__(Shape::THREADS, 1)
     flash_kernel(const __grid_constant__ Problem problem, const __grid_constant__ PiecePlan plan,
-                 List<Piece> list, int heads_together) {
+                 BoundedList<Piece> list, int heads_together) {
     using Products = std::conditional_t<Shape::THREADS == HOPPER_WARPS * WARP,
                                         WarpgroupProducts<Shape>, WarpProducts<Shape>>;
     extern __shared__ __align__(8 * BAND_ROW_BYTES) char tiles[];
@@ -132,11 +135,12 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
 
     int all_see = problem.sliding_window ? 0 : keys_of(problem, piece, 0).end;
     int end_key = end_key_of(problem, piece);
-    Pipeline<Shape, Products> pipeline = {{problem, piece, head, end_key},
-                                          shared_address(tiles),
-                                          problem.scale * LOG2_E,
-                                          Products::in_second_group(),
-                                          piece.first_key};
+    float key_scale = CachedVector<typename Shape::Cached>::scale_of(problem.key_format);
+    TilePipeline<Shape, Products> pipeline = {{problem, piece, head, end_key},
+                                              shared_address(tiles),
+                                              problem.scale * key_scale * LOG2_E,
+                                              Products::in_second_group(),
+                                              piece.first_key};
     pipeline.fill();
     pipeline.own.start(problem, piece, head);
     pipeline.template step<true, false, true>();
@@ -149,7 +153,7 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
 
 template <typename Shape>
 void run_list(CudaDevice *device, const char *name, const Problem &problem, const PiecePlan &plan,
-              List<Piece> list) {
+              BoundedList<Piece> list) {
     int groups =
         Shape::QUERIES == NARROW_QUERIES ? 1 : divide_up(problem.key_heads, HEADS_TOGETHER);
     int together = divide_up(problem.key_heads, groups);
@@ -158,14 +162,15 @@ void run_list(CudaDevice *device, const char *name, const Problem &problem, cons
            together);
 }
 
-template <int KEY_WIDTH, int VALUE_WIDTH>
+template <int KEY_WIDTH, int VALUE_WIDTH, typename Cached = bf16>
 bool run_if_it_fits(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
                     bool portable) {
     if (problem.key_width > KEY_WIDTH || problem.value_width > VALUE_WIDTH) return false;
     constexpr int hopper_stages = VALUE_WIDTH == WIDEST_VALUE ? 2 : 3;
-    using Hopper = Tiles<KEY_WIDTH, VALUE_WIDTH, HOPPER_WARPS, 64, hopper_stages>;
-    using Portable = Tiles<KEY_WIDTH, VALUE_WIDTH, PORTABLE_WARPS, 32, 2>; // fits Ada's 99 KiB
-    using Narrow = Tiles<KEY_WIDTH, VALUE_WIDTH, 1, 16, 3>;
+    using Hopper = Tiles<Cached, KEY_WIDTH, VALUE_WIDTH, HOPPER_WARPS, 64, hopper_stages>;
+    using Portable =
+        Tiles<Cached, KEY_WIDTH, VALUE_WIDTH, PORTABLE_WARPS, 32, 2>; // fits Ada's 99 KiB
+    using Narrow = Tiles<Cached, KEY_WIDTH, VALUE_WIDTH, 1, 16, 3>;
     (portable ? run_list<Portable> : run_list<Hopper>)(device, "attend_wide", problem, plan,
                                                        plan.wide);
     run_list<Narrow>(device, "attend_narrow", problem, plan, plan.narrow);
@@ -179,7 +184,10 @@ bool aligned(HeadView view) {
 } // namespace
 
 bool tensor_cores_take(const CudaDevice *device, const Problem &problem) {
-    return device->info.dtype == DTYPE_BF16 && problem.scale > 0 &&
+    CacheEncoding encoding = problem.key_format.encoding;
+    bool reads =
+        encoding == CACHE_PLAIN || (encoding == CACHE_FP8 && problem.key_width <= WIDEST_CODED);
+    return device->info.dtype == DTYPE_BF16 && reads && problem.scale > 0 &&
            problem.key_width <= WIDEST_KEY && problem.value_width <= WIDEST_VALUE &&
            (problem.front_width | problem.key_width | problem.value_width) % VECTOR == 0 &&
            aligned(problem.query) && aligned(problem.output) && aligned(problem.front) &&
@@ -193,6 +201,10 @@ Tiling tensor_core_tiling(const CudaDevice *device, bool portable) {
 
 void run_tensor_cores(CudaDevice *device, const Problem &problem, const PiecePlan &plan,
                       bool portable) {
+    if (problem.key_format.encoding == CACHE_FP8) {
+        run_if_it_fits<WIDEST_CODED, WIDEST_CODED, uint8_t>(device, problem, plan, portable);
+        return;
+    }
     if (run_if_it_fits<128, 64>(device, problem, plan, portable)) return;
     if (run_if_it_fits<128, 128>(device, problem, plan, portable)) return;
     if (run_if_it_fits<192, 128>(device, problem, plan, portable)) return;

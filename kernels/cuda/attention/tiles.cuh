@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/attention/problem.cuh"
+#include "kernels/cuda/fp8_codes.cuh"
 #include "kernels/cuda/mma.cuh"
 
 // A tile is stored as bands of BAND columns. A row of a band is 128 bytes, whose vectors are
@@ -15,8 +16,41 @@ template <int ROWS> __device__ __forceinline__ uint32_t tile_offset(int row, int
            ((vector ^ row) % BAND_VECTORS) * VECTOR_BYTES;
 }
 
+// Fills a vector of a tile from a cache of bf16, or of FP8 codes. Those land in the vector's first
+// half, and the same thread then widens them. Their scales apply to the scores and the results.
+template <typename Cached> struct CachedVector {
+    static constexpr bool CODED = sizeof(Cached) == 1;
+
+    static __device__ __forceinline__ void copy(uint32_t to, const Cached *from, bool valid) {
+        if (!CODED) return copy_async(to, from, valid);
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from),
+                     "r"(valid ? VECTOR : 0)
+                     : "memory");
+    }
+
+    // Vectors 0 to COUNT - 1, which lie at `address(i)`.
+    template <int COUNT, typename Address>
+    static __device__ __forceinline__ void widen([[maybe_unused]] Address address) {
+        if constexpr (CODED) {
+            uint2 codes[COUNT];
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                codes[i] = *(uint2 *)__cvta_shared_to_generic(address(i));
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                *(uint4 *)__cvta_shared_to_generic(address(i)) = widen_codes(codes[i], 1);
+        }
+    }
+
+    static __device__ __forceinline__ float scale_of(const EntryFormat &format) {
+        return CODED ? format.scale : 1;
+    }
+};
+
 // Narrower keys and values are padded with zeros.
-template <int KEY_WIDTH_, int VALUE_WIDTH_, int WARPS, int KEYS_, int STAGES_> struct Tiles {
+template <typename Cached_, int KEY_WIDTH_, int VALUE_WIDTH_, int WARPS, int KEYS_, int STAGES_>
+struct Tiles {
+    using Cached = Cached_;
     static constexpr int KEY_WIDTH = KEY_WIDTH_, VALUE_WIDTH = VALUE_WIDTH_;
     static constexpr int KEYS = KEYS_, STAGES = STAGES_;
     static constexpr int THREADS = WARPS * WARP, QUERIES = WARPS * WARP_QUERIES;
@@ -28,7 +62,8 @@ template <int KEY_WIDTH_, int VALUE_WIDTH_, int WARPS, int KEYS_, int STAGES_> s
 
 // Stage s receives the keys of step s and the values of step s - 1, which are multiplied together.
 // Eight threads copy a row of a band.
-template <typename Shape> class Loader {
+template <typename Shape> class StageCopier {
+    using Cached = typename Shape::Cached;
     static constexpr int ROWS_PER_PASS = Shape::THREADS / BAND_VECTORS;
     static constexpr int ROWS_PER_WARP = WARP / BAND_VECTORS, PASSES = Shape::KEYS / ROWS_PER_PASS;
 
@@ -43,11 +78,11 @@ template <typename Shape> class Loader {
         return __shfl_sync(ALL_LANES, slot, pass * ROWS_PER_WARP + row % ROWS_PER_WARP);
     }
 
-    __device__ __forceinline__ const bf16 *start_of(HeadView view, int slot) const {
+    __device__ __forceinline__ const Cached *start_of(HeadView view, int slot) const {
         // One 32-bit multiplication. NO_SLOT reads nothing, but keeps a valid address.
-        const char *first = (const char *)(head_of<bf16>(view, 0, key_head) + column);
-        return (const bf16 *)(first +
-                              (int64_t)max(slot, 0) * (int)(view.row_stride * sizeof(bf16)));
+        const char *first = (const char *)(head_of<Cached>(view, 0, key_head) + column);
+        return (const Cached *)(first +
+                                (int64_t)max(slot, 0) * (int)(view.row_stride * sizeof(Cached)));
     }
 
     __device__ __forceinline__ void advance() {
@@ -58,8 +93,8 @@ template <typename Shape> class Loader {
     }
 
   public:
-    __device__ __forceinline__ Loader(const Problem &problem, const Piece &piece, int key_head,
-                                      int end_key)
+    __device__ __forceinline__ StageCopier(const Problem &problem, const Piece &piece, int key_head,
+                                           int end_key)
         : problem(problem), piece(piece), key_head(key_head), end_key(end_key) {
         int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
         own_key = piece.first_key + lane / ROWS_PER_WARP % PASSES * ROWS_PER_PASS +
@@ -88,21 +123,31 @@ template <typename Shape> class Loader {
             uint32_t to =
                 stage + tile_offset<Shape::KEYS>(row + pass * ROWS_PER_PASS, column / VECTOR);
             int slot = slot_in_pass(key_slot, pass);
-            const bf16 *front = start_of(problem.front, slot);
-            const bf16 *back = start_of(problem.back, slot) - problem.front_width;
+            const Cached *front = start_of(problem.front, slot);
+            const Cached *back = start_of(problem.back, slot) - problem.front_width;
 #pragma unroll
             for (int at = 0; at < Shape::KEY_WIDTH; at += BAND, to += band_bytes) {
-                copy_async(to, (column + at < problem.front_width ? front : back) + at,
-                           slot != NO_SLOT && column + at < problem.key_width);
+                CachedVector<Cached>::copy(to,
+                                           (column + at < problem.front_width ? front : back) + at,
+                                           slot != NO_SLOT && column + at < problem.key_width);
             }
             slot = slot_in_pass(value_slot, pass);
-            const bf16 *values = start_of(problem.values, slot);
+            const Cached *values = start_of(problem.values, slot);
 #pragma unroll
             for (int at = 0; at < Shape::VALUE_WIDTH; at += BAND, to += band_bytes) {
-                copy_async(to, values + at, slot != NO_SLOT && column + at < problem.value_width);
+                CachedVector<Cached>::copy(to, values + at,
+                                           slot != NO_SLOT && column + at < problem.value_width);
             }
         }
         commit_copies();
         advance();
+    }
+
+    __device__ __forceinline__ void widen_stage(uint32_t stage) const {
+        constexpr int bands = (Shape::KEY_WIDTH + Shape::VALUE_WIDTH) / BAND;
+        CachedVector<Cached>::template widen<PASSES * bands>([&](int i) {
+            return stage + tile_offset<Shape::KEYS>(row + i / bands * ROWS_PER_PASS,
+                                                    i % bands * BAND_VECTORS + column / VECTOR);
+        });
     }
 };

@@ -4,6 +4,7 @@
 // width, with its part of the queries in registers. For the values, it takes 64 latent columns. So
 // each product reads an entry from shared memory once.
 #include "kernels/cuda/decode/combine.cuh"
+#include "kernels/cuda/fp8_codes.cuh"
 #include "kernels/cuda/mma.cuh"
 
 namespace {
@@ -35,15 +36,45 @@ struct AmpereLoader {
         slot = token < end_token ? cache_slot(&cache, request_slot, token) : NO_SLOT;
     }
 
+    // Each vector of codes lands at the start of the place that its values will take. A tile's
+    // scales go to the row's padding.
+    template <bool TILED> __device__ void copy_codes(uint32_t row, int offset) const {
+        using Entry = CodedEntry<TILED>;
+        const char *from = (const char *)cache.entries + (int64_t)max(slot, 0) * Entry::BYTES;
+        for (int at = offset; at < (TILED ? LATENT : ENTRY); at += ROW_LANES * VECTOR_BYTES) {
+            copy_async(row + 2 * at, from + at, slot != NO_SLOT);
+        }
+        if (!TILED) return;
+        copy_async(row + 2 * LATENT + offset, from + Entry::ROPE_START + offset, slot != NO_SLOT);
+        if (offset == 0) copy_async(row + ENTRY_BYTES, from + Entry::SCALES, slot != NO_SLOT);
+    }
+
+    // In place, once this thread's copies of the step have arrived.
+    __device__ void widen_step(char *stage) const {
+        bool tiled = cache.format.encoding == CACHE_FP8_TILES;
+        char *row = stage + threadIdx.x / ROW_LANES * PITCH;
+        __syncwarp();
+        for (int at = threadIdx.x % ROW_LANES * VECTOR_BYTES; at < (tiled ? LATENT : ENTRY);
+             at += ROW_LANES * VECTOR_BYTES) {
+            float scale = tiled ? ((const float *)(row + ENTRY_BYTES))[at / FP8_BLOCK] : 1;
+            uint4 *place = (uint4 *)(row + 2 * at), codes = *place;
+            place[0] = widen_codes({codes.x, codes.y}, scale);
+            place[1] = widen_codes({codes.z, codes.w}, scale);
+        }
+    }
+
     __device__ void copy_step(uint32_t stage) {
         int entry = threadIdx.x / ROW_LANES, offset = threadIdx.x % ROW_LANES * VECTOR_BYTES;
-        if (token - entry < end_token) {
+        uint32_t row = stage + entry * PITCH;
+        if (token - entry < end_token && cache.format.encoding == CACHE_PLAIN) {
             const char *from = (const char *)cache.entries + (int64_t)max(slot, 0) * ENTRY_BYTES;
 #pragma unroll
             for (int at = 0; at < ENTRY_BYTES; at += ROW_LANES * VECTOR_BYTES) {
-                copy_async(stage + entry * PITCH + offset + at, from + offset + at,
-                           slot != NO_SLOT);
+                copy_async(row + offset + at, from + offset + at, slot != NO_SLOT);
             }
+        } else if (token - entry < end_token) {
+            cache.format.encoding == CACHE_FP8 ? copy_codes<false>(row, offset)
+                                               : copy_codes<true>(row, offset);
         }
         commit_copies();
         token += STEP;
@@ -177,6 +208,7 @@ template <int GROUPS> struct Attention {
         __syncthreads();
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
+            scale_rows(sums[group], call.value_scale, call.value_scale);
             const RowTotal *totals = shared.totals + group * 16 + lane / QUAD;
             WarpResult<WARP_BLOCKS>{sums[group], group * 16, warp}.store(
                 call, piece, {totals[0], totals[8]}, (uint4 *)(&shared + 1));
@@ -195,6 +227,8 @@ template <int GROUPS> struct Attention {
         int current = 0, spent = stages - 1;
         for (int token = piece.first_token; token < end_token; token += STEP) {
             wait_for_oldest_step(stages);
+            if (call.cache.format.encoding != CACHE_PLAIN)
+                loader.widen_step((char *)(&shared + 1) + current * STAGE_BYTES);
             __syncthreads();
             loader.copy_step(first_stage + spent * STAGE_BYTES);
             score(first_stage + current * STAGE_BYTES);

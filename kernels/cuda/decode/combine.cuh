@@ -3,8 +3,10 @@
 #pragma once
 
 #include "kernels/cuda/decode/results.cuh"
+#include "kernels/cuda/residency.cuh"
 
 constexpr int COMBINE_THREADS = 256, COMBINE_SYNC = 1;
+constexpr int COMBINE_ROWS = 64; // that a block takes at once
 
 // A split unit as one of its splits sees it.
 struct SplitUnit {
@@ -176,7 +178,7 @@ template <int SEGMENTS> struct Share {
         if (split_unit.splits <= 2) return combine_shallow<8, 2>();
         if (split_unit.splits <= 4) return combine_shallow<4, 4>();
         if (split_unit.splits <= 8) return combine_shallow<2, 8>();
-        static_assert(HOPPER_BLOCK_ROWS * ROW_VECTORS <= 16 * COMBINE_THREADS);
+        static_assert(COMBINE_ROWS * ROW_VECTORS <= 16 * COMBINE_THREADS);
         combine_shallow<1, 16>();
     }
 };
@@ -188,16 +190,48 @@ __device__ __forceinline__ void combine_share(const DecodeCall &call, SplitUnit 
                                               int split, int member, Blend *exchange) {
     constexpr int line_vectors = 128 / VECTOR_BYTES;
     const Schedule &schedule = call.schedule;
+    int pass_start = member * schedule.block_rows;
 #pragma unroll 1
-    for (int row = member * schedule.block_rows; row < split_unit.rows;
-         row += schedule.pass_rows()) {
-        unsigned lines =
-            min(split_unit.rows - row, schedule.block_rows) * (ROW_VECTORS / line_vectors);
+    for (int row = pass_start; row < split_unit.rows;) {
+        int pass_end = min(pass_start + schedule.block_rows, split_unit.rows);
+        unsigned lines = min(pass_end - row, COMBINE_ROWS) * (ROW_VECTORS / line_vectors);
         unsigned share = (lines + split_unit.splits - 1) / split_unit.splits,
                  rank = split - split_unit.first_split;
         unsigned begin = row * ROW_VECTORS + min(rank * share, lines) * line_vectors;
         unsigned end = row * ROW_VECTORS + min((rank + 1) * share, lines) * line_vectors;
         if (begin < end) Share<SEGMENTS>{call, split_unit, begin, end}.combine(exchange);
+        row += COMBINE_ROWS;
+        if (row >= pass_end) row = pass_start += schedule.pass_rows();
+    }
+}
+
+// Waits for the other splits of a split unit. The counter runs through two rounds and then wraps,
+// so it needs no reset between calls.
+__device__ __forceinline__ void meet_other_splits(const DecodeCall &call, SplitUnit split_unit,
+                                                  int member) {
+    int worker = split_unit.first_split * call.schedule.blocks_per_split + member;
+    unsigned *counter = call.plan.arrivals + worker * ARRIVAL_STRIDE, splits = split_unit.splits;
+    unsigned before = count_arrival(counter, 2 * splits - 1);
+    bool second_round = before >= splits;
+    if (before + 1 == (second_round ? 2 * splits : splits)) return;
+    poll_until(counter, [&](unsigned now) { return (now >= splits) != second_round; });
+}
+
+// At the end of a kernel whose blocks may meet.
+template <int SEGMENTS>
+__device__ __forceinline__ void combine_splits(const DecodeCall &call,
+                                               const SplitUnit (&split_units)[2], int split,
+                                               int member, Blend *exchange) {
+    sync_group<COMBINE_SYNC, COMBINE_THREADS>();
+    if (split_units[0].splits == 0 && split_units[1].splits == 0) return;
+    int warp = threadIdx.x / WARP;
+    if (warp < 2 && threadIdx.x % WARP == 0 && split_units[warp].splits > 0) {
+        meet_other_splits(call, split_units[warp], member);
+    }
+    sync_group<COMBINE_SYNC, COMBINE_THREADS>();
+#pragma unroll 1
+    for (const SplitUnit &split_unit : split_units) {
+        combine_share<SEGMENTS>(call, split_unit, split, member, exchange);
     }
 }
 
@@ -216,4 +250,14 @@ __global__ void __launch_bounds__(COMBINE_THREADS) combine_kernel(DecodeCall cal
 template <int SEGMENTS> void launch_combine(CudaDevice *device, const DecodeCall &call) {
     dim3 grid(call.schedule.workers(), 2);
     launch(device, "combine_splits", combine_kernel<SEGMENTS>, {grid, COMBINE_THREADS}, call);
+}
+
+// For a kernel whose blocks combine their own splits if they may wait for each other.
+template <int SEGMENTS, typename Call>
+void launch_and_combine(CudaDevice *device, const char *name, void (*kernel)(Call),
+                        unsigned threads, size_t shared_bytes, Call call) {
+    LaunchShape shape = {(unsigned)call.schedule.workers(), threads, shared_bytes};
+    call.schedule.blocks_may_meet = all_run_at_once((const void *)kernel, shape);
+    launch(device, name, kernel, shape, call);
+    if (!call.schedule.blocks_may_meet) launch_combine<SEGMENTS>(device, call);
 }

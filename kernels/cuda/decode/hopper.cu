@@ -3,8 +3,6 @@
 #include "kernels/cuda/decode/hopper_loader.cuh"
 #include "kernels/cuda/decode/hopper_scorer.cuh"
 
-#include <numeric>
-
 namespace {
 
 constexpr int THREADS = (ACCUMULATORS + 1) * WARPGROUP;
@@ -84,43 +82,6 @@ struct Accumulator {
     }
 };
 
-// Waits for the other splits of a split unit. That is safe because the launch has at most one block
-// per multiprocessor, so all run at once. The counter runs through two rounds and then wraps, so
-// it needs no reset between calls.
-__device__ __forceinline__ void meet_other_splits(const HopperCall &call, SplitUnit split_unit) {
-    int worker = split_unit.first_split * call.schedule.blocks_per_split + shared().member;
-    unsigned *counter = call.plan.arrivals + worker * ARRIVAL_STRIDE, splits = split_unit.splits,
-             before;
-    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                 : "=r"(before)
-                 : "l"(counter), "r"(2 * splits - 1)
-                 : "memory");
-    bool second_round = before >= splits;
-    if (before + 1 == (second_round ? 2 * splits : splits)) return;
-    for (int polls = 0; polls < MAX_POLLS; polls++) {
-        unsigned now;
-        asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
-        if ((now >= splits) != second_round) return;
-    }
-    __trap();
-}
-
-__device__ __forceinline__ void combine_splits(const HopperCall &call) {
-    const HopperShared &block = shared();
-    sync_group<COMBINE_SYNC, COMBINE_THREADS>();
-    if (block.split_units[0].splits == 0 && block.split_units[1].splits == 0) return;
-    int warp = threadIdx.x / WARP;
-    if (warp < 2 && threadIdx.x % WARP == 0 && block.split_units[warp].splits > 0) {
-        meet_other_splits(call, block.split_units[warp]);
-    }
-    sync_group<COMBINE_SYNC, COMBINE_THREADS>();
-#pragma unroll 1
-    for (const SplitUnit &split_unit : block.split_units) {
-        combine_share<ACCUMULATORS>(call, split_unit, block.split, block.member,
-                                    (Blend *)block.stages);
-    }
-}
-
 // Three warps share the start, so that their waits overlap.
 __device__ __forceinline__ void set_up_block(const HopperCall &call) {
     HopperShared &block = shared();
@@ -169,7 +130,11 @@ __global__ void __launch_bounds__(THREADS, 1)
                 split_unit_of(call.plan, shared().split, threadIdx.x);
         }
         Accumulator{call, warpgroup, uniform(threadIdx.x / WARP) == LOADER_WARP}.run();
-        if (call.schedule.blocks_may_meet) combine_splits(call);
+        const HopperShared &block = shared();
+        if (call.schedule.blocks_may_meet) {
+            combine_splits<ACCUMULATORS>(call, block.split_units, block.split, block.member,
+                                         (Blend *)block.stages);
+        }
     } else {
         raise_registers<SCORER_REGISTERS>();
         Scorer scorer(call);
@@ -178,47 +143,6 @@ __global__ void __launch_bounds__(THREADS, 1)
 #else
     __trap();
 #endif
-}
-
-int box_entries_of(const PagedCache &cache) {
-    return std::gcd(cache.page_size, TILE);
-}
-
-// From the driver at run time, so that the program starts without one.
-decltype(&cuTensorMapEncodeTiled) find_encoder() {
-    const char *name = "cuTensorMapEncodeTiled";
-    void *function = nullptr;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
-#else
-    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
-#endif
-    return (decltype(&cuTensorMapEncodeTiled))function;
-}
-
-struct TensorBox {
-    cuuint32_t groups, chunks, rows;
-};
-
-// Describes rows of ENTRY values as [group, chunk, row, column], the order that a box takes in a
-// stage.
-bool encode_map(CudaDevice *device, CUtensorMap *map, const void *data, cuuint64_t rows,
-                cuuint64_t group_rows, TensorBox box) {
-    static const auto encode = find_encoder();
-    cuuint64_t sizes[] = {CHUNK_WIDTH, group_rows, CHUNKS, rows / group_rows};
-    cuuint64_t strides[] = {ENTRY_BYTES, CHUNK_ROW_BYTES, group_rows * ENTRY_BYTES};
-    cuuint32_t box_sizes[] = {CHUNK_WIDTH, box.rows, box.chunks, box.groups},
-               steps[] = {1, 1, 1, 1};
-    CUresult status = CUDA_ERROR_NOT_FOUND;
-    if (encode) {
-        status = encode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 4, (void *)data, sizes, strides,
-                        box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    }
-    if (status != CUDA_SUCCESS) {
-        device_fail(device, "cuTensorMapEncodeTiled: error %d", (int)status);
-    }
-    return status == CUDA_SUCCESS;
 }
 
 bool describe_cache(CudaDevice *device, HopperCall *call) {
@@ -236,8 +160,8 @@ bool describe_cache(CudaDevice *device, HopperCall *call) {
 
 } // namespace
 
-bool hopper_kernel_serves(const CudaDevice *device, const PagedCache &cache) {
-    return device->runs_sm_90a && box_entries_of(cache) >= BAND;
+bool copy_engine_serves(const PagedCache &cache) {
+    return box_entries_of(cache) >= BAND;
 }
 
 void attend_hopper(CudaDevice *device, const DecodeCall &decode, int query_rows) {
@@ -246,8 +170,6 @@ void attend_hopper(CudaDevice *device, const DecodeCall &decode, int query_rows)
     TensorBox query_box = {1, PART_CHUNKS, (cuuint32_t)schedule.block_rows};
     if (!encode_map(device, &call.query_map, call.query, query_rows, query_rows, query_box)) return;
     if (!describe_cache(device, &call)) return;
-    unsigned workers = schedule.workers();
-    launch(device, "attend_latent_hopper", hopper_kernel, {workers, THREADS, sizeof(HopperShared)},
-           call);
-    if (!schedule.blocks_may_meet) launch_combine<ACCUMULATORS>(device, decode);
+    launch_and_combine<ACCUMULATORS>(device, "attend_latent_hopper", hopper_kernel, THREADS,
+                                     sizeof(HopperShared), call);
 }

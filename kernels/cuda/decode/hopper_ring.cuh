@@ -6,19 +6,18 @@
 #pragma once
 
 #include "kernels/cuda/decode/combine.cuh"
-#include "kernels/cuda/decode/hopper_instructions.cuh"
+#include "kernels/cuda/decode/entry_maps.cuh"
 
 constexpr int STAGES = 3;
-constexpr int CHUNKS = ENTRY / CHUNK_WIDTH, ROPE_CHUNK = CHUNKS - 1;
 constexpr int STAGE_BYTES = CHUNKS * CHUNK_BYTES;
 constexpr int PARTS = 3, PART_CHUNKS = CHUNKS / PARTS; // work on a stage starts with its first part
 constexpr int ACCUMULATORS = 2;                        // warpgroups, each with half the latent
 constexpr int PIECES_AHEAD = 4;                        // the loader leads by fewer than this
 constexpr int SCORER_SYNC = COMBINE_SYNC + 1;
 
-// A box is as many entries as are sure to be consecutive in memory. Each copy takes time to issue,
-// so where boxes are smaller than a tile, a stage is laid out band by band and one copy takes a
-// whole box. Otherwise it is laid out chunk by chunk, and arrives in parts.
+// Each copy takes time to issue, so where boxes are smaller than a tile, a stage is laid out band
+// by band and one copy takes a whole box. Otherwise it is laid out chunk by chunk, and arrives in
+// parts.
 struct HopperCall : DecodeCall {
     CUtensorMap query_map, cache_map;
     int box_entries;
@@ -81,15 +80,7 @@ struct Ring {
     }
 };
 
-// Tells the compiler that all lanes agree, so that it may use the warp's uniform registers.
-__device__ __forceinline__ int uniform(int value) {
-    return __shfl_sync(ALL_LANES, value, 0);
-}
-
 // The upper of the two accumulator rows that a thread holds; the lower is eight further on.
 __device__ __forceinline__ int upper_row() {
     return threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % WARP / QUAD;
 }
-
-// A wait of seconds can only be a fault, which then fails the launch instead of hanging the card.
-constexpr int MAX_POLLS = 1 << 24;

@@ -74,6 +74,10 @@ __device__ __forceinline__ void store_matrices(uint32_t row_address, uint4 words
 #endif
 }
 
+// A partial result is fp16: half the traffic of fp32, with an error far below the output's
+// rounding. Scaling by the segment's sum of magnitudes keeps any values within its range.
+constexpr float SCALED_MAGNITUDE = 32768, LEAST_MAGNITUDE = 1e-30f;
+
 // Results pass through shared memory, to leave it as whole lines. Rows are padded for the banks.
 constexpr int STAGING_PITCH = ROW_VECTORS + 1; // in vectors
 
@@ -98,17 +102,14 @@ template <int BLOCKS> struct WarpResult {
         }
     }
 
-    // A partial result is fp16: half the traffic of fp32, with an error far below the output's
-    // rounding. Scaling by the segment's sum of magnitudes keeps any values within its range.
     __device__ __forceinline__ float partial_factor(int half) const {
-        constexpr float scaled_magnitude = 32768, least_magnitude = 1e-30f;
-        float even = least_magnitude, odd = 0;
+        float even = LEAST_MAGNITUDE, odd = 0;
 #pragma unroll
         for (int i = 0; i < BLOCKS; i++) {
             even += fabsf(sums[i][2 * half]);
             odd += fabsf(sums[i][2 * half + 1]);
         }
-        return scaled_magnitude * fast_reciprocal(group_reduce<QUAD>(even + odd, Add{}));
+        return SCALED_MAGNITUDE * fast_reciprocal(group_reduce<QUAD>(even + odd, Add{}));
     }
 
     // `totals` are those of the lane's upper and lower row; `staging` is for the whole piece.

@@ -40,18 +40,6 @@ int choose_block_rows(const Rows &rows, int span_rows, int max_block_rows, int w
     return round_up(divide_up(span_rows, divide_up(span_rows, limit)), ROW_GRAIN);
 }
 
-// Under the Multi-Process Service, another process may hold some of the multiprocessors.
-bool has_whole_card() {
-    int index = 0, shared = 0;
-    cudaGetDevice(&index);
-#if CUDART_VERSION >= 12030
-    if (cudaDeviceGetAttribute(&shared, cudaDevAttrMpsEnabled, index) != cudaSuccess) {
-        cudaGetLastError(); // an older driver does not know the attribute
-    }
-#endif
-    return !shared;
-}
-
 DecodePlan carve_plan(Carver &carver, size_t units, size_t partial_rows) {
     DecodePlan plan = {};
     plan.ranges = carver.take<SplitRange>(MAX_WORKERS + 1);
@@ -68,6 +56,15 @@ size_t max_units(int spans, int rows, int heads, int unit_rows) {
 }
 
 } // namespace
+
+// A block of 80 rows replaces two, but is slower to start and to finish.
+bool suits_wide_blocks(const CudaDevice *device, const AttendLatentArgs &args) {
+    constexpr int least_tiles_each = 30;
+    int span_rows = args.shape.heads * args.rows.decode_query_length;
+    return span_rows > HOPPER_BLOCK_ROWS && span_rows <= TRANSPOSED_BLOCK_ROWS &&
+           args.planner == PLANNER_QUERY_AWARE && args.cache.page_size % TILE == 0 &&
+           tile_bound(args.rows) >= least_tiles_each * workers_of(device);
+}
 
 Schedule choose_schedule(const CudaDevice *device, const AttendLatentArgs &args,
                          int max_block_rows) {
@@ -91,7 +88,6 @@ Schedule choose_schedule(const CudaDevice *device, const AttendLatentArgs &args,
         schedule.splits = workers / schedule.blocks_per_split;
     }
     schedule.split_cost = max(schedule.block_rows / ROW_GRAIN, 2);
-    schedule.blocks_may_meet = has_whole_card();
     return schedule;
 }
 
@@ -108,13 +104,16 @@ bool prepare_call(CudaDevice *device, const AttendLatentArgs &args, const Schedu
                     carver.used, scratch.bytes);
         return false;
     }
+    const EntryFormat &format = args.cache.format;
+    float cache_scale = format.encoding == CACHE_FP8 ? format.scale : 1;
     *call = {.query = (const bf16 *)args.query,
              .output = (bf16 *)args.output,
              .lse = args.lse,
              .visible = args.rows.visible,
              .cache = args.cache,
              .heads = heads,
-             .scale_log2 = args.scale * log2_e,
+             .scale_log2 = args.scale * cache_scale * log2_e,
+             .value_scale = cache_scale,
              .schedule = schedule,
              .plan = plan};
     return true;
@@ -127,6 +126,7 @@ size_t decode_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits
     int query_length = max(min(limits->decode_rows, (int)MAX_QUERY_LENGTH), 1);
     int worker_rows =
         round_up(query_length * min(shape.heads, HOPPER_BLOCK_ROWS), HOPPER_BLOCK_ROWS);
+    worker_rows = max(worker_rows, TRANSPOSED_BLOCK_ROWS);
     Carver carver;
     int rows = max(limits->rows, limits->decode_rows);
     carve_plan(carver, max_units(limits->spans, rows, shape.heads, ROW_GRAIN),

@@ -3,6 +3,9 @@
 
 #include "kernels/cuda/decode/splits.cuh"
 
+// Whether a bf16 call is faster in the transposed kernel.
+bool suits_wide_blocks(const CudaDevice *device, const AttendLatentArgs &args);
+
 // `max_block_rows` is the kernel's limit.
 Schedule choose_schedule(const CudaDevice *device, const AttendLatentArgs &args,
                          int max_block_rows);

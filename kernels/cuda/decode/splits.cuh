@@ -14,6 +14,13 @@ constexpr int ENTRY_BYTES = ENTRY * sizeof(bf16);
 constexpr int TILE = 64;
 constexpr int MAX_WORKERS = 256; // blocks of one launch
 
+// Where the parts of an entry in an FP8 cache lie; see kernels/cache_entry.h.
+template <bool TILED> struct CodedEntry {
+    static constexpr int SCALES = LATENT; // if TILED
+    static constexpr int ROPE_START = TILED ? SCALES + LATENT / FP8_BLOCK * sizeof(float) : LATENT;
+    static constexpr int BYTES = ROPE_START + ROPE * (TILED ? sizeof(bf16) : 1);
+};
+
 // What the host decides, from the call's bounds alone.
 struct Schedule {
     int block_rows; // query rows that a block takes at once
@@ -93,6 +100,7 @@ struct DecodeCall {
     PagedCache cache;
     int heads;
     float scale_log2;
+    float value_scale; // of an FP8 cache without tiles; scale_log2 includes it too
     Schedule schedule;
     DecodePlan plan;
 };
@@ -127,7 +135,8 @@ __device__ __forceinline__ BlockWork block_work(const Schedule &schedule, const 
 // The planner ends before any later kernel starts, so read_plan needs no wait.
 void plan_decode(CudaDevice *device, const Rows &rows, const DecodeCall &call);
 
-constexpr int AMPERE_BLOCK_ROWS = 32, HOPPER_BLOCK_ROWS = 64;
+constexpr int AMPERE_BLOCK_ROWS = 32, HOPPER_BLOCK_ROWS = 64, TRANSPOSED_BLOCK_ROWS = 80;
 void attend_ampere(CudaDevice *device, const DecodeCall &call);
-bool hopper_kernel_serves(const CudaDevice *device, const PagedCache &cache);
+bool copy_engine_serves(const PagedCache &cache);
 void attend_hopper(CudaDevice *device, const DecodeCall &call, int query_rows);
+void attend_transposed(CudaDevice *device, const DecodeCall &call);
