@@ -1,7 +1,7 @@
 // Arguments of the operations around attention. Sums are accumulated in fp32.
 #pragma once
 
-#include "kernels/weight.h"
+#include "kernels/attention.h"
 
 // Seeded values, uniform with mean 0 and the given deviation. Element i is
 // (2 * random_uniform(random_key(key, i)) - 1) * sqrt(3) * deviation, rounded to `type`.
@@ -28,6 +28,8 @@ typedef struct {
     const float *gain;
     float epsilon;
     int rows, width;
+    // As in the weight that the next operation multiplies the output by: a GPU rounds it at once.
+    bool fp8_inputs, power_of_two_inputs;
 } NormArgs;
 
 // output[to[i]] = input[from[i]]. An absent index array means i. No input, or NO_ROW in `from`,
@@ -54,6 +56,7 @@ typedef struct {
     HeadView input, output;
     Weight weight;
     int rows, heads;
+    RopeAndCacheArgs rope; // optional: independent work, which a GPU may do in the same launch
 } HeadMatmulArgs;
 
 // down(silu(gate(x)) * up(x)). For experts, each matrix is theirs stacked in order.
@@ -88,4 +91,5 @@ typedef struct {
     const int32_t *live_rows; // [1] later rows are fillers, and go to no expert
     int32_t *experts_touched; // optional [1]: += the number of distinct experts chosen
     int rows;
+    NormArgs next_norm; // optional, with a residual: runs on `output`, which then means nothing
 } FeedForwardArgs;

@@ -182,4 +182,5 @@ void cpu_feed_forward(CpuDevice *device, const FeedForwardArgs *args) {
     for (int expert = 0; args->experts_touched && expert < sizes.experts; expert++) {
         *args->experts_touched += batch.touched[expert];
     }
+    if (args->next_norm.rows) cpu_norm(device, &args->next_norm);
 }

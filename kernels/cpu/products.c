@@ -180,6 +180,7 @@ static void head_task(const void *context, int index, void *workspace) {
 }
 
 void cpu_head_matmul(CpuDevice *device, const HeadMatmulArgs *args) {
+    if (args->rope.rows.count) cpu_rope_and_cache(device, &args->rope);
     HostProduct first = head_product(args, 0);
     run_tasks(device, head_task, args, args->heads * tile_count(&first),
               args->heads * product_work(&first));

@@ -81,7 +81,7 @@ void blas_multiply(CudaDevice *device, const BlasProduct &product) {
     cudaDataType type = fp32 ? CUDA_R_32F : CUDA_R_16BF;
     // Pedantic keeps TF32 off whatever the environment asks for.
     cublasComputeType_t compute = fp32 ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F;
-    const BlasMatrix &weight = product.weight, &input = product.input, &output = product.output;
+    const CublasMatrix &weight = product.weight, &input = product.input, &output = product.output;
     float kept = product.accumulate ? 1 : 0;
     profile_enter(device, "cublas");
     blas_ok(device,

@@ -5,7 +5,7 @@
 #include "kernels/cuda/device.cuh"
 
 // Row-major. Strides are in elements.
-struct BlasMatrix {
+struct CublasMatrix {
     const void *data;
     int64_t stride;
     int64_t batch_stride = 0;
@@ -14,7 +14,7 @@ struct BlasMatrix {
 // output[rows, outputs] = scale * input[rows, inputs] × weight[outputs, inputs]ᵀ, for each batch.
 // Input and weight have the device's type.
 struct BlasProduct {
-    BlasMatrix input, weight, output;
+    CublasMatrix input, weight, output;
     int rows, outputs, inputs;
     int batches = 1;
     float scale = 1;

@@ -12,12 +12,21 @@ enum ScratchRegion {
     SCRATCH_ATTENTION,
     SCRATCH_LAYERS,
     SCRATCH_SPARSE,
+    SCRATCH_ROUNDED,
     SCRATCH_REGIONS
 };
 
 struct Scratch {
     char *data;
     size_t bytes;
+};
+
+// A norm's output, whose FP8 codes and scales are in SCRATCH_ROUNDED for the next operation alone.
+struct RoundedRows {
+    View input;
+    int rows, columns;
+    bool power_of_two;
+    uint64_t reader; // that operation's number, by DeviceCounters
 };
 
 struct CudaDevice : Device {
@@ -27,6 +36,7 @@ struct CudaDevice : Device {
     bool overlap_launches;      // programmatic dependent launch; off while profiling
     bool runs_sm_90a; // a Hopper card, and a build with its instructions: not sm_80 or sm_90
     Scratch scratch[SCRATCH_REGIONS];
+    RoundedRows rounded;
     struct Rendezvous *rendezvous; // device memory
     const char *
         *kernel_failure; // host memory, where a kernel may leave a literal for the next wait

@@ -16,4 +16,5 @@ size_t attention_scratch_bytes(const CudaDevice *device, const DeviceLimits *lim
 void attend_latent_general(CudaDevice *device, const AttendLatentArgs *args);
 
 size_t feed_forward_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits);
+size_t rounded_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits);
 size_t sparse_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits);

@@ -19,9 +19,12 @@ __device__ __forceinline__ bool last_to_arrive(unsigned *arrived, unsigned block
     if (blocks == 1) return true;
     bool last = false;
     if (threadIdx.x == 0) {
-        __threadfence();
-        last = atomicInc(arrived, blocks - 1) == blocks - 1;
-        __threadfence();
+        unsigned before;
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(before)
+                     : "l"(arrived), "r"(blocks - 1)
+                     : "memory");
+        last = before == blocks - 1;
     }
     return __syncthreads_or(last);
 }

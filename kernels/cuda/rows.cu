@@ -1,6 +1,6 @@
 // Operations that move or normalise whole rows.
+#include "kernels/cuda/norm.cuh"
 #include "kernels/cuda/ops.cuh"
-#include "kernels/cuda/rowwise.cuh"
 
 namespace {
 
@@ -29,47 +29,14 @@ template <typename T, int N> __global__ void copy_rows_kernel(CopyRowsArgs args)
                 args.width);
 }
 
-template <int N, typename T> __device__ Packed<T, N> add_residual(T *input, T *residual, int i) {
-    Packed<T, N> values = packed_at<N>(input + i);
-    if (!residual) return values;
-    Packed<T, N> earlier = packed_at<N>(residual + i);
-    for (int j = 0; j < N; j++) {
-        values.at[j] = from_float<T>(to_float(values.at[j]) + to_float(earlier.at[j]));
-    }
-    packed_at<N>(residual + i) = values;
-    return values;
-}
-
-// A thread's first values stay in registers; at any usual width it has no others.
-template <typename T, int N>
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) norm_kernel(NormArgs args) {
-    int row = blockIdx.x, first = threadIdx.x * N, step = blockDim.x * N;
-    float *gain = const_cast<float *>(args.gain);
-    bool normalises = args.output.data && first < args.width;
-    if (normalises) prefetch_to_l2(gain + first);
-    take_turn();
-    T *input = row_of<T>(args.input, row);
-    T *residual = args.residual.data ? row_of<T>(args.residual, row) : nullptr;
-    Packed<float, N> gains = normalises ? packed_at<N>(gain + first) : Packed<float, N>{};
-    Packed<T, N> values = {};
-    float squares = 0;
-    for (int i = first; i < args.width; i += step) {
-        Packed<T, N> sum = add_residual<N>(input, residual, i);
-        for (int j = 0; j < N; j++) squares += to_float(sum.at[j]) * to_float(sum.at[j]);
-        if (i == first) values = sum;
-    }
-    if (!args.output.data) return;
-    float scale = rsqrtf(block_sum(squares) / args.width + args.epsilon);
-    for (int i = first; i < args.width; i += step) {
-        if (i != first) {
-            values = packed_at<N>((residual ? residual : input) + i);
-            gains = packed_at<N>(gain + i);
-        }
-        for (int j = 0; j < N; j++) {
-            values.at[j] = from_float<T>(to_float(values.at[j]) * scale * gains.at[j]);
-        }
-        packed_at<N>(row_of<T>(args.output, row) + i) = values;
-    }
+template <typename T, int N, int HELD>
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS / HELD, HELD == 1 ? 1 : 3)
+    norm_kernel(const __grid_constant__ Norm args) {
+    let_next_kernel_start();
+    RowNorm<T, N, HELD> norm(args);
+    wait_for_earlier_kernels();
+    norm.run(
+        [&](int column) { return RowVector<T, N>::at(row_of<T>(args.input, norm.row) + column); });
 }
 
 } // namespace
@@ -94,10 +61,13 @@ void cuda_copy_rows(CudaDevice *device, const CopyRowsArgs *args) {
 }
 
 void cuda_norm(CudaDevice *device, const NormArgs *args) {
-    View gain = {const_cast<float *>(args->gain), 0};
-    with_row_vectors(device, args->width, {args->input, args->residual, args->output, gain},
-                     [&](auto zero, auto lanes) {
-                         launch(device, "norm", norm_kernel<decltype(zero), lanes()>,
-                                block_per_row(args->rows, args->width, lanes), *args);
-                     });
+    with_row_vectors(
+        device, args->width, {args->input, args->residual, args->output, gain_view(*args)},
+        [&](auto zero, auto lanes) {
+            using T = decltype(zero);
+            Norm norm = plan_norm(device, *args, lanes, args->residual.data ? 2 : 1);
+            launch(device, "norm",
+                   norm.held == 2 ? norm_kernel<T, lanes(), 2> : norm_kernel<T, lanes(), 1>,
+                   norm.shape(), norm);
+        });
 }

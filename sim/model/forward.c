@@ -85,8 +85,13 @@ void forward_embed(const Forward *forward, const Weight *table, const Rows *rows
                                            .rows = rows->count});
 }
 
-void forward_finish(const Forward *forward, const Pass *pass, const float *gain) {
-    if (!pass->started && !gain) return;
+NormArgs forward_norm(const Forward *forward, NormArgs norm) {
+    norm.fp8_inputs = forward->config->options.activations == ACTIVATIONS_FP8;
+    norm.power_of_two_inputs = forward->config->quantization.power_of_two_scales;
+    return norm;
+}
+
+static NormArgs state_norm(const Forward *forward, const Pass *pass, const float *gain) {
     NormArgs norm = {.input = pass->started ? forward->update : forward->residual,
                      .gain = gain,
                      .epsilon = forward->config->norm_epsilon,
@@ -94,6 +99,12 @@ void forward_finish(const Forward *forward, const Pass *pass, const float *gain)
                      .width = forward->config->hidden};
     if (pass->started) norm.residual = forward->residual;
     if (gain) norm.output = forward->normed;
+    return forward_norm(forward, norm);
+}
+
+void forward_finish(const Forward *forward, const Pass *pass, const float *gain) {
+    if (!pass->started && !gain) return;
+    NormArgs norm = state_norm(forward, pass, gain);
     op_norm(forward->device, &norm);
 }
 
@@ -107,7 +118,8 @@ void layer_write_cache(const Forward *forward, const LayerWeights *weights, cons
     forward->config->attention->write_cache(forward, weights, pass, input);
 }
 
-void layer_mlp(const Forward *forward, const LayerWeights *weights, const Pass *pass) {
+static void mlp_then_norm(const Forward *forward, const LayerWeights *weights, const Pass *pass,
+                          NormArgs next_norm) {
     forward_finish(forward, pass, weights->mlp_gain);
     op_feed_forward(forward->device, &(FeedForwardArgs){.input = forward->normed,
                                                         .output = forward->update,
@@ -118,7 +130,12 @@ void layer_mlp(const Forward *forward, const LayerWeights *weights, const Pass *
                                                         .routing = weights->routing,
                                                         .live_rows = pass->rows.live,
                                                         .experts_touched = pass->experts_touched,
-                                                        .rows = pass->rows.count});
+                                                        .rows = pass->rows.count,
+                                                        .next_norm = next_norm});
+}
+
+void layer_mlp(const Forward *forward, const LayerWeights *weights, const Pass *pass) {
+    mlp_then_norm(forward, weights, pass, (NormArgs){0});
 }
 
 void layer_forward(const Forward *forward, const LayerWeights *weights, Pass *pass) {
@@ -127,7 +144,8 @@ void layer_forward(const Forward *forward, const LayerWeights *weights, Pass *pa
     layer_mlp(forward, weights, pass);
 }
 
-void forward_tap(const Forward *forward, const Pass *pass, int layer) {
+// With `has_update`, the state is not yet all in `residual`.
+static void take_taps(const Forward *forward, const Pass *pass, int layer, bool has_update) {
     int rows = pass->rows.count, hidden = forward->config->hidden;
     for (int i = 0; i < pass->taps.count; i++) {
         if (pass->taps.layers[i] != layer) continue;
@@ -135,21 +153,32 @@ void forward_tap(const Forward *forward, const Pass *pass, int layer) {
         op_copy_rows(forward->device,
                      &(CopyRowsArgs){
                          .input = forward->residual, .output = tap, .rows = rows, .width = hidden});
-        if (!pass->started) continue;
+        if (!has_update) continue;
         op_norm(
             forward->device,
             &(NormArgs){.input = forward->update, .residual = tap, .rows = rows, .width = hidden});
     }
 }
 
+void forward_tap(const Forward *forward, const Pass *pass, int layer) {
+    take_taps(forward, pass, layer, pass->started);
+}
+
+// As layer_forward on each, but an MLP's last kernel also runs the next layer's first norm.
 void stack_forward(const Forward *forward, const Model *model, const Cache *cache, Pass *pass) {
+    int layers = model->config.layers;
     forward_embed(forward, &model->embedding, &pass->rows);
-    for (int layer = 0; layer < model->config.layers; layer++) {
-        forward_tap(forward, pass, layer);
+    forward_finish(forward, pass, model->layers[0].input_gain);
+    for (int layer = 0; layer < layers; layer++) {
+        const LayerWeights *weights = &model->layers[layer];
+        take_taps(forward, pass, layer, false);
         pass->cache = cache_layer(cache, layer);
-        layer_forward(forward, &model->layers[layer], pass);
+        layer_attention(forward, weights, pass, forward->normed);
+        mlp_then_norm(forward, weights, pass,
+                      layer + 1 < layers ? state_norm(forward, pass, weights[1].input_gain)
+                                         : (NormArgs){0});
     }
-    forward_tap(forward, pass, model->config.layers);
+    forward_tap(forward, pass, layers);
 }
 
 void forward_logits(const Forward *forward, const Weight *head, View states, int rows,

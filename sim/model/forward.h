@@ -60,6 +60,9 @@ View forward_new_view(const Forward *forward, Pool *pool, int rows, int width);
 View view_from(const Forward *forward, View view, int row, int column);
 size_t forward_state_bytes(const Forward *forward, int rows);
 
+// The same norm, for an output that goes straight into a product.
+NormArgs forward_norm(const Forward *forward, NormArgs norm);
+
 // A pass starts from the state in `residual`.
 void forward_embed(const Forward *forward, const Weight *table, const Rows *rows);
 void layer_forward(const Forward *forward, const LayerWeights *weights, Pass *pass);

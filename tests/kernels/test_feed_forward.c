@@ -166,9 +166,11 @@ static void check_rows(Rig *rig, const Weights *weights, int32_t live, int fille
         if (layer->routing.experts) add_experts(sum, weights, array_row(&input, row), touched);
     }
     output.rows = live;
-    // The slightest error in a hidden value can round it to the next FP8 code.
+    // The slightest error in a hidden value can round it to the next FP8 code, up to 1/8 away.
+    // Among few values, that one may carry the row.
     double tolerance = 2 * tolerance_of(rig->type);
     if (args.shared.down.fp8_inputs) tolerance = rig->type == DTYPE_BF16 ? 0.08 : 0.01;
+    if (args.shared.down.fp8_inputs && rig->type == DTYPE_BF16 && hidden < 32) tolerance = 0.14;
     expect_array(rig, &output, tolerance, "%s, %d rows, weight type %d", layer->name, live,
                  max_int(args.shared.down.type, args.experts.down.type));
     for (int i = 0; i < MOST_EXPERTS; i++) expected_count += 2 * touched[i];
@@ -252,5 +254,46 @@ TestOnEveryDevice(feed_forward, layers_queued_together_equal_layers_run_one_by_o
         int differences = 0;
         for (int i = 0; i < rows * layer->hidden; i++) differences += found[i] != expected[i];
         cr_expect_eq(differences, 0, "%s: %d rows", rig_name(rig), rows);
+    }
+}
+
+static void check_next_norm(Rig *rig, const Weights *weights, int rows) {
+    int hidden = weights->layer->hidden;
+    Array input = rig_random(rig, rig->type, rows, hidden, 1),
+          gain = rig_random(rig, DTYPE_FP32, 1, hidden, 1);
+    Array residual = rig_random(rig, rig->type, rows, hidden, 1),
+          update = rig_poisoned(rig, rig->type, rows, hidden);
+    FeedForwardArgs args = arguments_of(rig, weights, &input, &update, rows);
+    reserve_for(rig, weights->layer, rows);
+    op_feed_forward(rig->device, &args);
+    const double *added = array_load(rig, &update);
+    args.next_norm = (NormArgs){.input = args.output,
+                                .residual = array_view(&residual, 0),
+                                .output = args.input,
+                                .gain = gain.data,
+                                .rows = rows,
+                                .width = hidden};
+    op_feed_forward(rig->device, &args);
+    for (int row = 0; row < rows; row++) {
+        double *sum = array_row(&residual, row), squares = 0;
+        for (int i = 0; i < hidden; i++)
+            sum[i] += added[row * hidden + i], squares += sum[i] * sum[i];
+        for (int i = 0; i < hidden; i++)
+            array_row(&input, row)[i] = sum[i] / sqrt(squares / hidden) * gain.values[i];
+    }
+    expect_array(rig, &residual, tolerance_of(rig->type), "%s, %d rows: the sum",
+                 weights->layer->name, rows);
+    expect_array(rig, &input, tolerance_of(rig->type), "%s, %d rows: its norm",
+                 weights->layer->name, rows);
+}
+
+TestOnEveryDevice(feed_forward, the_next_norm_takes_the_output) {
+    const Layer broad = {"broad", 8448, 16, 16, {4, 2, 1, 1, SCORE_SOFTMAX, GROUP_BY_BEST, true, 1},
+                         false,   false};
+    const Layer *chosen[] = {&layers[0], &layers[2], &layers[4], &layers[5], &broad};
+    for (size_t i = 0; i < COUNT_OF(chosen); i++) {
+        Weights weights = random_weights(rig, chosen[i], rig->type);
+        check_next_norm(rig, &weights, 3);
+        check_next_norm(rig, &weights, 270);
     }
 }

@@ -106,3 +106,48 @@ TestOnEveryDevice(products, each_head_takes_its_own_weights) {
                      size->outputs, size->inputs);
     }
 }
+
+// A GPU's norm may round its output for the product that follows.
+TestOnEveryDevice(products, a_norm_rounds_as_the_product_would) {
+    enum { PLAIN, ANNOUNCED, OTHER_SCALES, OVERWRITTEN, WAYS };
+    const Size sizes[] = {{1, 256, 7168}, {40, 136, 384}, {300, 128, 1536}, {5, 64, 576}};
+    DType type = rig_takes_weights(rig, DTYPE_FP8) ? DTYPE_FP8 : rig->type;
+    for (const Size *size = sizes; size < sizes + COUNT_OF(sizes); size++) {
+        int rows = size->rows, width = size->inputs;
+        device_reserve_scratch(
+            rig->device,
+            &(DeviceLimits){.rows = rows, .hidden = width, .vocabulary = size->outputs});
+        Weight weight = rig_weight(rig, type, size->outputs, width).weight;
+        weight.fp8_inputs = true;
+        weight.power_of_two_inputs = rows % 2;
+        Array input = rig_random(rig, rig->type, rows, width, 1),
+              other = rig_random(rig, rig->type, rows, width, 1);
+        Array gain = rig_random(rig, DTYPE_FP32, 1, width, 1),
+              normed = rig_poisoned(rig, rig->type, rows, width + 8);
+        const double *expected = NULL;
+        for (int way = PLAIN; way < WAYS; way++) {
+            Array output = rig_poisoned(rig, rig->type, rows, size->outputs);
+            NormArgs norm = {.input = array_view(way == OVERWRITTEN ? &other : &input, 0),
+                             .output = array_view(&normed, 0),
+                             .gain = gain.data,
+                             .rows = rows,
+                             .width = width,
+                             .fp8_inputs = way != PLAIN,
+                             .power_of_two_inputs =
+                                 weight.power_of_two_inputs != (way == OTHER_SCALES)};
+            op_norm(rig->device, &norm);
+            norm.input = array_view(&input, 0);
+            norm.fp8_inputs = false;
+            if (way == OVERWRITTEN) op_norm(rig->device, &norm);
+            op_matmul(rig->device, &(MatmulArgs){.input = norm.output,
+                                                 .output = array_view(&output, 0),
+                                                 .weight = weight,
+                                                 .rows = rows});
+            const double *found = array_load(rig, &output);
+            if (way == PLAIN) expected = found;
+            int differences = 0;
+            for (int i = 0; i < rows * size->outputs; i++) differences += found[i] != expected[i];
+            cr_expect_eq(differences, 0, "%s: %d x %d, way %d", rig_name(rig), rows, width, way);
+        }
+    }
+}

@@ -131,7 +131,8 @@ static void reference_rotate(double *to, const double *from, const double *rotat
     }
 }
 
-static void check_rope(Rig *rig, MlaShape shape, bool interleaved, bool in_place, bool caches) {
+static void check_rope(Rig *rig, MlaShape shape, bool interleaved, bool in_place, bool caches,
+                       bool beside_product) {
     int width = shape.latent + shape.rope, heads = shape.heads;
     PagedBatch batch = paged_batch(rig, requests, COUNT_OF(requests), 4, width);
     size_t rows = batch.rows.count;
@@ -154,7 +155,23 @@ static void check_rope(Rig *rig, MlaShape shape, bool interleaved, bool in_place
         .rows = batch.rows,
         .shape = shape,
     };
-    op_rope_and_cache(rig->device, &args);
+    if (beside_product) {
+        TestWeight weight = rig_weight(rig, rig->type, heads * shape.latent, shape.nope);
+        op_head_matmul(
+            rig->device,
+            &(HeadMatmulArgs){.input = {query.data, heads * query_width, query_width},
+                              .output = {rotated.data, heads * rotated_width, rotated_width},
+                              .weight = weight.weight,
+                              .rows = (int)rows,
+                              .heads = heads,
+                              .rope = args});
+        for (size_t i = 0; i < rows * heads; i++) {
+            reference_product(array_row(&rotated, i), &weight, i % heads * shape.latent,
+                              shape.latent, array_row(&query, i));
+        }
+    } else {
+        op_rope_and_cache(rig->device, &args);
+    }
     for (size_t row = 0; row < rows; row++) {
         const double *rotation = array_row(&rotations, batch.host_rows.position[row]);
         double *own = array_row(&entry, row);
@@ -178,8 +195,13 @@ static void check_rope(Rig *rig, MlaShape shape, bool interleaved, bool in_place
 TestOnEveryDevice(rows, rope_rotates_and_caches) {
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         for (int form = 0; form < 8; form++)
-            check_rope(rig, shapes[i], form & 1, form & 2, form & 4);
+            check_rope(rig, shapes[i], form & 1, form & 2, form & 4, false);
     }
+}
+
+TestOnEveryDevice(rows, rope_runs_beside_the_absorbing_product) {
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        check_rope(rig, shapes[i], true, false, true, true);
 }
 
 TestOnEveryDevice(rows, heads_are_cached_with_the_shared_key) {

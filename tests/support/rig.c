@@ -128,7 +128,7 @@ double *array_row(const Array *array, size_t row) {
     return array->values + row * array->width;
 }
 
-// FP8 blocks are as high as `rows` allows, up to 4.
+// FP8 blocks are as high as `rows` allows, up to 8.
 TestWeight rig_weight(Rig *rig, DType type, int rows, int columns) {
     const double deviation = 1 / sqrt(columns), code_deviation = type == DTYPE_FP8 ? 64 : 4;
     int block = dtype_traits(type).block;
@@ -139,7 +139,7 @@ TestWeight rig_weight(Rig *rig, DType type, int rows, int columns) {
         return (TestWeight){weight, array};
     }
     weight.scale_type = type == DTYPE_INT4 ? DTYPE_BF16 : DTYPE_FP32;
-    weight.scale_shift = type == DTYPE_FP8 ? __builtin_ctz(rows | 4) : 0;
+    weight.scale_shift = type == DTYPE_FP8 ? __builtin_ctz(rows | 8) : 0;
     Array scales = rig_poisoned(rig, weight.scale_type, 1, weight_scale_count(&weight));
     for (size_t i = 0; i < scales.width; i++) {
         scales.values[i] = (0.5 + rng_uniform(&rig->rng)) * deviation / code_deviation;

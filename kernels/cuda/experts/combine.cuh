@@ -11,4 +11,5 @@ struct CombineArgs {
     bool has_shared; // whose result is already in the output
 };
 
-void combine_experts(CudaDevice *device, const CombineArgs &args);
+// With a `norm` that has rows, the sum goes there instead, as its input.
+void combine_experts(CudaDevice *device, const CombineArgs &args, const NormArgs &norm);

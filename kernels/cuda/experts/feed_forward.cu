@@ -10,8 +10,6 @@ namespace {
 
 // For each expert. The tiled kernel expands weights through shared memory, so it wins later there.
 constexpr int MOST_ROWS_FOR_SKINNY = 1, MOST_SCALED_ROWS_FOR_SKINNY = 16;
-constexpr int QUEUES = 2; // one for each launch of the experts
-constexpr int CHAINED = 1;
 
 struct Sizes {
     int rows, hidden, mlp_width, experts, top_k, expert_width;
@@ -25,8 +23,8 @@ struct Buffers {
     int32_t *source;
     RowGroup *groups;
     int32_t *groups_used;
-    unsigned *counters;                   // the queues, then each group's progress
-    char *rounded_input, *rounded_hidden; // for round_input; the first also for `shared_hidden`
+    unsigned *counters; // the queue, then each group's progress
+    char *rounded_input, *rounded_shared_hidden, *rounded_expert_hidden; // for FP8 inputs
     size_t bytes;
 };
 
@@ -43,10 +41,11 @@ Buffers carve(const CudaDevice *device, const Sizes &sizes, char *memory) {
     buffers.source = carver.take<int32_t>(pairs);
     buffers.groups = carver.take<RowGroup>(pairs); // a group has at least one
     buffers.groups_used = carver.take<int32_t>(1);
-    buffers.counters = carver.take<unsigned>(QUEUES + pairs + rows);
-    buffers.rounded_input = carver.take<char>(
-        rounded_input_bytes(device, rows, max_int(sizes.hidden, sizes.mlp_width)));
-    buffers.rounded_hidden =
+    buffers.counters = carver.take<unsigned>(1 + pairs + rows);
+    buffers.rounded_input = carver.take<char>(rounded_input_bytes(device, rows, sizes.hidden));
+    buffers.rounded_shared_hidden =
+        carver.take<char>(rounded_input_bytes(device, rows, sizes.mlp_width));
+    buffers.rounded_expert_hidden =
         carver.take<char>(rounded_input_bytes(device, pairs, sizes.expert_width));
     buffers.bytes = carver.used;
     return buffers;
@@ -106,7 +105,7 @@ void run_dense(CudaDevice *device, const MlpProducts &mlp, const Buffers &buffer
     } else {
         multiply(device, mlp.gate_up, buffers.rounded_input);
     }
-    multiply(device, mlp.down, buffers.rounded_input);
+    multiply(device, mlp.down, buffers.rounded_shared_hidden);
 }
 
 void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buffers) {
@@ -120,7 +119,7 @@ void combine(CudaDevice *device, const FeedForwardArgs &args, const Buffers &buf
     combine.width = hidden;
     combine.has_shared = args.shared.down.data != nullptr;
     combine.rows = args.rows;
-    combine_experts(device, combine);
+    combine_experts(device, combine, args.next_norm);
 }
 
 bool same_format(const Product &a, const Product &b) {
@@ -169,40 +168,43 @@ void route_rows(CudaDevice *device, const FeedForwardArgs &args, const Buffers &
     experts.gate_up.groups_used = experts.down.groups_used = routes.groups_used =
         buffers.groups_used;
     routes.counters = buffers.counters;
-    routes.counter_count = QUEUES + routes.group_count + divide_up(args.rows, group_rows);
+    routes.counter_count = 1 + routes.group_count + divide_up(args.rows, group_rows);
     route(device, routes);
+}
+
+// Lets a group's down product start once its gate and up are done, in the same launch.
+void chain(MlpProducts &mlp, unsigned *progress, void *room) {
+    mlp.gate_up.progress = mlp.down.progress = progress;
+    if (mlp.down.weight.fp8_inputs)
+        mlp.gate_up.rounded_output = read_codes(mlp.down, room, mlp.down.rows);
 }
 
 // `shared` is optional. Its products come first, as they can start before the routing is known.
 void run_experts(CudaDevice *device, ProductKernel kernel, MlpProducts *shared, MlpProducts experts,
                  int rows, const Buffers &buffers) {
+    round_input(device, experts.gate_up, rows, kernel.pipelined, buffers.rounded_input);
+    if (shared) {
+        shared->gate_up.input = experts.gate_up.input;
+        shared->gate_up.input_scales = experts.gate_up.input_scales;
+    }
     ProductList list = {};
-    list.queue = buffers.counters;
     auto add = [&](Product MlpProducts::*which) {
         if (shared) list.at[list.count++] = shared->*which;
         list.at[list.count++] = experts.*which;
     };
-    bool in_place = shared && shared->down.output.data == shared->gate_up.input.data;
-    if (kernel.pipelined && !experts.down.weight.fp8_inputs && !in_place && CHAINED) {
-        unsigned *progress = experts.gate_up.progress = experts.down.progress =
-            buffers.counters + QUEUES;
+    if (kernel.pipelined) {
+        list.queue = buffers.counters;
+        unsigned *progress = buffers.counters + 1;
+        chain(experts, progress, buffers.rounded_expert_hidden);
         if (shared)
-            shared->gate_up.progress = shared->down.progress = progress + experts.down.group_count;
+            chain(*shared, progress + experts.down.group_count, buffers.rounded_shared_hidden);
         add(&MlpProducts::gate_up);
     } else {
-        round_input(device, experts.gate_up, rows, kernel.pipelined, buffers.rounded_input);
-        if (shared) {
-            shared->gate_up.input = experts.gate_up.input;
-            shared->gate_up.input_scales = experts.gate_up.input_scales;
-        }
         add(&MlpProducts::gate_up);
         kernel.run(device, list, kernel.group_rows);
         list.count = 0;
-        list.queue++;
-        if (shared)
-            round_input(device, shared->down, rows, kernel.pipelined, buffers.rounded_input);
-        round_input(device, experts.down, experts.down.rows, kernel.pipelined,
-                    buffers.rounded_hidden);
+        if (shared) round_input(device, shared->down, rows, false, buffers.rounded_shared_hidden);
+        round_input(device, experts.down, experts.down.rows, false, buffers.rounded_expert_hidden);
     }
     add(&MlpProducts::down);
     kernel.run(device, list, kernel.group_rows);
@@ -221,7 +223,8 @@ void run_mixture(CudaDevice *device, const FeedForwardArgs &args, MlpProducts sh
     if (device->failure.kind != ERROR_NONE) return; // the groups were never written
 
     bool has_shared = args.shared.down.data != nullptr;
-    bool together = has_shared && same_format(shared.gate_up, experts.gate_up) &&
+    bool in_place = args.output.data == args.input.data; // so the shared output must come last
+    bool together = has_shared && !in_place && same_format(shared.gate_up, experts.gate_up) &&
                     same_format(shared.down, experts.down) &&
                     kernel_for_experts(device, args, shared).run == kernel.run;
     run_experts(device, kernel, together ? &shared : nullptr, experts, args.rows, buffers);
@@ -251,5 +254,6 @@ void cuda_feed_forward(CudaDevice *device, const FeedForwardArgs *args) {
         run_mixture(device, *args, shared, buffers);
     } else {
         run_dense(device, shared, buffers);
+        if (args->next_norm.rows) cuda_norm(device, &args->next_norm);
     }
 }

@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(WARPS *WARP)
     take_turn();
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
-    BlockWork work = find_work(part);
+    TileWork work = find_work(part);
     int lane = threadIdx.x % WARP, width = warp_outputs(product);
     int first_output = work.first_output + threadIdx.x / WARP * width;
     if (work.rows == 0 || first_output >= product.outputs) return;

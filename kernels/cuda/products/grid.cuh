@@ -37,14 +37,14 @@ __device__ __forceinline__ const ProductGrid::Part &part_of_block(const ProductG
     return grid.parts[(int)blockIdx.x >= grid.parts[1].first_block];
 }
 
-struct BlockWork : RowGroup {
+struct TileWork : RowGroup {
     int index; // of the group
     int head, first_output;
 };
 
 // Blocks that read the same weights are near each other, to meet in L2. Only a routed product waits
 // here; any other can start on its weights first.
-__device__ __forceinline__ BlockWork find_work(const ProductGrid::Part &part) {
+__device__ __forceinline__ TileWork find_work(const ProductGrid::Part &part) {
     const Product &product = part.product;
     unsigned block = blockIdx.x - part.first_block, groups = part.groups, tiles = part.tiles;
     if (product.groups) {
@@ -60,7 +60,7 @@ __device__ __forceinline__ BlockWork find_work(const ProductGrid::Part &part) {
 
 // The stack's row for an output, or with `up` for its second factor. Outputs past the end give the
 // last, so that loads need no check.
-__device__ __forceinline__ int64_t weight_row(const Product &product, const BlockWork &work,
+__device__ __forceinline__ int64_t weight_row(const Product &product, const TileWork &work,
                                               int output, bool up) {
     int64_t blocks_before = product.gated ? 2 * work.matrix + up : work.matrix;
     return blocks_before * product.outputs + min(output, product.outputs - 1);
@@ -68,14 +68,14 @@ __device__ __forceinline__ int64_t weight_row(const Product &product, const Bloc
 
 // `row` counts within the group.
 template <typename T>
-__device__ __forceinline__ const T *input_row(const Product &product, const BlockWork &work,
+__device__ __forceinline__ const T *input_row(const Product &product, const TileWork &work,
                                               int row) {
     row += work.first_row;
     return row_of<T>(product.input, product.source ? product.source[row] : row) +
            work.head * product.input_head_stride;
 }
 
-__device__ __forceinline__ int64_t output_index(const Product &product, const BlockWork &work,
+__device__ __forceinline__ int64_t output_index(const Product &product, const TileWork &work,
                                                 int row, int output) {
     return (work.first_row + row) * product.output.stride + work.head * product.output_head_stride +
            output;
@@ -87,7 +87,7 @@ template <typename T> __device__ __forceinline__ void put(T *to, float value, bo
 
 // Ignores a place outside the group or the matrix.
 template <typename T>
-__device__ __forceinline__ void store_output(const Product &product, const BlockWork &work, int row,
+__device__ __forceinline__ void store_output(const Product &product, const TileWork &work, int row,
                                              int output, float value) {
     if (row >= work.rows || output >= product.outputs) return;
     int64_t index = output_index(product, work, row, output);

@@ -5,12 +5,19 @@
 
 #include <algorithm>
 
-constexpr int MOST_ROWS_FOR_SKINNY_DENSE = 16;
-constexpr int MOST_SCALED_ROWS_FOR_SKINNY_DENSE = 8;
+constexpr int MOST_ROWS_FOR_SKINNY_DENSE = 16, MOST_SCALED_ROWS_FOR_SKINNY_DENSE = 8;
 constexpr int MOST_ROWS_FOR_GENERAL = 16;
 constexpr int MOST_BF16_ROWS_FOR_HOPPER = 32;
 // Below this, a product takes as long as its launch, and ours overlap the kernel before.
 constexpr int MOST_MEGAFLOPS_FOR_SKINNY = 40;
+
+// A skinny block reads whole rows, so it needs them short to finish as soon as Hopper's kernel.
+constexpr size_t MOST_SKINNY_ROW_BYTES = 4096, MOST_SKINNY_BYTES = 12000000;
+
+static bool outgrows_skinny(const Product &product) {
+    size_t row_bytes = weight_row_bytes(&product.weight);
+    return row_bytes > MOST_SKINNY_ROW_BYTES || row_bytes * product.weight.rows > MOST_SKINNY_BYTES;
+}
 
 static bool is_small(const Product &product) {
     double weights = (double)product.weight.rows * product.weight.columns;
@@ -73,7 +80,7 @@ static int skinny_group_rows(const CudaDevice *device, const Product &product) {
 
 static ProductKernel own_kernel_for(const CudaDevice *device, const Product &product) {
     if (!suits_tensor_cores(device, product)) return general_kernel();
-    if (!is_small(product) || product.weight.fp8_inputs) {
+    if (!is_small(product) || outgrows_skinny(product) || product.weight.fp8_inputs) {
         ProductKernel hopper = hopper_kernel_for_dense(device, product);
         if (hopper.run) return hopper;
     }
@@ -92,6 +99,15 @@ void multiply(CudaDevice *device, Product product, void *room) {
     round_input(device, product, product.rows, kernel.pipelined, room);
     if (blas) return multiply_with_blas(device, product);
     kernel.run(device, {{product}, 1}, kernel.group_rows);
+}
+
+// 0 if multiply() would use another kernel.
+static int skinny_group_rows_if_chosen(CudaDevice *device, const Product &product) {
+    if (product.rows == 0 || !check_weight_type(device, product.weight) ||
+        prefers_blas(device, product))
+        return 0;
+    ProductKernel kernel = own_kernel_for(device, product);
+    return kernel.run == skinny_kernel(kernel.group_rows).run ? kernel.group_rows : 0;
 }
 
 // Rounded inputs borrow the feed-forward scratch, for as many rows at a time as it holds.
@@ -121,5 +137,10 @@ void cuda_head_matmul(CudaDevice *device, const HeadMatmulArgs *args) {
     product.heads = args->heads;
     product.input_head_stride = args->input.head_stride;
     product.output_head_stride = args->output.head_stride;
+    if (args->rope.rows.count) {
+        int group_rows = skinny_group_rows_if_chosen(device, product);
+        if (group_rows) return skinny_product_and_rope(device, product, group_rows, args->rope);
+        cuda_rope_and_cache(device, &args->rope);
+    }
     multiply(device, product, nullptr);
 }

@@ -1,7 +1,7 @@
 // output = input × weightᵀ, described once for dense, per-head and routed products.
 #pragma once
 
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/products/round_input.cuh"
 
 // Consecutive rows that share one matrix of a stack.
 struct RowGroup {
@@ -29,6 +29,7 @@ struct Product {
     // For a product whose output is the input of a later one in the same launch: a zeroed counter
     // for each group, which both name.
     unsigned *progress = nullptr;
+    CodeRows rounded_output = {}; // with `progress`, where the later product takes FP8 inputs
 };
 
 // One launch serves several products of one type, such as the shared and the routed experts.
@@ -49,6 +50,9 @@ struct ProductKernel {
 ProductKernel general_kernel();
 // Streams the weights through registers, for a few rows a matrix.
 ProductKernel skinny_kernel(int rows);
+// With few rows a launch costs more than its work, so this one also does its neighbour's.
+void skinny_product_and_rope(CudaDevice *device, const Product &product, int group_rows,
+                             const RopeAndCacheArgs &rope);
 // Stages tiles in shared memory, for more rows on any card.
 ProductKernel tiled_kernel(int rows);
 // Hopper's, for any number. `run` is null where it cannot take the product.
@@ -69,4 +73,6 @@ void multiply(CudaDevice *device, Product product, void *room);
 // If the weight asks for FP8 inputs, rounds the input's `rows` rows into `room`, and points the
 // product there: as codes and scales, or else in the device's type.
 void round_input(CudaDevice *device, Product &product, int rows, bool as_codes, void *room);
+// Points the product at codes and scales in `room`, for the caller to have written.
+CodeRows read_codes(Product &product, void *room, int rows);
 size_t rounded_input_bytes(const CudaDevice *device, size_t rows, int columns);

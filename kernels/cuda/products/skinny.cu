@@ -3,14 +3,14 @@
 // about order, so each lane feeds in 8 adjacent columns of both, and every load is a vector.
 #include "kernels/cuda/mma.cuh"
 #include "kernels/cuda/products/grid.cuh"
+#include "kernels/cuda/rope.cuh"
 
 namespace {
 
 constexpr int WARPS = 8;
+static_assert(WARPS * WARP == ROPE_THREADS, "a launch may have blocks of both kinds");
 constexpr int MMA_ROWS = 8, LANE_COLUMNS = 8, STEP_COLUMNS = 4 * LANE_COLUMNS;
 constexpr int STEPS = 4, CHUNK_COLUMNS = STEPS * STEP_COLUMNS; // loaded before any is used
-constexpr int PREFETCHED_CHUNKS = 0;
-constexpr int SKINNY_EARLY = 1;
 
 template <int TILES> constexpr int RESIDENT = TILES == 1 ? 3 : 2; // blocks on a multiprocessor
 // Over a whole launch. With FP8 or INT4 a warp has less to read, and so more start-up cost to
@@ -85,13 +85,6 @@ template <typename W> struct WeightRow {
         }
     }
 
-    __device__ __forceinline__ void prefetch(int start) const {
-        constexpr int line = 128;
-        for (int byte = 0; byte < bytes_of<W>(CHUNK_COLUMNS); byte += line)
-            prefetch_to_l2(data + bytes_of<W>(start) + byte);
-        if constexpr (W::BLOCK > 0) prefetch_to_l2(scales + start / W::BLOCK);
-    }
-
     __device__ __forceinline__ uint4 values(int step) const {
         uint4 bits = loaded[step / LOAD_STEPS];
         const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
@@ -100,13 +93,13 @@ template <typename W> struct WeightRow {
 };
 
 // A lane's share of one chunk of columns: of its two weight rows, and of an input row in each tile.
-template <typename W, int TILES> struct Chunk {
+template <typename W, int TILES> struct ColumnChunk {
     const uint64_t policy = evict_first_policy();
     WeightRow<W> upper, lower;
     const bf16 *inputs[TILES];
     uint4 loaded[TILES][STEPS];
 
-    __device__ Chunk(const Product &product, const BlockWork &work, int output)
+    __device__ ColumnChunk(const Product &product, const TileWork &work, int output)
         : upper(product.weight, weight_row(product, work, output, false)),
           lower(product.weight,
                 weight_row(product, work, product.gated ? output : output + MMA_ROWS, true)) {
@@ -153,7 +146,7 @@ template <typename W, int TILES> struct Chunk {
 };
 
 // `sum` is a tensor-core result: outputs `output` and 8 on (or its gate and up), of two rows.
-__device__ void store_tile(const Product &product, const BlockWork &work, int tile, int output,
+__device__ void store_tile(const Product &product, const TileWork &work, int tile, int output,
                            float4 sum) {
     int row = tile * MMA_ROWS + threadIdx.x % 4 * 2;
     if (product.gated) {
@@ -167,31 +160,21 @@ __device__ void store_tile(const Product &product, const BlockWork &work, int ti
 }
 
 template <typename W, int TILES>
-__global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES>)
-    skinny_product(const __grid_constant__ ProductGrid grid, unsigned resident_blocks,
-                   int prefetched, int early) {
-    if (early) let_next_kernel_start();
+__device__ __forceinline__ void multiply_block(const ProductGrid &grid) {
+    let_next_kernel_start();
     __shared__ float4 partial[WARPS][TILES][WARP];
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
     int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, width = warp_outputs(product);
     int splits = WARPS * width / part.block_outputs, split = warp % splits;
     int output = warp / splits * width + lane / 4, columns = product.weight.columns;
-    BlockWork work = find_work(part);
+    TileWork work = find_work(part);
     if (work.rows == 0) return;
     output += work.first_output;
-    Chunk<W, TILES> chunk(product, work, output);
+    ColumnChunk<W, TILES> chunk(product, work, output);
     int start = split * CHUNK_COLUMNS;
     chunk.load_weights(start, columns);
-    // The first blocks start before their input is ready, and meanwhile bring their weights to L2.
-    for (int i = 1 + lane % 4; blockIdx.x < resident_blocks && i < prefetched; i += 4) {
-        int later = start + i * splits * CHUNK_COLUMNS;
-        if (later >= columns) break;
-        chunk.upper.prefetch(later);
-        chunk.lower.prefetch(later);
-    }
     wait_for_earlier_kernels();
-    if (!early) let_next_kernel_start();
     chunk.load_inputs(start, columns);
 
     // Loading across the loop's edge keeps the compiler from putting a wait between two loads.
@@ -221,6 +204,22 @@ __global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES>)
     }
 }
 
+template <typename W, int TILES>
+__global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES>)
+    skinny_product(const __grid_constant__ ProductGrid grid) {
+    multiply_block<W, TILES>(grid);
+}
+
+// The blocks after the product's take the rotations and the cache write.
+template <int TILES>
+__global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES>)
+    product_and_rope(const __grid_constant__ ProductGrid grid,
+                     const __grid_constant__ RopeCall rope) {
+    int spare = (int)blockIdx.x - grid.blocks;
+    if (spare < 0) return multiply_block<Bf16Weights, TILES>(grid);
+    rope_block<bf16>(rope, spare);
+}
+
 // The warps of a block share out a tile's columns until the card has enough to do.
 int column_splits(const CudaDevice *device, const Product &product, int group_rows) {
     int groups = product.groups ? product.group_count : divide_up(product.rows, group_rows);
@@ -237,14 +236,17 @@ int column_splits(const CudaDevice *device, const Product &product, int group_ro
     return splits;
 }
 
-template <int TILES> void run(CudaDevice *device, const ProductList &products, int group_rows) {
-    ProductGrid grid = plan_grid(products, group_rows, [&](const Product &product) {
+ProductGrid plan_blocks(const CudaDevice *device, const ProductList &products, int group_rows) {
+    return plan_grid(products, group_rows, [&](const Product &product) {
         return WARPS / column_splits(device, product, group_rows) * warp_outputs(product);
     });
+}
+
+template <int TILES> void run(CudaDevice *device, const ProductList &products, int group_rows) {
+    ProductGrid grid = plan_blocks(device, products, group_rows);
     auto kernel = with_format(products.at[0].weight.type,
                               [](auto format) { return skinny_product<decltype(format), TILES>; });
-    launch(device, "skinny_product", kernel, {grid.blocks, WARPS * WARP}, grid,
-           RESIDENT<TILES> * device->info.processors, PREFETCHED_CHUNKS, SKINNY_EARLY);
+    launch(device, "skinny_product", kernel, {grid.blocks, WARPS * WARP}, grid);
 }
 
 } // namespace
@@ -253,4 +255,15 @@ ProductKernel skinny_kernel(int rows) {
     if (rows <= MMA_ROWS) return {MMA_ROWS, run<1>};
     if (rows <= 2 * MMA_ROWS) return {2 * MMA_ROWS, run<2>};
     return {4 * MMA_ROWS, run<4>};
+}
+
+void skinny_product_and_rope(CudaDevice *device, const Product &product, int group_rows,
+                             const RopeAndCacheArgs &rope) {
+    ProductGrid grid = plan_blocks(device, {{product}, 1}, group_rows);
+    auto kernel = group_rows == MMA_ROWS       ? product_and_rope<1>
+                  : group_rows == 2 * MMA_ROWS ? product_and_rope<2>
+                                               : product_and_rope<4>;
+    launch(device, "skinny_product_and_rope", kernel,
+           {grid.blocks + rope.rows.count * rope_blocks_per_row(rope), WARPS * WARP}, grid,
+           RopeCall{rope, CodeMaker(device)});
 }

@@ -5,7 +5,7 @@
 
 constexpr int PIECES = TILE_ROW_BYTES / VECTOR_BYTES, PIECE_COLUMNS = STAGE_COLUMNS / PIECES;
 
-template <int INPUT_ROWS_, int PANELS_, int STAGES_, int RESIDENT_> struct Tiling {
+template <int INPUT_ROWS_, int PANELS_, int STAGES_, int RESIDENT_> struct TileShape {
     static constexpr int PANELS = PANELS_, STAGES = STAGES_, RESIDENT = RESIDENT_;
     static constexpr int THREADS = INPUT_ROWS_ / WARPGROUP_ROWS * WARPGROUP;
     static constexpr int INPUT_ROWS = INPUT_ROWS_, WEIGHT_ROWS = PANELS * PANEL_ROWS;
@@ -16,7 +16,7 @@ template <int INPUT_ROWS_, int PANELS_, int STAGES_, int RESIDENT_> struct Tilin
 
 // A thread copies the same piece of several rows. FP8 and INT4 land at the start of their piece,
 // where the same thread later expands them.
-template <typename Tiles, typename W> struct Loader {
+template <typename Tiles, typename W> struct TileLoader {
     static constexpr bool QUANTISED = W::BLOCK > 0;
     static constexpr int PASS_ROWS = Tiles::THREADS / PIECES,
                          PASS_BYTES = PASS_ROWS * TILE_ROW_BYTES;
@@ -29,7 +29,7 @@ template <typename Tiles, typename W> struct Loader {
     int weight_rows[WEIGHT_PASSES];
     typename W::Scale scales[WEIGHT_PASSES]; // for the next stage to finish
 
-    __device__ Loader(const Product &product, const BlockWork &work, int block_outputs)
+    __device__ TileLoader(const Product &product, const TileWork &work, int block_outputs)
         : weight(product.weight) {
 #pragma unroll
         for (int pass = 0; pass < INPUT_PASSES; pass++) {

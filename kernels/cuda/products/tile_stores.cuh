@@ -13,13 +13,12 @@ __device__ __forceinline__ int output_of_tile_row(int row) {
     return row / 32 * 32 + row % 8 / 2 * RUN + row % 32 / 8 * 2 + row % 2;
 }
 
-static __device__ __noinline__ void store_one_by_one(const Product &product, BlockWork work,
-                                                     int row, int output,
-                                                     Packed<float, RUN> values) {
+static __device__ __noinline__ void store_one_by_one(const Product &product, TileWork work, int row,
+                                                     int output, Packed<float, RUN> values) {
     for (int i = 0; i < RUN; i++) store_output<bf16>(product, work, row, output + i, values.at[i]);
 }
 
-__device__ __forceinline__ void store_run(const Product &product, const BlockWork &work, int row,
+__device__ __forceinline__ void store_run(const Product &product, const TileWork &work, int row,
                                           int output, const Packed<float, RUN> &values) {
     if (row >= work.rows) return;
     bf16 *to = (bf16 *)product.output.data + output_index(product, work, row, output);
@@ -33,7 +32,7 @@ __device__ __forceinline__ void store_run(const Product &product, const BlockWor
 }
 
 // Stores the `run`-th run of this lane's upper or lower row.
-__device__ __forceinline__ void store_lane_run(const Product &product, const BlockWork &work,
+__device__ __forceinline__ void store_lane_run(const Product &product, const TileWork &work,
                                                int run, bool lower,
                                                const Packed<float, RUN> &values) {
     int lane = threadIdx.x % WARP, row = threadIdx.x / WARP * 16 + 8 * lower + lane / 4;
@@ -43,7 +42,7 @@ __device__ __forceinline__ void store_lane_run(const Product &product, const Blo
 // A gated tile has its gates in the first half of the slices.
 template <bool GATED, int PANELS>
 __device__ __forceinline__ void store_sums(const float (&sums)[PANELS][PANEL_SLICES][4],
-                                           const Product &product, const BlockWork &work) {
+                                           const Product &product, const TileWork &work) {
     constexpr int slices = PANELS * PANEL_SLICES / (GATED ? 2 : 1);
     auto sum = [&](int slice, int i) {
         return sums[slice / PANEL_SLICES][slice % PANEL_SLICES][i];

@@ -4,8 +4,8 @@
 
 namespace {
 
-using Small = Tiling<64, 1, 3, 3>;
-using Medium = Tiling<128, 1, 3, 2>;
+using Small = TileShape<64, 1, 3, 3>;
+using Medium = TileShape<128, 1, 3, 2>;
 
 template <typename Tiles, typename W>
 __global__ void __launch_bounds__(Tiles::THREADS, Tiles::RESIDENT)
@@ -14,12 +14,12 @@ __global__ void __launch_bounds__(Tiles::THREADS, Tiles::RESIDENT)
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
     take_turn();
-    BlockWork work = find_work(part);
+    TileWork work = find_work(part);
     if (work.rows == 0) return;
 
     char *stages = shared + -shared_address(shared) % TILE_ALIGNMENT;
     auto stage = [&](unsigned step) { return stages + step % Tiles::STAGES * Tiles::STAGE_BYTES; };
-    Loader<Tiles, W> loader(product, work, part.block_outputs);
+    TileLoader<Tiles, W> loader(product, work, part.block_outputs);
     int steps = divide_up(product.weight.columns, STAGE_COLUMNS);
     for (int step = 0; step < Tiles::STAGES; step++) loader.clear_unused_inputs(stage(step));
     loader.load_scales(0);

@@ -46,8 +46,8 @@ void release_memory(Device *device, MemoryKind kind, void *memory, size_t) {
 
 // In the order of ScratchRegion.
 size_t (*const region_bytes[SCRATCH_REGIONS])(const CudaDevice *, const DeviceLimits *) = {
-    decode_scratch_bytes, attention_scratch_bytes, feed_forward_scratch_bytes,
-    sparse_scratch_bytes};
+    decode_scratch_bytes, attention_scratch_bytes, feed_forward_scratch_bytes, sparse_scratch_bytes,
+    rounded_scratch_bytes};
 
 size_t scratch_bytes(const Device *device, const DeviceLimits *limits) {
     size_t total = 0;
@@ -60,6 +60,7 @@ size_t scratch_bytes(const Device *device, const DeviceLimits *limits) {
 void release_region(Device *device, Scratch &scratch) {
     if (scratch.data) release_memory(device, MEMORY_DEVICE, scratch.data, scratch.bytes);
     scratch = {};
+    as_cuda(device)->rounded = {};
 }
 
 void reserve_scratch(Device *device, const DeviceLimits *limits) {
@@ -85,12 +86,14 @@ void download(Device *base, void *to, const void *from, size_t bytes) {
 
 void begin_graph(Device *base) {
     CudaDevice *device = as_cuda(base);
+    device->rounded = {}; // a graph may be launched after any other work
     cuda_ok(device, cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeThreadLocal),
             "capturing a graph");
 }
 
 Graph *end_graph(Device *base) {
     CudaDevice *device = as_cuda(base);
+    device->rounded = {};
     cudaGraph_t captured = nullptr;
     cudaGraphExec_t graph = nullptr;
     cuda_ok(device, cudaStreamEndCapture(device->stream, &captured), "capturing a graph");
@@ -105,6 +108,7 @@ Graph *end_graph(Device *base) {
 
 void launch_graph(Device *base, Graph *graph) {
     CudaDevice *device = as_cuda(base);
+    device->rounded = {};
     cuda_ok(device, cudaGraphLaunch((cudaGraphExec_t)graph, device->stream), "launching a graph");
 }
 

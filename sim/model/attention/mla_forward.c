@@ -87,14 +87,14 @@ static void project(const Block *block, const char *label, View input, Weight we
     op_matmul(block->device, &args);
 }
 
-static void project_heads(const Block *block, const char *label, View input, Weight weight,
-                          View output) {
-    op_head_matmul(block->device, &(HeadMatmulArgs){.label = label,
-                                                    .input = by_head(block, input, 0),
-                                                    .output = by_head(block, output, 0),
-                                                    .weight = weight,
-                                                    .rows = block->rows.count,
-                                                    .heads = block->shape.heads});
+static HeadMatmulArgs head_product(const Block *block, const char *label, View input, Weight weight,
+                                   View output) {
+    return (HeadMatmulArgs){.label = label,
+                            .input = by_head(block, input, 0),
+                            .output = by_head(block, output, 0),
+                            .weight = weight,
+                            .rows = block->rows.count,
+                            .heads = block->shape.heads};
 }
 
 // Returns what the queries are projected from.
@@ -102,35 +102,40 @@ static View project_down(const Block *block, View input) {
     View down = block->buffers->down;
     project(block, "qkv_a_proj", input, block->weights->down, down);
     if (!block->config->q_lora_rank) return input;
-    op_norm(block->device, &(NormArgs){.input = down,
-                                       .output = down,
-                                       .gain = block->weights->query_gain,
-                                       .epsilon = block->config->latent_epsilon,
-                                       .rows = block->rows.count,
-                                       .width = block->config->q_lora_rank});
+    NormArgs norm = {.input = down,
+                     .output = down,
+                     .gain = block->weights->query_gain,
+                     .epsilon = block->config->latent_epsilon,
+                     .rows = block->rows.count,
+                     .width = block->config->q_lora_rank};
+    norm = forward_norm(block->forward, norm);
+    op_norm(block->device, &norm);
     return down;
+}
+
+static RopeAndCacheArgs rope_args(const Block *block, HeadView query, HeadView rotated) {
+    return (RopeAndCacheArgs){
+        .entry = cache_entry(block),
+        .latent_gain = block->weights->latent_gain,
+        .epsilon = block->config->latent_epsilon,
+        .query = query,
+        .rotated_query = rotated,
+        .rotations = block->forward->rotations,
+        .interleaved = block->forward->config->rope.interleaved,
+        .cache_entries = block->kind == ATTENTION_MHA ? NULL : block->cache.entries,
+        .cache_format = block->cache.format,
+        .rows = block->rows,
+        .shape = block->shape,
+    };
 }
 
 // Also fills the cache. There may be no queries.
 static void rotate(const Block *block, HeadView query, HeadView rotated) {
     const Forward *forward = block->forward;
-    bool caches_latents = block->kind != ATTENTION_MHA;
     View entry = cache_entry(block);
-    op_rope_and_cache(block->device,
-                      &(RopeAndCacheArgs){
-                          .entry = entry,
-                          .latent_gain = block->weights->latent_gain,
-                          .epsilon = block->config->latent_epsilon,
-                          .query = query,
-                          .rotated_query = rotated,
-                          .rotations = forward->rotations,
-                          .interleaved = forward->config->rope.interleaved,
-                          .cache_entries = caches_latents ? block->cache.entries : NULL,
-                          .cache_format = block->cache.format,
-                          .rows = block->rows,
-                          .shape = block->shape,
-                      });
-    if (caches_latents) return;
+    RopeAndCacheArgs args = rope_args(block, query, rotated);
+    op_rope_and_cache(block->device, &args);
+    if (block->kind != ATTENTION_MHA) return;
     project(block, "kv_b_proj", entry, block->weights->kv_b, block->buffers->expanded);
     op_cache_heads(block->device,
                    &(CacheHeadsArgs){.expanded = block->buffers->expanded,
@@ -210,14 +215,16 @@ static void make_queries(const Block *block, View input, bool latent_path, bool 
         rotate(block, rope, rope);
         return;
     }
-    if (!merged) {
-        project_heads(&decode, "w_uk", buffers->query, block->weights->w_uk, buffers->latent_query);
-    }
     HeadView latent_rope = by_head(block, buffers->latent_query, block->shape.latent);
-    if (!full_path) {
-        rotate(&decode, merged ? latent_rope : rope, latent_rope);
-        return;
+    if (!merged) {
+        HeadMatmulArgs absorb = head_product(&decode, "w_uk", buffers->query, block->weights->w_uk,
+                                             buffers->latent_query);
+        if (!full_path) absorb.rope = rope_args(&decode, rope, latent_rope);
+        op_head_matmul(block->device, &absorb);
+    } else if (!full_path) {
+        rotate(&decode, latent_rope, latent_rope);
     }
+    if (!full_path) return;
     rotate(block, rope, rope);
     op_copy_rows(block->device,
                  &(CopyRowsArgs){.input = {rope.data, rope.head_stride},
@@ -244,8 +251,9 @@ void mla_run(const Forward *forward, const LayerWeights *layer, const Pass *pass
     }
     if (latent_path) (sparse ? attend_sparse : attend_latent)(&decode);
     if (latent_path && !merged) {
-        project_heads(&decode, "w_uv", buffers->latent_output, weights->w_uv,
-                      buffers->head_outputs);
+        HeadMatmulArgs values = head_product(&decode, "w_uv", buffers->latent_output, weights->w_uv,
+                                             buffers->head_outputs);
+        op_head_matmul(block.device, &values);
     }
     if (full_path) (mha ? attend_heads : attend_expanded)(&block);
     if (full_path || !merged) {

@@ -1,63 +1,58 @@
 // Hopper's product kernel: one persistent block on each multiprocessor, whose loading warps keep a
 // ring of stages full across tiles and products. The weights are the tensor cores' 64-row operand,
 // so that few input rows waste nothing. See plan.cuh for the words.
-#include "kernels/cuda/products/hopper/results.cuh"
+#include "kernels/cuda/products/hopper/loaders.cuh"
+#include "kernels/cuda/products/hopper/splits.cuh"
 #include "kernels/cuda/products/hopper/stage.cuh"
 
 namespace {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// Tells the compiler that the whole warp has the same value.
-__device__ __forceinline__ int uniform(int value) {
-    return __shfl_sync(ALL_LANES, value, 0);
-}
-
+// Returns false if it has left the tile's results to another block. `item` is in shared memory, so
+// that it takes no registers from the sums.
 template <int ROWS, typename Layout>
-__device__ __forceinline__ void multiply_tile(StageRing<Layout> &ring, const ProductPlan &plan,
-                                              const Item &item, int warpgroup) {
-    constexpr int row_step = 32;
-    if constexpr (Layout::PANELS > 1 && ROWS > row_step) { // a short group takes less arithmetic
-        if (uniform(item.work.rows) <= ROWS - row_step) {
-            return multiply_tile<ROWS - row_step>(ring, plan, item, warpgroup);
+__device__ __forceinline__ bool multiply_tile(StageRing<Layout> &ring, const ProductPlan &plan,
+                                              const Item &item, int tile, int warpgroup) {
+    int rows = uniform(item.output.rows);
+    if constexpr (Layout::PANELS > 1 && ROWS > ROW_STEP) { // a short group takes less arithmetic
+        if (rows <= ROWS - ROW_STEP) {
+            return multiply_tile<ROWS - ROW_STEP>(ring, plan, item, tile, warpgroup);
         }
     }
     float sums[Layout::PANELS][ROWS / 8][4] = {}, block[ROWS / 8][4] = {};
 #pragma unroll 1
     for (int left = uniform(item.steps); left > 0; left--) {
         barrier_wait(ring.full(), ring.parity);
-        add_stage(sums, StageView<Layout>{ring.stage(), warpgroup}, block);
+        add_stage(sums, StageView<Layout>{ring.stage(), warpgroup, rows}, block);
         __syncwarp();
         barrier_arrive_if(threadIdx.x % WARP == 0, ring.empty());
         ring.advance();
     }
-    const ProductPlan::Part &part = plan.parts[item.part];
-    if constexpr (Layout::PANELS == 1) {
-        if (item.split < part.splits - 1) {
-            send_sums(sums[0], plan, item);
-            return __syncwarp();
-        }
-        gather_sums(sums[0], plan, item);
-    }
 #pragma unroll
-    for (int panel = 0; panel < Layout::PANELS; panel++) {
-        int tile_row = (warpgroup * Layout::PANELS + panel) * PANEL + threadIdx.x / WARP % 4 * 16;
-        store_panel(sums[panel], SUM_FACTOR<Layout>, part.product, item.work, tile_row,
-                    ring.shared);
-    }
-    if (part.product.progress && !part.awaited)
-        count_progress(part.product.progress + item.work.index);
+    for (int i = 0; SUM_FACTOR<Layout> != 1 && i < ROWS / 2; i++)
+        sums[0][i / 4][i % 4] *= SUM_FACTOR<Layout>;
+    TileOutput output = item.output;
+    if (Layout::PANELS == 1 && item.splits > 1)
+        return store_split_tile(sums[0], plan, item, output);
+    store_tile<Layout>(sums, output.skip(tile * output.tile_outputs), warpgroup,
+                       ring.start_of(ring.stages));
+    return true;
 }
 
+// Writes nothing before its inputs have come, whose loaders wait for earlier kernels.
 template <typename Layout>
 __device__ __forceinline__ void multiply_items(StageRing<Layout> ring, const ProductPlan &plan) {
     int warpgroup = uniform(threadIdx.x / WARPGROUP);
-    wait_for_earlier_kernels();
-    for (Item item = ring.next_item(); uniform(item.part) >= 0; item = ring.next_item()) {
+    for (;;) {
+        const Item &item = ring.next_item();
+        if (uniform(item.part) < 0) return;
 #pragma unroll 1
-        for (int left = uniform(item.tiles); left > 0; left--) {
-            multiply_tile<Layout::ROWS>(ring, plan, item, warpgroup);
-            item.work.first_output += plan.parts[item.part].tile_outputs;
+        for (int tile = 0, tiles = uniform(item.tiles); tile < tiles; tile++) {
+            bool stored = multiply_tile<Layout::ROWS>(ring, plan, item, tile, warpgroup);
+            if (stored && item.counts_progress)
+                count_progress<Layout::FP8_INPUTS>(plan.parts[item.part], item.work);
+            __syncwarp();
         }
     }
 }
@@ -100,8 +95,14 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, Layout::PANELS == 1 ? 2 : 1)
 template <typename Format, bool FP8_INPUTS, int PANELS, int ROWS>
 HopperVariant variant(DType type) {
     using Layout = StageLayout<Format, FP8_INPUTS, PANELS, ROWS>;
-    return {hopper_product<Layout>, type,         FP8_INPUTS, ROWS, Layout::WEIGHT_ROWS,
-            Layout::COLUMNS,        Layout::BYTES};
+    return {hopper_product<Layout>,
+            type,
+            FP8_INPUTS,
+            ROWS,
+            Layout::WEIGHT_ROWS,
+            Layout::COLUMNS,
+            Layout::BYTES,
+            MULTIPLIERS * Layout::TURN_BUFFERS * Layout::TURN_BYTES};
 }
 
 } // namespace

@@ -2,24 +2,34 @@
 // waiting for earlier kernels unless it needs the routing; three warps gather the inputs.
 #pragma once
 
-#include "kernels/cuda/products/hopper/plan.cuh"
-#include "kernels/cuda/products/hopper/wgmma.cuh"
+#include "kernels/cuda/products/hopper/progress.cuh"
 
 // A role's place in the ring of stages, and in the sequence of items.
 template <typename Layout> struct StageRing {
     ProductShared &shared;
     const int stages;
+    const uint32_t base = uniform(shared_address(&shared)); // or it is worked out at each use
     int at = 0, parity = 0;
     unsigned items_seen = 0;
 
+    __device__ __forceinline__ uint32_t address_of(const void *member) const {
+        return base + (uint32_t)((const char *)member - (const char *)&shared);
+    }
+    __device__ __forceinline__ uint32_t start_of(int stage) const {
+        return ((base + (int)sizeof shared - 1) | (STAGE_ALIGNMENT - 1)) + 1 +
+               stage * Layout::BYTES;
+    }
     __device__ __forceinline__ uint32_t stage() const {
-        return ((shared_address(&shared + 1) - 1) | (STAGE_ALIGNMENT - 1)) + 1 + at * Layout::BYTES;
+        return start_of(at);
     }
     __device__ __forceinline__ uint32_t full() const {
-        return shared_address(&shared.full[at]);
+        return address_of(shared.full + at);
     }
     __device__ __forceinline__ uint32_t empty() const {
-        return shared_address(&shared.empty[at]);
+        return address_of(shared.empty + at);
+    }
+    __device__ __forceinline__ uint32_t published(int place) const {
+        return address_of(shared.published + place);
     }
     __device__ __forceinline__ void advance() {
         if (++at == stages) at = 0, parity ^= 1;
@@ -36,23 +46,51 @@ template <typename Layout> struct StageRing {
         int place = items_seen++ % ProductShared::ITEMS;
         if (threadIdx.x % WARP != 0) return;
         shared.items[place] = item;
-        barrier_arrive_if(true, shared_address(&shared.published[place]));
+        barrier_arrive_if(true, published(place));
     }
 
-    __device__ __forceinline__ Item next_item() {
+    __device__ __forceinline__ const Item &next_item() {
         int place = items_seen % ProductShared::ITEMS;
-        barrier_wait(shared_address(&shared.published[place]),
-                     items_seen++ / ProductShared::ITEMS % 2);
-        return shared.items[place];
+        barrier_wait(published(place), items_seen++ / ProductShared::ITEMS % 2);
+        return *(const Item *)__cvta_shared_to_generic(address_of(shared.items + place));
     }
 };
 
-// Zeros where not `valid`.
-template <int BYTES>
-__device__ __forceinline__ void copy_scales(uint32_t to, const void *from, bool valid = true) {
-    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(to), "l"(from),
-                 "n"(BYTES), "r"(valid ? BYTES : 0)
-                 : "memory");
+// Only whole vectors can go past L1, whose few lines would otherwise limit the copies in flight.
+template <int BYTES> __device__ __forceinline__ void copy_scales(uint32_t to, const void *from) {
+    if constexpr (BYTES == VECTOR_BYTES) {
+        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from)
+                     : "memory");
+    } else {
+        asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2;" ::"r"(to), "l"(from),
+                     "n"(BYTES)
+                     : "memory");
+    }
+}
+
+// Keeps an address in registers of its own. A copy holds its operands for tens of cycles, so copies
+// whose addresses are rebuilt in the same registers would wait for each other.
+__device__ __forceinline__ void keep(const char *&address) {
+    asm volatile("" : "+l"(address));
+}
+
+__device__ __forceinline__ void keep(uint32_t &address) {
+    asm volatile("" : "+r"(address));
+}
+
+__device__ __forceinline__ TileOutput output_of(const ProductPlan::Part &part,
+                                                const TileWork &work) {
+    const Product &product = part.product;
+    int size = product.fp32_output ? sizeof(float) : sizeof(bf16);
+    return {(char *)product.output.data + output_index(product, work, 0, work.first_output) * size,
+            (int)product.output.stride * size,
+            product.outputs - work.first_output,
+            work.rows,
+            product.gated,
+            product.fp32_output,
+            product.accumulate,
+            part.in_runs,
+            part.tile_outputs};
 }
 
 // Numbers items through the parts in order, so that an item needs only earlier ones' results.
@@ -67,11 +105,18 @@ struct ItemFinder {
         routed_groups = used ? __ldcg(used) : 0;
     }
 
-    __device__ __forceinline__ unsigned after(unsigned number) {
-        if (!plan.queue) return number + gridDim.x;
+    __device__ __forceinline__ unsigned from_queue() {
         read_routing();
-        if (threadIdx.x % WARP == 0) number = atomicAdd(plan.queue, 1);
-        return gridDim.x + __shfl_sync(ALL_LANES, number, 0);
+        unsigned taken = threadIdx.x % WARP == 0 ? atomicAdd(plan.queue, 1) : 0;
+        return plan.first_queued + __shfl_sync(ALL_LANES, taken, 0);
+    }
+
+    __device__ __forceinline__ unsigned first() {
+        return blockIdx.x < plan.first_queued ? blockIdx.x : from_queue();
+    }
+
+    __device__ __forceinline__ unsigned after(unsigned number) {
+        return plan.queue ? from_queue() : number + gridDim.x;
     }
 
     __device__ __forceinline__ Item find(unsigned number) {
@@ -106,13 +151,17 @@ struct ItemFinder {
             rows = {__ldcg(&from.matrix), __ldcg(&from.first_row), __ldcg(&from.rows)};
         }
         int first_step = split * part.steps / splits, end = (split + 1) * part.steps / splits;
-        return {index,
-                {rows, group, head, tile * part.tile_outputs},
+        TileWork work = {rows, group, head, tile * part.tile_outputs};
+        return {output_of(part, work),
+                index,
                 min(part.run, part.tiles - tile),
-                first_step,
                 end - first_step,
+                first_step,
                 split,
-                part.first_slot + (int)number};
+                part.splits,
+                part.first_slot + (int)number,
+                product.progress && !part.awaited,
+                work};
     }
 };
 
@@ -120,18 +169,22 @@ template <typename Layout>
 __device__ __forceinline__ void load_tile_weights(StageRing<Layout> &ring,
                                                   const ProductPlan::Part &part, const Item &item) {
     using Format = typename Layout::Format;
-    constexpr int scale_bytes = Layout::ROW_SCALE_BYTES, lane_rows = Layout::WEIGHT_ROWS / WARP;
+    constexpr int scale_bytes = Layout::ROW_SCALE_BYTES,
+                  scale_rows = Layout::WEIGHT_ROWS / Layout::SCALE_ROWS;
+    constexpr int passes = (scale_rows + WARP - 1) / WARP;
     const Product &product = part.product;
     int lane = threadIdx.x % WARP,
         first = (int)weight_row(product, item.work, item.work.first_output, false);
     bool read_once = product.groups || part.groups == 1;
-    const char *scales[lane_rows];
+    const char *scales[passes];
 #pragma unroll
-    for (int i = 0; scale_bytes > 0 && i < lane_rows; i++) {
-        int row = i * WARP + lane, output = product.gated ? row / 16 * 8 + row % 8 : row;
-        scales[i] = (const char *)scales_of_row<Format>(
-            product.weight,
-            weight_row(product, item.work, item.work.first_output + output, row / 8 % 2));
+    for (int i = 0; scale_bytes > 0 && i < passes; i++) {
+        int row = (i * WARP + lane) * Layout::SCALE_ROWS,
+            output = product.gated ? row / 16 * 8 + row % 8 : row;
+        int64_t stack_row =
+            weight_row(product, item.work, item.work.first_output + output, row / 8 % 2);
+        scales[i] = (const char *)scales_of_row<Format>(product.weight, stack_row) +
+                    item.first_step * scale_bytes;
     }
 #pragma unroll 1
     for (int step = item.first_step; step < item.first_step + item.steps; step++) {
@@ -143,21 +196,21 @@ __device__ __forceinline__ void load_tile_weights(StageRing<Layout> &ring,
                             read_once ? EVICT_FIRST : EVICT_NORMAL);
         }
         if constexpr (scale_bytes > 0) {
+            uint32_t to = ring.stage() + Layout::WEIGHT_SCALES + lane * scale_bytes;
 #pragma unroll
-            for (int i = 0; i < lane_rows; i++) {
-                uint32_t to =
-                    ring.stage() + Layout::WEIGHT_SCALES + (i * WARP + lane) * scale_bytes;
-                copy_scales<scale_bytes>(to, scales[i] + step * scale_bytes);
-            }
+            for (int i = 0; i < passes && lane < scale_rows; i++)
+                copy_scales<scale_bytes>(to + i * WARP * scale_bytes, scales[i]);
         }
         ring.finish_filling();
+#pragma unroll
+        for (int i = 0; scale_bytes > 0 && i < passes; i++) keep(scales[i] += scale_bytes);
     }
 }
 
 template <typename Layout>
 __device__ __forceinline__ void load_weights(StageRing<Layout> ring, const ProductPlan &plan) {
     ItemFinder finder = {plan};
-    for (unsigned number = blockIdx.x;; number = finder.after(number)) {
+    for (unsigned number = finder.first();; number = finder.after(number)) {
         Item item = finder.find(number);
         ring.publish(item);
         if (item.part < 0) break;
@@ -169,77 +222,100 @@ __device__ __forceinline__ void load_weights(StageRing<Layout> ring, const Produ
     }
 }
 
-constexpr int MOST_POLLS = 1 << 24; // seconds: a fault must not hang the card
+// A thread's share of an item's inputs: the same vector of several rows, and some rows' scales.
+// Rows past the group's end are left as they are, since their sums are never stored.
+template <typename Layout> struct InputCopier {
+    static constexpr int VECTORS = STEP_BYTES / VECTOR_BYTES, PASS_ROWS = LOADING_THREADS / VECTORS;
+    static constexpr int PASSES = (Layout::ROWS + PASS_ROWS - 1) / PASS_ROWS;
+    static constexpr int SCALE_PASSES = (Layout::ROWS + LOADING_THREADS - 1) / LOADING_THREADS;
+    static constexpr int ROW_STEP_BYTES = Layout::INPUT_CHUNKS * STEP_BYTES;
 
-__device__ __forceinline__ void await_progress(const unsigned *progress, unsigned awaited) {
-    for (int polls = 0; polls < MOST_POLLS; polls++) {
-        unsigned reached;
-        asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(reached) : "l"(progress) : "memory");
-        if (reached >= awaited) return;
+    const int thread = threadIdx.x - MULTIPLYING_THREADS;
+    int rows, bytes_left; // of a row, from this thread's vector on
+    const char *inputs[PASSES], *scales[SCALE_PASSES];
+
+    __device__ __forceinline__ InputCopier(const ProductPlan::Part &part, const TileWork &work)
+        : rows(work.rows) {
+        const Product &product = part.product;
+        auto source = [&](int row) {
+            row = work.first_row + min(row, rows - 1);
+            return product.source ? __ldcg(product.source + row) : row;
+        };
+        int byte = thread % VECTORS * VECTOR_BYTES;
+        bytes_left = product.weight.columns * Layout::INPUT_SIZE - byte;
+        const char *first = (const char *)product.input.data + byte +
+                            work.head * product.input_head_stride * Layout::INPUT_SIZE;
+        int stride = product.input.stride * Layout::INPUT_SIZE;
+#pragma unroll
+        for (int i = 0; i < PASSES; i++)
+            inputs[i] = first + (int64_t)source(thread / VECTORS + i * PASS_ROWS) * stride;
+#pragma unroll
+        for (int i = 0; Layout::FP8_INPUTS && i < SCALE_PASSES; i++) {
+            scales[i] = (const char *)(product.input_scales +
+                                       source(thread + i * LOADING_THREADS) * part.steps);
+        }
     }
-    __trap();
-}
 
-// A thread copies the same vector of several rows. Rows past the group's end are left as they
-// are: their sums are never stored.
+    __device__ __forceinline__ void move(int steps) {
+        bytes_left -= steps * ROW_STEP_BYTES;
+#pragma unroll
+        for (const char *&input : inputs) keep(input += steps * ROW_STEP_BYTES);
+#pragma unroll
+        for (int i = 0; Layout::FP8_INPUTS && i < SCALE_PASSES; i++)
+            keep(scales[i] += steps * (int)sizeof(float));
+    }
+
+    __device__ __forceinline__ void copy(uint32_t stage) const {
+#pragma unroll
+        for (int i = 0; Layout::FP8_INPUTS && i < SCALE_PASSES; i++) {
+            int row = thread + i * LOADING_THREADS;
+            if (row < rows)
+                copy_scales<sizeof(float)>(stage + Layout::INPUT_SCALES +
+                                               input_scale_place(row) * sizeof(float),
+                                           scales[i]);
+        }
+        uint32_t to[2], left = max(rows - thread / VECTORS,
+                                   0); // two passes on, a row has the same place in its band
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            keep(to[i] = stage + Layout::INPUTS +
+                         ChunkLayout{}.offset(thread / VECTORS + i * PASS_ROWS, thread % VECTORS));
+        }
+        keep(left);
+#pragma unroll
+        for (int i = 0; i < PASSES; i++) {
+#pragma unroll
+            for (int chunk = 0; i * PASS_ROWS < (int)left && chunk < Layout::INPUT_CHUNKS;
+                 chunk++) {
+                copy_async(to[i % 2] + i / 2 * 2 * PASS_ROWS * STEP_BYTES +
+                               chunk * Layout::INPUT_CHUNK_BYTES,
+                           inputs[i] + chunk * STEP_BYTES, chunk * STEP_BYTES < bytes_left);
+            }
+        }
+    }
+};
+
 template <typename Layout>
 __device__ __forceinline__ void load_item_inputs(StageRing<Layout> &ring,
                                                  const ProductPlan::Part &part, const Item &item) {
-    constexpr int vectors = STEP_BYTES / VECTOR_BYTES, pass_rows = LOADING_THREADS / vectors;
-    constexpr int passes = (Layout::ROWS + pass_rows - 1) / pass_rows;
-    const Product &product = part.product;
-    int thread = threadIdx.x - MULTIPLYING_THREADS, first_row = thread / vectors,
-        vector = thread % vectors;
-    int rows = item.work.rows, sources[passes];
-#pragma unroll
-    for (int pass = 0; pass < passes; pass++) {
-        int row = item.work.first_row + min(first_row + pass * pass_rows, rows - 1);
-        sources[pass] = product.source ? product.source[row] : row;
-    }
-    if (part.awaited) await_progress(product.progress + item.work.index, part.awaited);
-    const char *input = (const char *)product.input.data +
-                        item.work.head * product.input_head_stride * Layout::INPUT_SIZE;
-    unsigned stride = product.input.stride * Layout::INPUT_SIZE;
-    int row_bytes = product.weight.columns * Layout::INPUT_SIZE;
+    InputCopier<Layout> copier(part, item.work);
+    copier.move(item.first_step);
+    int steps = item.steps, left = item.tiles * steps;
+    if (ring.items_seen == 1) wait_for_earlier_kernels();
+    if (part.awaited) await_progress(part.product.progress + item.work.index, part.awaited);
 #pragma unroll 1
-    for (int done = 0, step = 0; done < item.tiles * item.steps; done++) {
+    for (int step = 0; left > 0; left--) {
         barrier_wait(ring.empty(), ring.parity ^ 1);
-        uint32_t stage = ring.stage();
-        int block = item.first_step + step;
-#pragma unroll 1
-        for (int chunk = 0; chunk < Layout::INPUT_CHUNKS; chunk++) {
-            int byte = (block * Layout::INPUT_CHUNKS + chunk) * STEP_BYTES + vector * VECTOR_BYTES;
-            bool valid = byte < row_bytes;
-            const char *from = input + (valid ? byte : 0);
-            uint32_t to = stage + Layout::INPUTS + chunk * Layout::INPUT_CHUNK_BYTES;
-#pragma unroll
-            for (int pass = 0; pass < passes; pass++) {
-                // Two passes on, a row has the same place in its band.
-                int row = first_row + pass * pass_rows;
-                uint32_t offset = ChunkLayout{}.offset(first_row + pass % 2 * pass_rows, vector) +
-                                  pass / 2 * 2 * pass_rows * STEP_BYTES;
-                if (row < rows)
-                    copy_async(to + offset, from + (uint64_t)(unsigned)sources[pass] * stride,
-                               valid);
-            }
-        }
-#pragma unroll
-        for (int pass = 0; Layout::FP8_INPUTS && pass < passes; pass++) {
-            int row = first_row + pass * pass_rows;
-            if (row >= rows || vector != 0) continue;
-            copy_scales<sizeof(float)>(stage + Layout::INPUT_SCALES + row * sizeof(float),
-                                       product.input_scales +
-                                           (unsigned)(sources[pass] * part.steps + block));
-        }
+        copier.copy(ring.stage());
         ring.finish_filling();
-        if (++step == item.steps) step = 0;
+        if (++step == steps) step = 0;
+        copier.move(step ? 1 : 1 - steps);
     }
 }
 
 template <typename Layout>
 __device__ __forceinline__ void load_inputs(StageRing<Layout> ring, const ProductPlan &plan) {
-    Item item = ring.next_item();
-    wait_for_earlier_kernels();
-    for (; item.part >= 0; item = ring.next_item())
-        load_item_inputs(ring, plan.parts[item.part], item);
+    for (const Item *item = &ring.next_item(); item->part >= 0; item = &ring.next_item()) {
+        load_item_inputs(ring, plan.parts[item->part], *item);
+    }
 }

@@ -4,23 +4,12 @@
 #include "kernels/cuda/tensor_map.cuh"
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 
 namespace {
 
-constexpr int USE_HOPPER = 1;
-constexpr int DENSE_ROWS = 0;
-constexpr int GROUP_ROWS = 0;
-constexpr int PROMOTION = 2;
-constexpr int DENSE_KB = 227;
-constexpr int QUEUE_KB = 227;
-constexpr int MOST_SPLITS = 16;
-constexpr int FEWEST_SPLIT_STEPS = 2;
-constexpr int UNSPLIT_STEPS = 4;
-constexpr int ITEMS_PER_BLOCK = 4;
-constexpr int FEWEST_QUEUED_STEPS = 4;
-constexpr int MOST_RUN_STEPS = 8;
-constexpr int SPLIT_SHARED = 1;
+constexpr int ITEMS_PER_BLOCK = 4, FEWEST_QUEUED_STEPS = 4, MOST_RUN_STEPS = 8;
 
 using Part = ProductPlan::Part;
 
@@ -33,7 +22,7 @@ bool describe_weights(CudaDevice *device, Part &part, const HopperVariant &varia
     cuuint64_t row_bytes = weight_row_bytes(&weight), rows = weight.rows,
                width = part.product.outputs;
     cuuint32_t tile_rows = variant.weight_rows;
-    auto fetched = (CUtensorMapL2promotion)PROMOTION;
+    auto fetched = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     TensorShape plain = {CU_TENSOR_MAP_DATA_TYPE_UINT8,
                          {row_bytes, rows, 1, 1},
                          {row_bytes, row_bytes, row_bytes},
@@ -48,15 +37,18 @@ bool describe_weights(CudaDevice *device, Part &part, const HopperVariant &varia
                              part.product.gated ? gated : plain);
 }
 
-Part cut_into_tiles(const Product &product, const HopperVariant &variant) {
+Part cut_into_tiles(const Product &product, const HopperVariant &variant, int group_rows) {
     Part part = {};
     part.product = product;
-    part.group_rows = variant.rows;
-    part.groups = product.groups ? product.group_count : divide_up(product.rows, variant.rows);
+    part.group_rows = group_rows;
+    part.groups = product.groups ? product.group_count : divide_up(product.rows, group_rows);
     part.tile_outputs = variant.weight_rows / (product.gated ? 2 : 1);
     part.tiles = part.runs = divide_up(product.outputs, part.tile_outputs);
     part.steps = divide_up(product.weight.columns, variant.step_columns);
     part.splits = part.run = 1;
+    int64_t counts = product.outputs | product.output.stride | product.output_head_stride;
+    part.in_runs = !product.gated && !product.fp32_output && !product.accumulate &&
+                   vector_aligned(product.output.data, counts * sizeof(bf16));
     part.tiles_first = product.groups || product.rows > product.outputs;
     return part;
 }
@@ -66,31 +58,77 @@ int item_count(const Part &part) {
     return part.groups * part.product.heads * part.runs * part.splits;
 }
 
-// Splits the tiles until every multiprocessor has an item.
-int splits_to_fill(const CudaDevice *device, const Part &part) {
-    if (part.steps <= UNSPLIT_STEPS) return 1;
-    int most = std::clamp(part.steps / FEWEST_SPLIT_STEPS, 1, MOST_SPLITS);
-    return std::clamp(device->info.processors / item_count(part), 1, most);
+// Cycles that each of `blocks` blocks takes for a step: to read its stage from L2, or to expand and
+// multiply it. The rates were measured on an H200.
+double step_cycles(const Part &part, const HopperVariant &variant, int blocks) {
+    constexpr double block_bytes_per_cycle = 45, card_bytes_per_cycle = 2900;
+    constexpr double products_per_cycle = 1700, panel_expansions_per_cycle = 45;
+    int rows = min_int(part.group_rows, part.product.rows), input_size = variant.fp8_inputs ? 1 : 2;
+    double bytes = variant.weight_rows * STEP_BYTES + rows * variant.step_columns * input_size;
+    double weights = variant.weight_rows * variant.step_columns;
+    double arithmetic = weights * rows / products_per_cycle * input_size / 2;
+    if (variant.expands())
+        arithmetic += MULTIPLIERS * PANEL * variant.step_columns / panel_expansions_per_cycle;
+    return std::max(bytes / std::min(block_bytes_per_cycle, card_bytes_per_cycle / blocks),
+                    arithmetic);
+}
+
+// For the splits of a tile to add up their sums.
+double meeting_cycles(const Part &part) {
+    constexpr double fixed = 1500, per_slice_gathered = 700, per_row = 12;
+    int rows = min_int(part.group_rows, part.product.rows);
+    if (part.splits == 1) return 0;
+    return fixed + per_slice_gathered * divide_up(rows, SLICE_ROWS * part.splits) + per_row * rows;
+}
+
+// The fewest blocks that take as long as the whole card would.
+int blocks_for_equal_shares(const CudaDevice *device, const Part &part) {
+    return divide_up(item_count(part), divide_up(item_count(part), device->info.processors));
+}
+
+// Of a product that has the card to itself.
+double part_cycles(const CudaDevice *device, const Part &part, const HopperVariant &variant) {
+    int blocks = blocks_for_equal_shares(device, part), steps = divide_up(part.steps, part.splits);
+    return divide_up(item_count(part), blocks) *
+           (steps * step_cycles(part, variant, blocks) + meeting_cycles(part));
+}
+
+void split_for_speed(const CudaDevice *device, Part &part, const HopperVariant &variant) {
+    part.splits = 1;
+    if (!variant.splits()) return;
+    int most = std::min({MOST_SPLITS, part.steps, device->info.processors / item_count(part)});
+    for (Part other = part; other.splits <= most; other.splits++) {
+        if (part_cycles(device, other, variant) < part_cycles(device, part, variant)) part = other;
+    }
+}
+
+int steps_per_processor(const CudaDevice *device, const ProductPlan &plan) {
+    int64_t steps = 0;
+    for (const Part *part = plan.parts; part < plan.parts + plan.count; part++) {
+        steps += (int64_t)part->groups * part->product.heads * part->tiles * part->steps;
+    }
+    return steps / device->info.processors;
+}
+
+// One block cannot expand weights as fast as they arrive. A second is slow to start, though.
+int blocks_per_processor(const CudaDevice *device, const ProductPlan &plan,
+                         const HopperVariant &variant) {
+    constexpr int fewest_columns = 20000;
+    bool long_enough = steps_per_processor(device, plan) >= fewest_columns / variant.step_columns;
+    return plan.queue && variant.expands() && variant.splits() && long_enough ? 2 : 1;
 }
 
 // Blocks that share a queue finish together only if the items are small, but each costs a wait.
-void size_queued_items(const CudaDevice *device, ProductPlan &plan, bool may_split) {
-    int64_t steps = 0;
-    for (const Part *part = plan.parts; part < plan.parts + plan.count; part++) {
-        steps += (int64_t)item_count(*part) * part->steps;
-    }
-    int wanted = max_int(steps / device->info.processors / ITEMS_PER_BLOCK, FEWEST_QUEUED_STEPS);
+void size_queued_items(const CudaDevice *device, ProductPlan &plan, const HopperVariant &variant) {
+    int wanted = max_int(steps_per_processor(device, plan) / ITEMS_PER_BLOCK, FEWEST_QUEUED_STEPS);
     for (Part *part = plan.parts; part < plan.parts + plan.count; part++) {
-        if (may_split) part->splits = std::clamp(part->steps / wanted, 1, MOST_SPLITS);
+        if (variant.splits()) part->splits = std::clamp(part->steps / wanted, 1, MOST_SPLITS);
         part->run = max_int(min_int(wanted, MOST_RUN_STEPS) / part->steps, 1);
         part->runs = divide_up(part->tiles, part->run);
     }
     // The shared expert's weights arrive during the routing, as far as its items reach.
     Part &first = plan.parts[0];
-    if (may_split && !first.product.groups && SPLIT_SHARED && first.run == 1) {
-        first.splits = 1;
-        first.splits = splits_to_fill(device, first);
-    }
+    if (!first.product.groups && first.run == 1) split_for_speed(device, first, variant);
 }
 
 void assign_slots(ProductPlan &plan, const HopperVariant &variant) {
@@ -109,36 +147,42 @@ void link_progress(ProductPlan &plan) {
         for (const Part *earlier = plan.parts; earlier < part; earlier++) {
             if (!part->product.progress || earlier->product.progress != part->product.progress)
                 continue;
-            part->awaited = earlier->tiles * MULTIPLYING_WARPS;
+            bool rounds = earlier->product.weight.fp8_inputs; // see progress.cuh
+            part->awaited =
+                rounds ? earlier->tiles + MULTIPLYING_WARPS : earlier->tiles * MULTIPLYING_WARPS;
         }
     }
 }
 
-void run_variant(CudaDevice *device, const ProductList &products, const HopperVariant &variant) {
+void run(CudaDevice *device, const ProductList &products, int group_rows) {
+    const HopperVariant &variant = variant_for(products.at[0], group_rows);
     ProductPlan plan = {};
     plan.count = products.count;
     plan.queue = products.queue;
     plan.partial_sums = device->rendezvous->partial_sums;
     for (int i = 0; i < plan.count; i++) {
-        plan.parts[i] = cut_into_tiles(products.at[i], variant);
+        plan.parts[i] = cut_into_tiles(products.at[i], variant, group_rows);
         if (!describe_weights(device, plan.parts[i], variant)) return;
     }
     Part &first = plan.parts[0];
     if (plan.queue) {
-        size_queued_items(device, plan, variant.splits());
-    } else if (variant.splits()) {
-        first.splits = splits_to_fill(device, first);
+        size_queued_items(device, plan, variant);
+    } else {
+        split_for_speed(device, first, variant);
     }
     assign_slots(plan, variant);
     link_progress(plan);
 
-    constexpr int fixed_bytes = sizeof(ProductShared) + STAGE_ALIGNMENT;
-    int limit = min_int(device->shared_memory_limit, (plan.queue ? QUEUE_KB : DENSE_KB) * 1024);
+    int fixed_bytes = sizeof(ProductShared) + STAGE_ALIGNMENT + variant.turn_bytes;
+    int resident = blocks_per_processor(device, plan, variant);
+    constexpr int reserved_bytes = 1024; // for each block, by the system
+    int limit = (device->shared_memory_limit + reserved_bytes) / resident - reserved_bytes;
     plan.stages = std::clamp((limit - fixed_bytes) / variant.stage_bytes, 1, MOST_STAGES);
-    int blocks = device->info.processors;
-    if (!plan.queue) { // equal shares, and no more shared memory than one can use
+    plan.first_queued = device->info.processors;
+    int blocks = resident * device->info.processors;
+    if (!plan.queue) { // no more shared memory than it can use
+        blocks = blocks_for_equal_shares(device, first);
         int share = divide_up(item_count(first), blocks);
-        blocks = divide_up(item_count(first), share);
         plan.stages = min_int(plan.stages, share * divide_up(first.steps, first.splits));
     }
     launch(device, "hopper_product", variant.kernel,
@@ -146,30 +190,16 @@ void run_variant(CudaDevice *device, const ProductList &products, const HopperVa
            plan);
 }
 
-void run(CudaDevice *device, const ProductList &products, int group_rows) {
-    run_variant(device, products, variant_for(products.at[0], group_rows));
-}
-
 bool serves(const CudaDevice *device, const Product &product) {
     const HopperVariant &variant = variant_for(product, 1);
     const Weight &weight = product.weight;
     // A step's INT4 scales are copied as one vector.
     bool whole_steps = weight.type != DTYPE_INT4 || weight.columns % variant.step_columns == 0;
-    return USE_HOPPER && suits_tensor_cores(device, product) && whole_steps &&
+    if (weight.type == DTYPE_FP8 && (1 << weight.scale_shift | product.outputs) % 8 != 0)
+        return false; // see SCALE_ROWS
+    return suits_tensor_cores(device, product) && whole_steps &&
            variant.fp8_inputs == weight.fp8_inputs &&
            (!product.gated || product.outputs % 8 == 0) && device->runs_sm_90a;
-}
-
-// Of one block, in cycles: it reads its stages from L2, and the last split reads the others' sums.
-double dense_cost(const CudaDevice *device, const Product &product, const HopperVariant &variant) {
-    constexpr double bytes_per_cycle = 32, cycles_to_meet = 1500;
-    Part part = cut_into_tiles(product, variant);
-    if (variant.splits()) part.splits = splits_to_fill(device, part);
-    double steps =
-        divide_up(item_count(part), device->info.processors) * divide_up(part.steps, part.splits);
-    double partial_bytes = (part.splits - 1.0) * variant.weight_rows * variant.rows * sizeof(float);
-    return (steps * variant.stage_bytes + partial_bytes) / bytes_per_cycle +
-           (part.splits > 1) * cycles_to_meet;
 }
 
 } // namespace
@@ -179,18 +209,20 @@ ProductKernel hopper_kernel_for_groups(const CudaDevice *device, const Product &
                                        double mean_rows, int most_rows) {
     if (!serves(device, product)) return {};
     int rows = min_int(mean_rows + 3 * std::sqrt(mean_rows), most_rows);
-    return {variant_for(product, GROUP_ROWS ? GROUP_ROWS : rows).rows, run, true};
+    return {variant_for(product, rows).rows, run, true};
 }
 
 ProductKernel hopper_kernel_for_dense(const CudaDevice *device, const Product &product) {
     if (!serves(device, product)) return {};
-    const HopperVariant *best = &variant_for(product, 1);
-    for (int rows = best->rows;
-         rows < product.rows && variant_for(product, rows + 1).rows > rows;) {
-        const HopperVariant &wider = variant_for(product, rows + 1);
-        if (dense_cost(device, product, wider) <= dense_cost(device, product, *best)) best = &wider;
-        rows = wider.rows;
+    int best_rows = 0, widest = variant_for(product, INT_MAX).rows;
+    double best = INFINITY;
+    for (int rows = variant_for(product, 1).rows; rows <= widest; rows += min_int(rows, ROW_STEP)) {
+        const HopperVariant &variant = variant_for(product, rows);
+        Part part = cut_into_tiles(product, variant, rows);
+        split_for_speed(device, part, variant);
+        double cycles = part_cycles(device, part, variant);
+        if (cycles < best) best = cycles, best_rows = rows;
+        if (rows >= product.rows) break;
     }
-    if (DENSE_ROWS) best = &variant_for(product, DENSE_ROWS);
-    return {best->rows, run, true};
+    return {best_rows, run, true};
 }

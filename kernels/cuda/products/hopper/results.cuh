@@ -1,114 +1,147 @@
-// Takes a tile's sums to the output: first across the blocks that split it, then across lanes.
+// Takes a tile's sums to the output. For each slice of input rows, a lane has two rows of two
+// weight rows, which are 8 apart.
 #pragma once
 
-#include "kernels/cuda/products/hopper/loaders.cuh"
+#include "kernels/cuda/products/hopper/plan.cuh"
+#include "kernels/cuda/products/hopper/wgmma.cuh"
 
-// Partial sums are their own signal, which saves a fence and a flag: a slot holds zeros until it is
-// written, a sum of 0 travels as -0, and the reader puts the zeros back.
-template <int SLICES> __device__ __forceinline__ uint4 *slot_of(const ProductPlan &plan, int slot) {
-    return plan.partial_sums + slot * SLICES * MULTIPLYING_THREADS + threadIdx.x;
+// Barrier 0 is the whole block's.
+__device__ __forceinline__ void sync_warpgroup(int warpgroup) {
+    asm volatile("bar.sync %0, %1;" ::"r"(2 + warpgroup), "n"(WARPGROUP) : "memory");
 }
 
-template <int SLICES>
-__device__ __forceinline__ void send_sums(const float (&sums)[SLICES][4], const ProductPlan &plan,
-                                          const Item &item) {
-    uint4 *to = slot_of<SLICES>(plan, item.slot);
-    auto bits = [](float sum) { return __float_as_uint(sum) ? __float_as_uint(sum) : 1u << 31; };
+// Syncs the multiplying threads, and tells whether any had `condition`.
+__device__ __forceinline__ bool sync_multipliers(bool condition = false) {
+    int any;
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.or.pred p, 1, %2, p; selp.b32 %0, 1, 0, p; }"
+        : "=r"(any)
+        : "r"((int)condition), "n"(MULTIPLYING_THREADS)
+        : "memory");
+    return any;
+}
+
+// The rest of a tile's output, from a warp's 16 weight rows on.
+__device__ __forceinline__ TileOutput from_weight_row(const TileOutput &output, int row) {
+    return output.skip(output.gated ? row >> 1 : row);
+}
+
+// Needs `in_runs`. Transposed, 8 adjacent lanes have a whole sector of one row.
+__device__ __forceinline__ void store_transposed(const TileOutput &output, int slice,
+                                                 const float (&sums)[4]) {
+    int lane = threadIdx.x % WARP, row = SLICE_ROWS * slice + lane / 8 * 2;
 #pragma unroll
-    for (int slice = 0; slice < SLICES; slice++) {
-        if (8 * slice + threadIdx.x % 4 * 2 >= item.work.rows) break;
-        const float *sum = sums[slice];
-        asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(
-                         to + slice * MULTIPLYING_THREADS),
-                     "r"(bits(sum[0])), "r"(bits(sum[1])), "r"(bits(sum[2])), "r"(bits(sum[3]))
-                     : "memory");
+    for (int i = 0; i < 2; i++) {
+        uint32_t pair = pack_bf16(sums[i], sums[2 + i]);
+        asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+        if (row + i < output.rows && lane % 8 * 2 < output.outputs)
+            ((uint32_t *)output.row(row + i))[lane % 8] = pair;
     }
 }
 
-// The last split adds the others, in order. They were taken before it, so it cannot wait for ever.
+template <typename T>
+__device__ __forceinline__ void store_one_by_one(const TileOutput &output, int slice,
+                                                 const float (&sums)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        int row = SLICE_ROWS * slice + threadIdx.x % 4 * 2 + i % 2,
+            column = threadIdx.x % WARP / 4 + i / 2 * 8;
+        if (row < output.rows && column < output.outputs)
+            put((T *)output.row(row) + column, sums[i], output.accumulate);
+    }
+}
+
+__device__ __forceinline__ void store_gated(const TileOutput &output, int slice,
+                                            const float (&sums)[4]) {
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        int row = SLICE_ROWS * slice + threadIdx.x % 4 * 2 + i, column = threadIdx.x % WARP / 4;
+        bf16 value = from_float<bf16>(gated_value(sums[i], sums[2 + i]));
+        if (row < output.rows && column < output.outputs) ((bf16 *)output.row(row))[column] = value;
+    }
+}
+
+// Without `in_runs`.
+__device__ __forceinline__ void store_slice(const TileOutput &output, int slice,
+                                            const float (&sums)[4]) {
+    if (output.gated) return store_gated(output, slice, sums);
+    if (output.fp32) return store_one_by_one<float>(output, slice, sums);
+    store_one_by_one<bf16>(output, slice, sums);
+}
+
+// Registers have no index, so the slices take turns at the front. That keeps the code short.
 template <int SLICES>
-__device__ __forceinline__ void gather_sums(float (&sums)[SLICES][4], const ProductPlan &plan,
-                                            const Item &item) {
-    constexpr int most_loads = 12, batch = most_loads / SLICES, loads = batch * SLICES;
+__device__ __forceinline__ void store_in_turn(float (&sums)[SLICES][4], const TileOutput &output) {
+    constexpr int turn = SLICES < 8 ? 1 : 2;
 #pragma unroll 1
-    for (int left = item.split; left > 0; left -= batch) {
-        uint4 *from = slot_of<SLICES>(plan, item.slot - left), words[loads];
-        auto wanted = [&](int i) {
-            return i / SLICES < left && 8 * (i % SLICES) + threadIdx.x % 4 * 2 < item.work.rows;
-        };
-        for (int polls = 0, missing = 1; missing; polls++) {
-            if (polls == MOST_POLLS) __trap();
+    for (int slice = 0; SLICE_ROWS * slice < output.rows; slice += turn) {
 #pragma unroll
-            for (int i = 0; i < loads; i++) {
-                uint4 &to = words[i] = {1u << 31, 1u << 31, 1u << 31, 1u << 31};
-                if (!wanted(i)) continue;
-                asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                             : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
-                             : "l"(from + i * MULTIPLYING_THREADS)
-                             : "memory");
-            }
-            missing = 0;
+        for (int i = 0; i < turn; i++) store_slice(output, slice + i, sums[i]);
 #pragma unroll
-            for (uint4 word : words) missing |= min(min(word.x, word.y), min(word.z, word.w)) == 0;
-        }
-#pragma unroll
-        for (int i = 0; i < loads; i++) {
-            float *sum = sums[i % SLICES];
-            sum[0] += __uint_as_float(words[i].x), sum[1] += __uint_as_float(words[i].y);
-            sum[2] += __uint_as_float(words[i].z), sum[3] += __uint_as_float(words[i].w);
-            if (wanted(i)) from[i * MULTIPLYING_THREADS] = {};
-        }
+        for (int i = 0; i < 4 * (SLICES - turn); i++)
+            sums[i / 4][i % 4] = sums[i / 4 + turn][i % 4];
     }
-    __syncwarp();
 }
 
-// Stores a warp's 16 weight rows, from `tile_row` on. A lane has few outputs of many rows, so 16
-// rows at a time are turned through shared memory, after which a lane has a run of one row.
-template <int SLICES>
-__device__ __forceinline__ void store_panel(const float (&sums)[SLICES][4], float factor,
-                                            const Product &product, const BlockWork &work,
-                                            int tile_row, ProductShared &shared) {
-    constexpr int run = 8;
-    int lane = threadIdx.x % WARP, row = lane / 2, half = lane % 2;
-    bool gated = product.gated;
-    int output = work.first_output + (gated ? tile_row / 2 : tile_row + half * run);
-    auto &turned = shared.turned[threadIdx.x / WARP];
-    bf16 *to = (bf16 *)product.output.data + output_index(product, work, row, output);
-    int64_t stride = product.output.stride;
-    bool whole = !product.fp32_output && !product.accumulate && output + run <= product.outputs &&
-                 ((uintptr_t)to | stride * sizeof(bf16)) % VECTOR_BYTES == 0;
+// Many rows must be stored in long runs. A warpgroup turns two slices at a time through shared
+// memory, after which 16 adjacent threads have one row.
+template <typename Layout, int SLICES>
+__device__ __forceinline__ void turn_and_store(const float (&sums)[2][SLICES][4],
+                                               const TileOutput &output, int warpgroup,
+                                               uint32_t buffers) {
+    constexpr int row_vectors = 2 * PANEL * sizeof(bf16) / VECTOR_BYTES;
+    auto place = [](unsigned row, unsigned vector) {
+        return (row * row_vectors + (vector ^ row % 8)) * VECTOR_BYTES;
+    };
+    unsigned thread = threadIdx.x % WARPGROUP, lane = thread % WARP;
+    uint32_t written = place(lane / 16 * 8 + lane % 8, thread / WARP * 2 + lane / 8 % 2);
+    int row = thread / row_vectors, vector = thread % row_vectors;
+    int rows = 8 * vector < output.outputs ? output.rows - row : 0;
+    buffers += warpgroup * Layout::TURN_BUFFERS * Layout::TURN_BYTES;
+    sync_warpgroup(warpgroup); // the last tile has been read
 #pragma unroll
     for (int slice = 0; slice < SLICES; slice += 2) {
-        if (8 * slice >= work.rows) break;
-        __syncwarp();
+        if (SLICE_ROWS * slice >= output.rows) break;
+        uint32_t buffer = buffers + slice / 2 % Layout::TURN_BUFFERS * Layout::TURN_BYTES;
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            float upper = factor * sums[slice + i / 2][i % 2],
-                  lower = factor * sums[slice + i / 2][2 + i % 2];
-            float *place = &turned[i / 2 * 8 + lane % 4 * 2 + i % 2][lane / 4];
-            place[0] = gated ? gated_value(upper, lower) : upper;
-            place[run] = lower;
+        for (int panel = 0; panel < 2; panel++) {
+            const float *a = sums[panel][slice], *b = sums[panel][slice + 1];
+            asm volatile(
+                "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                    buffer + written + panel * PANEL * (int)sizeof(bf16)),
+                "r"(pack_bf16(a[0], a[1])), "r"(pack_bf16(a[2], a[3])), "r"(pack_bf16(b[0], b[1])),
+                "r"(pack_bf16(b[2], b[3]))
+                : "memory");
         }
-        __syncwarp();
-        const float *values = &turned[row][half * run];
-        if (8 * slice + row >= work.rows || (gated && half)) continue;
-        if (whole) {
-            float4 a = *(const float4 *)values, b = *(const float4 *)(values + 4);
-            *(uint4 *)(to + 8 * slice * stride) = {pack_bf16(a.x, a.y), pack_bf16(a.z, a.w),
-                                                   pack_bf16(b.x, b.y), pack_bf16(b.z, b.w)};
-            continue;
+        sync_warpgroup(warpgroup);
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            uint4 run =
+                read_shared<uint4>(buffer + place(row, vector) + i * Layout::TURN_BYTES / 2);
+            if (SLICE_ROWS * (slice + i) < rows)
+                ((uint4 *)output.row(SLICE_ROWS * (slice + i) + row))[vector] = run;
         }
-#pragma unroll 1
-        for (int i = 0; i < run; i++)
-            store_output<bf16>(product, work, 8 * slice + row, output + i, values[i]);
     }
-    __syncwarp();
 }
 
-// Each warp counts once for each tile.
-__device__ __forceinline__ void count_progress(unsigned *progress) {
-    if (threadIdx.x % WARP == 0) {
-        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(progress) : "memory");
+// `buffers` is the shared memory after the stages.
+template <typename Layout, int SLICES>
+__device__ __forceinline__ void store_tile(float (&sums)[Layout::PANELS][SLICES][4],
+                                           const TileOutput &output, int warpgroup,
+                                           uint32_t buffers) {
+    int first = warpgroup * Layout::PANELS * PANEL, warp_row = first + threadIdx.x / WARP % 4 * 16;
+    if (!output.in_runs) {
+#pragma unroll
+        for (int panel = 0; panel < Layout::PANELS; panel++) {
+            store_in_turn(sums[panel], from_weight_row(output, warp_row + panel * PANEL));
+        }
+    } else if constexpr (Layout::PANELS == 2) {
+        turn_and_store<Layout>(sums, output.skip(first), warpgroup, buffers);
+    } else {
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++) {
+            if (slice > 0 && SLICE_ROWS * slice >= output.rows) break;
+            store_transposed(output.skip(warp_row), slice, sums[0][slice]);
+        }
     }
-    __syncwarp();
 }

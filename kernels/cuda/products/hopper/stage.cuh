@@ -4,17 +4,11 @@
 #include "kernels/cuda/products/hopper/plan.cuh"
 #include "kernels/cuda/products/hopper/wgmma.cuh"
 
-#include <type_traits>
-
 constexpr int PRODUCT_BYTES = 32, CHUNK_PRODUCTS = STEP_BYTES / PRODUCT_BYTES; // of an input row
-
-template <typename T> __device__ __forceinline__ T read_shared(uint32_t address) {
-    return *(const T *)__cvta_shared_to_generic(address);
-}
 
 template <typename Layout> struct StageView {
     uint32_t address;
-    int warpgroup;
+    int warpgroup, rows;
 
     __device__ __forceinline__ int first_row(int panel) const {
         return (warpgroup * Layout::PANELS + panel) * PANEL;
@@ -33,10 +27,18 @@ template <typename Layout> struct StageView {
         return read_shared<uint4>(address + ChunkLayout{}.offset(lane_row(0, 0), vector) +
                                   (panel * PANEL + 8 * half) * STEP_BYTES);
     }
+    // Of the lane's input row in a slice, counting through the chunks.
+    __device__ __forceinline__ uint4 input_vector(int slice, unsigned vector) const {
+        return read_shared<uint4>(address + Layout::INPUTS +
+                                  vector / 8 * Layout::INPUT_CHUNK_BYTES + slice * BAND_BYTES +
+                                  ChunkLayout{}.offset(threadIdx.x % WARP / 4, vector % 8));
+    }
     template <typename T>
     __device__ __forceinline__ T scale(int panel, int half, int index = 0) const {
         return read_shared<T>(address + Layout::WEIGHT_SCALES +
-                              lane_row(panel, half) * Layout::ROW_SCALE_BYTES + index * sizeof(T));
+                              (unsigned)lane_row(panel, half) / Layout::SCALE_ROWS *
+                                  Layout::ROW_SCALE_BYTES +
+                              index * sizeof(T));
     }
 };
 
@@ -67,6 +69,13 @@ __device__ __forceinline__ void add_bf16_stage(float (&sums)[Layout::PANELS][SLI
 template <typename Layout, int SLICES>
 __device__ __forceinline__ void add_fp8_stage(float (&sums)[Layout::PANELS][SLICES][4],
                                               StageView<Layout> stage, float (&block)[SLICES][4]) {
+    // Rows' scales are read ahead, as far as the registers allow.
+    constexpr int pairs = SLICES / 2, ahead = SLICES == 16 || Layout::ROWS == 64 ? 2 : pairs;
+    float4 inputs[pairs];
+    auto read_scales = [&](int pair) {
+        inputs[pair] = read_shared<float4>(stage.address + Layout::INPUT_SCALES +
+                                           (4 * pair + threadIdx.x % 4) * sizeof(float4));
+    };
 #pragma unroll
     for (int panel = 0; panel < Layout::PANELS; panel++) {
         pin(block);
@@ -78,39 +87,41 @@ __device__ __forceinline__ void add_fp8_stage(float (&sums)[Layout::PANELS][SLIC
         commit_products();
         float upper = stage.template scale<float>(panel, 0),
               lower = stage.template scale<float>(panel, 1);
+#pragma unroll
+        for (int pair = 0; pair < ahead && (panel == 0 || ahead < pairs); pair++) read_scales(pair);
         wait_for_products(block);
 #pragma unroll
         for (int slice = 0; slice < SLICES; slice++) {
-            int row = 8 * slice + threadIdx.x % 4 * 2;
-            float2 input =
-                read_shared<float2>(stage.address + Layout::INPUT_SCALES + row * sizeof(float));
-            sums[panel][slice][0] += upper * input.x * block[slice][0];
-            sums[panel][slice][1] += upper * input.y * block[slice][1];
-            sums[panel][slice][2] += lower * input.x * block[slice][2];
-            sums[panel][slice][3] += lower * input.y * block[slice][3];
+            int pair = slice / 2;
+            if (slice % 2 == 0 && pair + ahead < pairs) read_scales(pair + ahead);
+            float even = slice % 2 ? inputs[pair].z : inputs[pair].x,
+                  odd = slice % 2 ? inputs[pair].w : inputs[pair].y;
+            sums[panel][slice][0] += upper * even * block[slice][0];
+            sums[panel][slice][1] += upper * odd * block[slice][1];
+            sums[panel][slice][2] += lower * even * block[slice][2];
+            sums[panel][slice][3] += lower * odd * block[slice][3];
         }
         pin(sums[panel]);
     }
 }
 
-// The registers of a chunk's products: one row's share, as the two pairs of each product. Every
-// lane of a quad reads the same vector, and takes its own pairs from it.
-template <bool SCALED, typename Layout>
+// One row's share of a chunk's products, as the two pairs of each. The inputs fix the order of the
+// columns, so a lane picks its pairs from all over the row.
+template <typename Layout>
 __device__ __forceinline__ void expand_chunk(uint2 (&pairs)[CHUNK_PRODUCTS],
                                              StageView<Layout> stage, int panel, int half,
                                              int chunk, Fp8Weights) {
     int pair = threadIdx.x % 4;
-    Fp8Weights::Factors factors(SCALED ? stage.template scale<float>(panel, half) : 0);
+    Fp8Weights::Factors factors(stage.template scale<float>(panel, half));
 #pragma unroll
     for (int i = 0; i < CHUNK_PRODUCTS; i++) {
         uint4 codes = stage.weight_vector(panel, half, chunk * CHUNK_PRODUCTS + i);
-        pairs[i] = {Fp8Weights::shrunk_pair(codes.x, codes.y, pair),
-                    Fp8Weights::shrunk_pair(codes.z, codes.w, pair)};
-        if (SCALED) pairs[i] = {factors.times(pairs[i].x), factors.times(pairs[i].y)};
+        pairs[i] = {factors.times(Fp8Weights::shrunk_pair(codes.x, codes.y, pair)),
+                    factors.times(Fp8Weights::shrunk_pair(codes.z, codes.w, pair))};
     }
 }
 
-template <bool SCALED, typename Layout>
+template <typename Layout>
 __device__ __forceinline__ void expand_chunk(uint2 (&pairs)[CHUNK_PRODUCTS],
                                              StageView<Layout> stage, int panel, int half,
                                              int chunk, Int4Weights) {
@@ -125,15 +136,16 @@ __device__ __forceinline__ void expand_chunk(uint2 (&pairs)[CHUNK_PRODUCTS],
     }
 }
 
-// A chunk is expanded while the one before it is multiplied. Without SCALED it starts a new sum.
-template <bool SCALED, typename Layout, int SLICES>
-__device__ __forceinline__ void multiply_expanded(float (&sums)[SLICES][4], StageView<Layout> stage,
-                                                  int panel) {
+// A chunk is expanded while the one before it is multiplied.
+template <typename Layout, int SLICES>
+__device__ __forceinline__ void add_expanded_stage(float (&sums)[Layout::PANELS][SLICES][4],
+                                                   StageView<Layout> stage) {
 #pragma unroll
-    for (int chunk = 0; chunk < Layout::INPUT_CHUNKS; chunk++) {
+    for (int done = 0; done < Layout::PANELS * Layout::INPUT_CHUNKS; done++) {
+        int panel = done / Layout::INPUT_CHUNKS, chunk = done % Layout::INPUT_CHUNKS;
         uint2 upper[CHUNK_PRODUCTS], lower[CHUNK_PRODUCTS];
-        expand_chunk<SCALED>(upper, stage, panel, 0, chunk, typename Layout::Format{});
-        expand_chunk<SCALED>(lower, stage, panel, 1, chunk, typename Layout::Format{});
+        expand_chunk(upper, stage, panel, 0, chunk, typename Layout::Format{});
+        expand_chunk(lower, stage, panel, 1, chunk, typename Layout::Format{});
 #pragma unroll
         for (int i = 0; i < CHUNK_PRODUCTS; i++) { // all are written before the fence
             asm volatile(""
@@ -142,16 +154,94 @@ __device__ __forceinline__ void multiply_expanded(float (&sums)[SLICES][4], Stag
         begin_products();
 #pragma unroll
         for (int i = 0; i < CHUNK_PRODUCTS; i++) {
-            multiply_held(sums, {upper[i].x, lower[i].x, upper[i].y, lower[i].y},
-                          stage.inputs(chunk) + i * PRODUCT_BYTES, SCALED || chunk + i > 0);
+            multiply_held(sums[panel], {upper[i].x, lower[i].x, upper[i].y, lower[i].y},
+                          stage.inputs(chunk) + i * PRODUCT_BYTES, true);
         }
         commit_products();
         wait_for_earlier_products();
     }
+    wait_for_panels(sums);
 }
 
-// With few rows, scaling an FP8 block's sums takes fewer instructions than scaling its weights.
-constexpr int MOST_ROWS_TO_SCALE_SUMS = 32;
+// With few rows, expansion sets the pace, and a warp's own instructions do better: the inputs pass
+// through registers too, so a lane takes whole vectors of both, and empty slices are skipped.
+constexpr int MOST_ROWS_FOR_WARPS = 16;
+
+// A lane's two vectors of a weight row. No two lanes that load together meet in a bank.
+__device__ __forceinline__ int lane_vector(int which) {
+    int lane = threadIdx.x % 4;
+    return 2 * lane + (which ^ lane / 2);
+}
+
+// Weights come as the pairs of 8 adjacent columns. Two sums halve the chain of instructions.
+__device__ __forceinline__ void add_eight_columns(float (&sums)[2][4], const uint32_t *upper,
+                                                  const uint32_t *lower, uint4 inputs) {
+    mma_bf16(sums[0], {upper[0], lower[0], upper[1], lower[1]}, inputs.x, inputs.y);
+    mma_bf16(sums[1], {upper[2], lower[2], upper[3], lower[3]}, inputs.z, inputs.w);
+}
+
+// The sums are scaled, which takes fewer instructions than scaling the weights.
+template <typename Layout, int SLICES>
+__device__ __forceinline__ void add_stage_by_warps(float (&sums)[SLICES][4],
+                                                   StageView<Layout> stage, Fp8Weights) {
+    uint32_t pairs[2][16];
+    float scales[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        scales[half] = stage.template scale<float>(0, half) * Fp8Weights::SHRUNK;
+#pragma unroll
+        for (int i = 0; i < 16; i++) {
+            uint4 codes = stage.weight_vector(0, half, lane_vector(i / 8));
+            pairs[half][i] = i % 8 < 4 ? Fp8Weights::shrunk_pair(codes.x, codes.y, i % 4)
+                                       : Fp8Weights::shrunk_pair(codes.z, codes.w, i % 4);
+        }
+    }
+#pragma unroll
+    for (int slice = 0; slice < SLICES; slice++) {
+        if (slice > 0 && 8 * slice >= stage.rows) break;
+        float block[2][4] = {};
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            add_eight_columns(block, pairs[0] + 4 * i, pairs[1] + 4 * i,
+                              stage.input_vector(slice, 2 * lane_vector(i / 2) + i % 2));
+        }
+#pragma unroll
+        for (int i = 0; i < 4; i++) sums[slice][i] += scales[i / 2] * (block[0][i] + block[1][i]);
+    }
+}
+
+// A vector is one block.
+template <typename Layout, int SLICES>
+__device__ __forceinline__ void add_stage_by_warps(float (&sums)[SLICES][4],
+                                                   StageView<Layout> stage, Int4Weights) {
+#pragma unroll
+    for (int which = 0; which < 2; which++) {
+        int vector = lane_vector(which);
+        uint32_t pairs[2][16];
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            Int4Weights::Factors factors(stage.template scale<bf16>(0, half, vector));
+            uint4 codes = stage.weight_vector(0, half, vector);
+            const uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
+#pragma unroll
+            for (int i = 0; i < 16; i++) pairs[half][i] = factors.shrunk_pair(words[i / 4], i % 4);
+        }
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++) {
+            if (slice > 0 && 8 * slice >= stage.rows) break;
+            bool used = 8 * slice + (int)threadIdx.x % WARP / 4 <
+                        stage.rows; // these loads do meet in banks
+            float block[2][4] = {};
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                add_eight_columns(block, pairs[0] + 4 * i, pairs[1] + 4 * i,
+                                  used ? stage.input_vector(slice, 4 * vector + i) : uint4{});
+            }
+#pragma unroll
+            for (int i = 0; i < 4; i++) sums[slice][i] += block[0][i] + block[1][i];
+        }
+    }
+}
 
 // What the finished sums must be multiplied by.
 template <typename Layout>
@@ -167,21 +257,9 @@ __device__ __forceinline__ void add_stage(float (&sums)[Layout::PANELS][SLICES][
         add_bf16_stage(sums, stage);
     } else if constexpr (Layout::FP8_INPUTS) {
         add_fp8_stage(sums, stage, block);
-    } else if constexpr (std::is_same_v<Format, Fp8Weights> &&
-                         Layout::ROWS <= MOST_ROWS_TO_SCALE_SUMS) {
-        pin(block);
-        multiply_expanded<false>(block, stage, 0);
-        float upper = stage.template scale<float>(0, 0) * Format::SHRUNK;
-        float lower = stage.template scale<float>(0, 1) * Format::SHRUNK;
-        wait_for_products(block);
-#pragma unroll
-        for (int i = 0; i < SLICES * 4; i++) {
-            sums[0][i / 4][i % 4] += (i % 4 < 2 ? upper : lower) * block[i / 4][i % 4];
-        }
+    } else if constexpr (Layout::ROWS <= MOST_ROWS_FOR_WARPS) {
+        add_stage_by_warps(sums[0], stage, Format{});
     } else {
-#pragma unroll
-        for (int panel = 0; panel < Layout::PANELS; panel++)
-            multiply_expanded<true>(sums[panel], stage, panel);
-        wait_for_panels(sums);
+        add_expanded_stage(sums, stage);
     }
 }
