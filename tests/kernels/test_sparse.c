@@ -286,8 +286,8 @@ static SlotLists random_lists(Rig *rig, const PagedBatch *batch, int top_k) {
     return lists;
 }
 
-static void check_attend(Rig *rig, MlaShape shape, CacheEncoding encoding, int top_k,
-                         const Request *requests, int count) {
+static void check_attend(Rig *rig, MlaShape shape, CacheEncoding encoding, DecodeKernel kernel,
+                         int top_k, const Request *requests, int count) {
     int width = shape.latent + shape.rope;
     PagedBatch batch = paged_batch(rig, requests, count, 16, width);
     reserve(rig, &batch, shape, (IndexerShape){1, 1, top_k});
@@ -305,7 +305,8 @@ static void check_attend(Rig *rig, MlaShape shape, CacheEncoding encoding, int t
                              .lists = lists,
                              .rows = batch.rows,
                              .shape = shape,
-                             .scale = 3 / sqrtf((float)width)};
+                             .scale = 3 / sqrtf((float)width),
+                             .kernel = kernel};
     args.lists.data =
         rig_upload(rig, lists.data, sizeof(int32_t) * batch.rows.count * lists.stride);
     op_attend_sparse(rig->device, &args);
@@ -319,17 +320,28 @@ static void check_attend(Rig *rig, MlaShape shape, CacheEncoding encoding, int t
         }
         if (list[0]) reference_softmax_finish(&softmax);
     }
-    expect_array(rig, &output, tolerance_of(rig->type), "%d heads of %d, encoding %d, top %d",
-                 shape.heads, shape.latent, encoding, top_k);
+    expect_array(rig, &output, tolerance_of(rig->type),
+                 "%d heads of %d, encoding %d, kernel %d, top %d", shape.heads, shape.latent,
+                 encoding, kernel, top_k);
+}
+
+static MlaShape with_heads(int heads) {
+    return (MlaShape){heads, production.latent, .rope = production.rope};
 }
 
 TestOnEveryDevice(sparse, attends_to_the_listed_entries) {
     const Request few[] = {{3, .context = 400}, {0, .context = 0}, {2, 2, .path = PATH_PREFILL}};
     const Request longer[] = {{3, .context = 2500}}, many[] = {{129, 330, .path = PATH_PREFILL}};
     for (CacheEncoding encoding = CACHE_PLAIN; encoding <= CACHE_FP8_TILES; encoding++) {
-        check_attend(rig, (MlaShape){3, 150, .rope = 6}, encoding, 70, few, 3);
-        check_attend(rig, (MlaShape){130, 512, .rope = 64}, encoding, 130, few, 3);
-        check_attend(rig, (MlaShape){8, 512, .rope = 64}, encoding, 2048, longer, 1);
-        check_attend(rig, (MlaShape){2, 512, .rope = 64}, encoding, 330, many, 1);
+        check_attend(rig, (MlaShape){3, 150, .rope = 6}, encoding, DECODE_KERNEL_AUTO, 70, few, 3);
+        check_attend(rig, with_heads(130), encoding, DECODE_KERNEL_AUTO, 130, few, 3);
+        check_attend(rig, with_heads(8), encoding, DECODE_KERNEL_AUTO, 2048, longer, 1);
+        if (device_info(rig->device)->kind == DEVICE_CPU || rig->type != DTYPE_BF16) continue;
+        // Both tensor-core kernels, with many splits and with none.
+        check_attend(rig, with_heads(33), encoding, DECODE_KERNEL_AUTO, 2048, longer, 1);
+        check_attend(rig, with_heads(33), encoding, DECODE_KERNEL_AUTO, 330, many, 1);
+        check_attend(rig, with_heads(5), encoding, DECODE_KERNEL_AUTO, 330, many, 1);
+        check_attend(rig, with_heads(20), encoding, DECODE_KERNEL_AMPERE, 130, few, 3);
+        check_attend(rig, with_heads(9), encoding, DECODE_KERNEL_GENERAL, 130, few, 3);
     }
 }

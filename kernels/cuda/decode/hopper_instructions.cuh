@@ -206,6 +206,13 @@ __device__ __forceinline__ void multiply_add(float (&sums)[32][4], Operand a, Op
                  : "l"(a.descriptor()), "l"(b.descriptor()));
 }
 
+__device__ __forceinline__ void multiply_add(float (&sums)[32][4], uint4 a, Operand b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" FIRST_32 ", " NEXT_96
+                 "}, {%128, %129, %130, %131}, %132, 1, 1, 1, 1;"
+                 : SUMS_8("+f", 0), SUMS_8("+f", 8), SUMS_8("+f", 16), SUMS_8("+f", 24)
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b.descriptor()));
+}
+
 #undef SUMS_1
 #undef SUMS_4
 #undef SUMS_8

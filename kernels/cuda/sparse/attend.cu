@@ -1,4 +1,4 @@
-// Sparse attention for any type and shape, without tensor cores. A warp takes a head of a row.
+// The choice of a sparse attention kernel, and the general one, which takes any type and shape.
 #include "kernels/cuda/ops.cuh"
 #include "kernels/cuda/sparse/sparse.cuh"
 
@@ -6,6 +6,7 @@ namespace {
 
 constexpr int HEADS = 8, ENTRIES = 8; // that a block holds at once; a warp reads an entry
 
+// A warp takes a head of a row.
 template <typename T>
 __global__ void attend_sparse_kernel(const __grid_constant__ AttendSparseArgs args,
                                      int slot_bytes) {
@@ -58,10 +59,34 @@ __global__ void attend_sparse_kernel(const __grid_constant__ AttendSparseArgs ar
     }
 }
 
+// False if they cannot serve.
+bool attend_on_tensor_cores(CudaDevice *device, const AttendSparseArgs &args) {
+    constexpr float log2_e = 1.44269504089f;
+    if (args.shape.latent != LATENT || args.shape.rope != ROPE ||
+        device->info.dtype != DTYPE_BF16 || args.kernel == DECODE_KERNEL_GENERAL) {
+        return false;
+    }
+    CacheEncoding format = args.cache.format.encoding;
+    SparseCall call = {};
+    call.query = (const uint4 *)args.query;
+    call.cache = (const char *)args.cache.entries;
+    call.lists = args.lists;
+    call.live = args.rows.live;
+    call.heads = args.shape.heads;
+    call.value_scale = format == CACHE_FP8 ? args.cache.format.scale : 1;
+    call.scale_log2 = args.scale * call.value_scale * log2_e;
+    call.output = (uint4 *)args.output;
+    if (call.heads <= NARROW_HEADS || !runs_on_hopper(device, args.kernel)) {
+        return attend_sparse_narrow(device, call, format, args.rows.count);
+    }
+    attend_sparse_on_hopper(device, call, format, args.rows.count);
+    return true;
+}
+
 } // namespace
 
 void cuda_attend_sparse(CudaDevice *device, const AttendSparseArgs *args) {
-    if (attend_sparse_on_hopper(device, *args)) return;
+    if (args->rows.count == 0 || attend_on_tensor_cores(device, *args)) return;
     const MlaShape &shape = args->shape;
     size_t bytes = sizeof(float) * (ENTRIES * (shape.latent + shape.rope) + HEADS * shape.latent);
     dim3 grid(args->rows.count, divide_up(shape.heads, HEADS));

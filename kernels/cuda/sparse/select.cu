@@ -213,7 +213,7 @@ size_t sparse_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits
     if (!limits->indexer.top_k) return 0;
     size_t group = sizeof(float) * MAX_GROUP_ROWS * pitch_for(limits->context + MAX_DRAFT_LENGTH);
     size_t all = group * (limits->rows / MAX_GROUP_ROWS + 1 + limits->spans);
-    return std::max({group, std::min(all, WINDOW_BYTES), sparse_partial_bytes(device)});
+    return std::max({group, std::min(all, WINDOW_BYTES), narrow_scratch_bytes(device)});
 }
 
 void cuda_select_entries(CudaDevice *device, const SelectEntriesArgs *args) {

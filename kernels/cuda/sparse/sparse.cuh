@@ -1,7 +1,7 @@
 // What the files of sparse attention share.
 #pragma once
 
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/decode/splits.cuh"
 
 // Rows are scored in groups: consecutive rows of one span, which read the same keys.
 struct ScoredRows {
@@ -51,9 +51,31 @@ int hopper_group_rows(const CudaDevice *device, const SelectEntriesArgs &args);
 // Scores all but the private tails.
 void score_on_hopper(CudaDevice *device, const ScoreWindow &window);
 
-size_t sparse_partial_bytes(const CudaDevice *device);
-// False if it cannot serve.
-bool attend_sparse_on_hopper(CudaDevice *device, const AttendSparseArgs &args);
+// A cache entry at the production shape, which is that of the tensor-core kernels.
+template <CacheEncoding FORMAT> struct ListedEntry {
+    static constexpr bool CODED = FORMAT != CACHE_PLAIN, SCALED = FORMAT == CACHE_FP8_TILES;
+    static constexpr int LATENT_BYTES = LATENT * (CODED ? 1 : sizeof(bf16));
+    static constexpr int ROPE_START = LATENT_BYTES + (SCALED ? sizeof(float4) : 0);
+    static constexpr int BYTES = ROPE_START + ROPE * (FORMAT == CACHE_FP8 ? 1 : sizeof(bf16));
+};
+
+// The attention kernels' argument. Each chooses its own head blocks and splits.
+struct SparseCall {
+    const uint4 *query;
+    const char *cache;
+    SlotLists lists;
+    const int32_t *live;
+    int heads, head_blocks, splits;
+    float scale_log2, value_scale;
+    uint4 *output;
+};
+
+void attend_sparse_on_hopper(CudaDevice *device, SparseCall call, CacheEncoding format, int rows);
+constexpr int NARROW_HEADS = 8; // of a block; beyond one block, the Hopper kernel is faster
+// False on a card with too little shared memory.
+bool attend_sparse_narrow(CudaDevice *device, const SparseCall &call, CacheEncoding format,
+                          int rows);
+size_t narrow_scratch_bytes(const CudaDevice *device);
 
 inline bool runs_on_hopper(const CudaDevice *device, DecodeKernel choice) {
     return device->runs_sm_90a && device->info.dtype == DTYPE_BF16 && choice == DECODE_KERNEL_AUTO;
