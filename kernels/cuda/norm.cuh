@@ -5,7 +5,7 @@
 #include "kernels/cuda/row_sum.cuh"
 #include "kernels/cuda/rowwise.cuh"
 
-struct Norm : NormArgs {
+struct NormCall : NormArgs {
     CodeRows rounded; // optional: takes the output too
     int held;         // vectors of a thread: see RowNorm
     int row_blocks, threads;
@@ -17,7 +17,7 @@ struct Norm : NormArgs {
 
 // Few rows finish soonest with a thread for each vector and, as a multiprocessor reads only so
 // fast, on several. Many rows need smaller blocks, so that one loads a row while another adds.
-inline void spread_rows(const CudaDevice *device, Norm &norm, int lanes, int inputs) {
+inline void spread_rows(const CudaDevice *device, NormCall &norm, int lanes, int inputs) {
     constexpr int most_blocks = 8, block_loads = 1200;
     int processors = device->info.processors;
     norm.held = norm.rows > 2 * processors ? 2 : 1;
@@ -30,8 +30,8 @@ inline void spread_rows(const CudaDevice *device, Norm &norm, int lanes, int inp
 }
 
 // For a kernel that moves `lanes` values at a time, and adds up `inputs` rows for each.
-inline Norm plan_norm(CudaDevice *device, const NormArgs &args, int lanes, int inputs) {
-    Norm norm = {args, {}, 0, 0, 0};
+inline NormCall plan_norm(CudaDevice *device, const NormArgs &args, int lanes, int inputs) {
+    NormCall norm = {args, {}, 0, 0, 0};
     spread_rows(device, norm, lanes, inputs);
     device->rounded = {};
     const Scratch &room = device->scratch[SCRATCH_ROUNDED];
@@ -53,11 +53,9 @@ inline View gain_view(const NormArgs &args) {
 template <typename T, int N, int HELD> class RowNorm {
     using Vector = RowVector<T, N>;
     using Gains = Packed<float, N>;
-    const Norm &args;
+    const NormCall &args;
     const unsigned blocks = HELD == 1 ? args.row_blocks : 1;
     const RowSum row_sum{blocks};
-    const int first = (blockIdx.x % blocks * blockDim.x + threadIdx.x) * N,
-              step = blocks * blockDim.x * N;
 
     __device__ __forceinline__ Gains gains_at(int column) const {
         return *(const Gains *)(args.gain + column);
@@ -75,9 +73,11 @@ template <typename T, int N, int HELD> class RowNorm {
 
   public:
     const int row = blockIdx.x / blocks;
+    const int first = (blockIdx.x % blocks * blockDim.x + threadIdx.x) * N,
+              step = blocks * blockDim.x * N;
 
     // Gains are weights, so this may come before the wait for earlier kernels.
-    __device__ __forceinline__ explicit RowNorm(const Norm &norm) : args(norm) {
+    __device__ __forceinline__ explicit RowNorm(const NormCall &norm) : args(norm) {
         if (HELD == 1 && args.output.data && first < args.width) prefetch_to_l2(args.gain + first);
     }
 

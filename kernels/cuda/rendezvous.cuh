@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/common.cuh"
+#include "kernels/cuda/residency.cuh"
 
 constexpr int RENDEZVOUS_COUNTERS = 128;
 constexpr int RENDEZVOUS_PARTS = 1024;
@@ -17,14 +18,5 @@ struct Rendezvous {
 __device__ __forceinline__ bool last_to_arrive(unsigned *arrived, unsigned blocks) {
     __syncthreads();
     if (blocks == 1) return true;
-    bool last = false;
-    if (threadIdx.x == 0) {
-        unsigned before;
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                     : "=r"(before)
-                     : "l"(arrived), "r"(blocks - 1)
-                     : "memory");
-        last = before == blocks - 1;
-    }
-    return __syncthreads_or(last);
+    return __syncthreads_or(threadIdx.x == 0 && count_arrival(arrived, blocks - 1) == blocks - 1);
 }

@@ -21,6 +21,7 @@ __device__ __forceinline__ unsigned count_arrival(unsigned *counter, unsigned la
 
 template <typename Done>
 __device__ __forceinline__ void poll_until(const unsigned *counter, Done done) {
+#pragma unroll 1
     for (int polls = 0; polls < MAX_POLLS; polls++) {
         unsigned now;
         asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");

@@ -31,7 +31,7 @@ template <typename T, int N> __global__ void copy_rows_kernel(CopyRowsArgs args)
 
 template <typename T, int N, int HELD>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS / HELD, HELD == 1 ? 1 : 3)
-    norm_kernel(const __grid_constant__ Norm args) {
+    norm_kernel(const __grid_constant__ NormCall args) {
     let_next_kernel_start();
     RowNorm<T, N, HELD> norm(args);
     wait_for_earlier_kernels();
@@ -65,7 +65,7 @@ void cuda_norm(CudaDevice *device, const NormArgs *args) {
         device, args->width, {args->input, args->residual, args->output, gain_view(*args)},
         [&](auto zero, auto lanes) {
             using T = decltype(zero);
-            Norm norm = plan_norm(device, *args, lanes, args->residual.data ? 2 : 1);
+            NormCall norm = plan_norm(device, *args, lanes, args->residual.data ? 2 : 1);
             launch(device, "norm",
                    norm.held == 2 ? norm_kernel<T, lanes(), 2> : norm_kernel<T, lanes(), 1>,
                    norm.shape(), norm);

@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(THREADS) combine_kernel(CombineArgs args) {
 
 template <typename T, int N, int HELD>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS / HELD, HELD)
-    combine_norm_kernel(CombineArgs args, const __grid_constant__ Norm next) {
+    combine_norm_kernel(CombineArgs args, const __grid_constant__ NormCall next) {
     __shared__ Choice choices[MAX_TOP_K];
     let_next_kernel_start();
     RowNorm<T, N, HELD> norm(next);
@@ -77,7 +77,7 @@ void combine_experts(CudaDevice *device, const CombineArgs &args, const NormArgs
                                  {dim3(args.rows, divide_up(args.width, THREADS * lanes)), THREADS},
                                  args);
                          }
-                         Norm next = plan_norm(device, norm, lanes, args.top_k + 2);
+                         NormCall next = plan_norm(device, norm, lanes, args.top_k + 2);
                          launch(device, "combine_and_norm",
                                 next.held == 2 ? combine_norm_kernel<T, lanes(), 2>
                                                : combine_norm_kernel<T, lanes(), 1>,

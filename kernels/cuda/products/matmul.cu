@@ -7,7 +7,7 @@
 
 constexpr int MOST_ROWS_FOR_SKINNY_DENSE = 16, MOST_SCALED_ROWS_FOR_SKINNY_DENSE = 8;
 constexpr int MOST_ROWS_FOR_GENERAL = 16;
-constexpr int MOST_BF16_ROWS_FOR_HOPPER = 32;
+constexpr int MOST_BF16_ROWS_FOR_HOPPER = 64;
 // Below this, a product takes as long as its launch, and ours overlap the kernel before.
 constexpr int MOST_MEGAFLOPS_FOR_SKINNY = 40;
 

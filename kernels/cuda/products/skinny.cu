@@ -85,6 +85,11 @@ template <typename W> struct WeightRow {
         }
     }
 
+    __device__ __forceinline__ void prefetch(int start, int columns) const {
+        int column = start + threadIdx.x % 4 * STEP_COLUMNS;
+        if (column < columns) prefetch_to_l2(data + (unsigned)column * W::BITS / 8);
+    }
+
     __device__ __forceinline__ uint4 values(int step) const {
         uint4 bits = loaded[step / LOAD_STEPS];
         const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
@@ -174,6 +179,14 @@ __device__ __forceinline__ void multiply_block(const ProductGrid &grid) {
     ColumnChunk<W, TILES> chunk(product, work, output);
     int start = split * CHUNK_COLUMNS;
     chunk.load_weights(start, columns);
+    if (!product.groups && work.index == 0) { // the rest of its weights can come to L2 meanwhile
+#pragma unroll 1
+        for (int later = start + splits * CHUNK_COLUMNS; later < columns;
+             later += splits * CHUNK_COLUMNS) {
+            chunk.upper.prefetch(later, columns);
+            chunk.lower.prefetch(later, columns);
+        }
+    }
     wait_for_earlier_kernels();
     chunk.load_inputs(start, columns);
 

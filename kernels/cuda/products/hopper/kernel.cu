@@ -1,7 +1,8 @@
-// Hopper's product kernel: one persistent block on each multiprocessor, whose loading warps keep a
-// ring of stages full across tiles and products. The weights are the tensor cores' 64-row operand,
-// so that few input rows waste nothing. See plan.cuh for the words.
+// Hopper's product kernel: persistent blocks, whose loading warps keep a ring of stages full across
+// tiles and products. The weights are the tensor cores' 64-row operand, so that few input rows
+// waste nothing. See plan.cuh for the words.
 #include "kernels/cuda/products/hopper/loaders.cuh"
+#include "kernels/cuda/products/hopper/progress.cuh"
 #include "kernels/cuda/products/hopper/splits.cuh"
 #include "kernels/cuda/products/hopper/stage.cuh"
 
@@ -59,7 +60,8 @@ __device__ __forceinline__ void multiply_items(StageRing<Layout> ring, const Pro
 
 #endif
 
-// With one panel two blocks fit, so that the next product loads its weights while this one runs.
+// With one panel two blocks fit: this product's, or one of the next, which loads its weights
+// meanwhile.
 template <typename Layout>
 __global__ void __launch_bounds__(PRODUCT_THREADS, Layout::PANELS == 1 ? 2 : 1)
     hopper_product(const __grid_constant__ ProductPlan plan) {

@@ -2,59 +2,8 @@
 // waiting for earlier kernels unless it needs the routing; three warps gather the inputs.
 #pragma once
 
-#include "kernels/cuda/products/hopper/progress.cuh"
-
-// A role's place in the ring of stages, and in the sequence of items.
-template <typename Layout> struct StageRing {
-    ProductShared &shared;
-    const int stages;
-    const uint32_t base = uniform(shared_address(&shared)); // or it is worked out at each use
-    int at = 0, parity = 0;
-    unsigned items_seen = 0;
-
-    __device__ __forceinline__ uint32_t address_of(const void *member) const {
-        return base + (uint32_t)((const char *)member - (const char *)&shared);
-    }
-    __device__ __forceinline__ uint32_t start_of(int stage) const {
-        return ((base + (int)sizeof shared - 1) | (STAGE_ALIGNMENT - 1)) + 1 +
-               stage * Layout::BYTES;
-    }
-    __device__ __forceinline__ uint32_t stage() const {
-        return start_of(at);
-    }
-    __device__ __forceinline__ uint32_t full() const {
-        return address_of(shared.full + at);
-    }
-    __device__ __forceinline__ uint32_t empty() const {
-        return address_of(shared.empty + at);
-    }
-    __device__ __forceinline__ uint32_t published(int place) const {
-        return address_of(shared.published + place);
-    }
-    __device__ __forceinline__ void advance() {
-        if (++at == stages) at = 0, parity ^= 1;
-    }
-
-    // Arrives once this thread's copies have landed.
-    __device__ __forceinline__ void finish_filling() {
-        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full())
-                     : "memory");
-        advance();
-    }
-
-    __device__ __forceinline__ void publish(const Item &item) {
-        int place = items_seen++ % ProductShared::ITEMS;
-        if (threadIdx.x % WARP != 0) return;
-        shared.items[place] = item;
-        barrier_arrive_if(true, published(place));
-    }
-
-    __device__ __forceinline__ const Item &next_item() {
-        int place = items_seen % ProductShared::ITEMS;
-        barrier_wait(published(place), items_seen++ / ProductShared::ITEMS % 2);
-        return *(const Item *)__cvta_shared_to_generic(address_of(shared.items + place));
-    }
-};
+#include "kernels/cuda/products/hopper/items.cuh"
+#include "kernels/cuda/products/hopper/ring.cuh"
 
 // Only whole vectors can go past L1, whose few lines would otherwise limit the copies in flight.
 template <int BYTES> __device__ __forceinline__ void copy_scales(uint32_t to, const void *from) {
@@ -77,93 +26,6 @@ __device__ __forceinline__ void keep(const char *&address) {
 __device__ __forceinline__ void keep(uint32_t &address) {
     asm volatile("" : "+r"(address));
 }
-
-__device__ __forceinline__ TileOutput output_of(const ProductPlan::Part &part,
-                                                const TileWork &work) {
-    const Product &product = part.product;
-    int size = product.fp32_output ? sizeof(float) : sizeof(bf16);
-    return {(char *)product.output.data + output_index(product, work, 0, work.first_output) * size,
-            (int)product.output.stride * size,
-            product.outputs - work.first_output,
-            work.rows,
-            product.gated,
-            product.fp32_output,
-            product.accumulate,
-            part.in_runs,
-            part.tile_outputs};
-}
-
-// Numbers items through the parts in order, so that an item needs only earlier ones' results.
-struct ItemFinder {
-    const ProductPlan &plan;
-    int routed_groups = -1;
-
-    __device__ __forceinline__ void read_routing() {
-        if (routed_groups >= 0) return;
-        wait_for_earlier_kernels();
-        const int32_t *used = plan.parts[plan.count - 1].product.groups_used;
-        routed_groups = used ? __ldcg(used) : 0;
-    }
-
-    __device__ __forceinline__ unsigned from_queue() {
-        read_routing();
-        unsigned taken = threadIdx.x % WARP == 0 ? atomicAdd(plan.queue, 1) : 0;
-        return plan.first_queued + __shfl_sync(ALL_LANES, taken, 0);
-    }
-
-    __device__ __forceinline__ unsigned first() {
-        return blockIdx.x < plan.first_queued ? blockIdx.x : from_queue();
-    }
-
-    __device__ __forceinline__ unsigned after(unsigned number) {
-        return plan.queue ? from_queue() : number + gridDim.x;
-    }
-
-    __device__ __forceinline__ Item find(unsigned number) {
-#pragma unroll 1
-        for (int i = 0; i < plan.count; i++) {
-            const ProductPlan::Part &part = plan.parts[i];
-            if (part.product.groups) read_routing();
-            unsigned groups = part.product.groups ? routed_groups : part.groups;
-            unsigned items = groups * part.product.heads * part.runs * part.splits;
-            if (number < items) return item_of(i, number, groups);
-            number -= items;
-        }
-        Item none = {};
-        none.part = -1;
-        return none;
-    }
-
-    __device__ __forceinline__ Item item_of(int index, unsigned number, unsigned groups) const {
-        const ProductPlan::Part &part = plan.parts[index];
-        const Product &product = part.product;
-        unsigned splits = part.splits, runs = part.runs, place = number / splits;
-        int split = number % splits, head = place / (groups * runs);
-        place -= head * groups * runs;
-        unsigned inner = part.tiles_first ? runs : groups, high = place / inner,
-                 low = place % inner;
-        int group = part.tiles_first ? high : low,
-            tile = (part.tiles_first ? low : high) * part.run;
-        int first_row = group * part.group_rows;
-        RowGroup rows = {head, first_row, min(part.group_rows, product.rows - first_row)};
-        if (product.groups) {
-            const RowGroup &from = product.groups[group];
-            rows = {__ldcg(&from.matrix), __ldcg(&from.first_row), __ldcg(&from.rows)};
-        }
-        int first_step = split * part.steps / splits, end = (split + 1) * part.steps / splits;
-        TileWork work = {rows, group, head, tile * part.tile_outputs};
-        return {output_of(part, work),
-                index,
-                min(part.run, part.tiles - tile),
-                end - first_step,
-                first_step,
-                split,
-                part.splits,
-                part.first_slot + (int)number,
-                product.progress && !part.awaited,
-                work};
-    }
-};
 
 template <typename Layout>
 __device__ __forceinline__ void load_tile_weights(StageRing<Layout> &ring,
@@ -274,8 +136,8 @@ template <typename Layout> struct InputCopier {
                                                input_scale_place(row) * sizeof(float),
                                            scales[i]);
         }
-        uint32_t to[2], left = max(rows - thread / VECTORS,
-                                   0); // two passes on, a row has the same place in its band
+        uint32_t to[2]; // two passes on, a row has the same place in its band
+        uint32_t left = max(rows - thread / VECTORS, 0);
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             keep(to[i] = stage + Layout::INPUTS +
@@ -302,7 +164,10 @@ __device__ __forceinline__ void load_item_inputs(StageRing<Layout> &ring,
     copier.move(item.first_step);
     int steps = item.steps, left = item.tiles * steps;
     if (ring.items_seen == 1) wait_for_earlier_kernels();
-    if (part.awaited) await_progress(part.product.progress + item.work.index, part.awaited);
+    if (part.awaited) {
+        poll_until(part.product.progress + item.work.index,
+                   [&](unsigned count) { return count >= part.awaited; });
+    }
 #pragma unroll 1
     for (int step = 0; left > 0; left--) {
         barrier_wait(ring.empty(), ring.parity ^ 1);

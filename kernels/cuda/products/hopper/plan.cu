@@ -1,5 +1,5 @@
 // Chooses the Hopper kernel's tiles and items, from shapes alone.
-#include "kernels/cuda/products/hopper/plan.cuh"
+#include "kernels/cuda/products/hopper/costs.cuh"
 #include "kernels/cuda/rendezvous.cuh"
 #include "kernels/cuda/tensor_map.cuh"
 
@@ -10,6 +10,7 @@
 namespace {
 
 constexpr int ITEMS_PER_BLOCK = 4, FEWEST_QUEUED_STEPS = 4, MOST_RUN_STEPS = 8;
+constexpr int SHARED_GROUP_ROWS = 32;
 
 using Part = ProductPlan::Part;
 
@@ -53,50 +54,10 @@ Part cut_into_tiles(const Product &product, const HopperVariant &variant, int gr
     return part;
 }
 
-// At most, if it is routed.
-int item_count(const Part &part) {
-    return part.groups * part.product.heads * part.runs * part.splits;
-}
-
-// Cycles that each of `blocks` blocks takes for a step: to read its stage from L2, or to expand and
-// multiply it. The rates were measured on an H200.
-double step_cycles(const Part &part, const HopperVariant &variant, int blocks) {
-    constexpr double block_bytes_per_cycle = 45, card_bytes_per_cycle = 2900;
-    constexpr double products_per_cycle = 1700, panel_expansions_per_cycle = 45;
-    int rows = min_int(part.group_rows, part.product.rows), input_size = variant.fp8_inputs ? 1 : 2;
-    double bytes = variant.weight_rows * STEP_BYTES + rows * variant.step_columns * input_size;
-    double weights = variant.weight_rows * variant.step_columns;
-    double arithmetic = weights * rows / products_per_cycle * input_size / 2;
-    if (variant.expands())
-        arithmetic += MULTIPLIERS * PANEL * variant.step_columns / panel_expansions_per_cycle;
-    return std::max(bytes / std::min(block_bytes_per_cycle, card_bytes_per_cycle / blocks),
-                    arithmetic);
-}
-
-// For the splits of a tile to add up their sums.
-double meeting_cycles(const Part &part) {
-    constexpr double fixed = 1500, per_slice_gathered = 700, per_row = 12;
-    int rows = min_int(part.group_rows, part.product.rows);
-    if (part.splits == 1) return 0;
-    return fixed + per_slice_gathered * divide_up(rows, SLICE_ROWS * part.splits) + per_row * rows;
-}
-
-// The fewest blocks that take as long as the whole card would.
-int blocks_for_equal_shares(const CudaDevice *device, const Part &part) {
-    return divide_up(item_count(part), divide_up(item_count(part), device->info.processors));
-}
-
-// Of a product that has the card to itself.
-double part_cycles(const CudaDevice *device, const Part &part, const HopperVariant &variant) {
-    int blocks = blocks_for_equal_shares(device, part), steps = divide_up(part.steps, part.splits);
-    return divide_up(item_count(part), blocks) *
-           (steps * step_cycles(part, variant, blocks) + meeting_cycles(part));
-}
-
 void split_for_speed(const CudaDevice *device, Part &part, const HopperVariant &variant) {
     part.splits = 1;
     if (!variant.splits()) return;
-    int most = std::min({MOST_SPLITS, part.steps, device->info.processors / item_count(part)});
+    int most = std::min({MOST_SPLITS, part.steps, device->info.processors / part.items()});
     for (Part other = part; other.splits <= most; other.splits++) {
         if (part_cycles(device, other, variant) < part_cycles(device, part, variant)) part = other;
     }
@@ -136,9 +97,9 @@ void assign_slots(ProductPlan &plan, const HopperVariant &variant) {
         sizeof(Rendezvous::partial_sums) / (variant.weight_rows * variant.rows * sizeof(float));
     int used = 0;
     for (Part *part = plan.parts; part < plan.parts + plan.count; part++) {
-        while (part->splits > 1 && used + item_count(*part) > slots) part->splits--;
+        while (part->splits > 1 && used + part->items() > slots) part->splits--;
         part->first_slot = used;
-        if (part->splits > 1) used += item_count(*part);
+        if (part->splits > 1) used += part->items();
     }
 }
 
@@ -173,21 +134,36 @@ void run(CudaDevice *device, const ProductList &products, int group_rows) {
     assign_slots(plan, variant);
     link_progress(plan);
 
-    int fixed_bytes = sizeof(ProductShared) + STAGE_ALIGNMENT + variant.turn_bytes;
     int resident = blocks_per_processor(device, plan, variant);
-    constexpr int reserved_bytes = 1024; // for each block, by the system
-    int limit = (device->shared_memory_limit + reserved_bytes) / resident - reserved_bytes;
-    plan.stages = std::clamp((limit - fixed_bytes) / variant.stage_bytes, 1, MOST_STAGES);
+    plan.stages = most_stages(device, variant, resident);
     plan.first_queued = device->info.processors;
     int blocks = resident * device->info.processors;
     if (!plan.queue) { // no more shared memory than it can use
         blocks = blocks_for_equal_shares(device, first);
-        int share = divide_up(item_count(first), blocks);
+        int share = divide_up(first.items(), blocks);
         plan.stages = min_int(plan.stages, share * divide_up(first.steps, first.splits));
     }
     launch(device, "hopper_product", variant.kernel,
-           {blocks, PRODUCT_THREADS, (size_t)fixed_bytes + plan.stages * variant.stage_bytes},
-           plan);
+           {blocks, PRODUCT_THREADS, variant.shared_bytes(plan.stages)}, plan);
+}
+
+struct Grouping {
+    int rows;
+    double cycles;
+};
+
+Grouping best_grouping(const CudaDevice *device, const Product &product) {
+    Grouping best = {0, INFINITY};
+    int widest = variant_for(product, INT_MAX).rows;
+    for (int rows = variant_for(product, 1).rows; rows <= widest; rows += min_int(rows, ROW_STEP)) {
+        const HopperVariant &variant = variant_for(product, rows);
+        Part part = cut_into_tiles(product, variant, rows);
+        split_for_speed(device, part, variant);
+        double cycles = part_cycles(device, part, variant);
+        if (cycles < best.cycles) best = {rows, cycles};
+        if (rows >= product.rows) break;
+    }
+    return best;
 }
 
 bool serves(const CudaDevice *device, const Product &product) {
@@ -204,25 +180,18 @@ bool serves(const CudaDevice *device, const Product &product) {
 
 } // namespace
 
-// Experts' shares vary, so a group has room for three deviations above the mean.
+// Experts' shares vary, so a group has room for three deviations above the mean. Each group of a
+// shared expert reads all its weights again, so groups are wider where no weights must be expanded.
 ProductKernel hopper_kernel_for_groups(const CudaDevice *device, const Product &product,
                                        double mean_rows, int most_rows) {
     if (!serves(device, product)) return {};
     int rows = min_int(mean_rows + 3 * std::sqrt(mean_rows), most_rows);
+    if (!variant_for(product, 1).expands())
+        rows = max_int(rows, min_int(most_rows, SHARED_GROUP_ROWS));
     return {variant_for(product, rows).rows, run, true};
 }
 
 ProductKernel hopper_kernel_for_dense(const CudaDevice *device, const Product &product) {
     if (!serves(device, product)) return {};
-    int best_rows = 0, widest = variant_for(product, INT_MAX).rows;
-    double best = INFINITY;
-    for (int rows = variant_for(product, 1).rows; rows <= widest; rows += min_int(rows, ROW_STEP)) {
-        const HopperVariant &variant = variant_for(product, rows);
-        Part part = cut_into_tiles(product, variant, rows);
-        split_for_speed(device, part, variant);
-        double cycles = part_cycles(device, part, variant);
-        if (cycles < best) best = cycles, best_rows = rows;
-        if (rows >= product.rows) break;
-    }
-    return {best_rows, run, true};
+    return {best_grouping(device, product).rows, run, true};
 }

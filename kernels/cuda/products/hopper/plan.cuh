@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/cuda/products/grid.cuh"
+#include "kernels/cuda/residency.cuh"
 
 #include <cuda.h>
 
@@ -14,10 +15,9 @@ constexpr int MULTIPLIERS = 2, MULTIPLYING_WARPS = 4 * MULTIPLIERS; // warpgroup
 constexpr int MULTIPLYING_THREADS = MULTIPLYING_WARPS * WARP, LOADING_THREADS = 3 * WARP;
 constexpr int PRODUCT_THREADS = MULTIPLYING_THREADS + LOADING_THREADS + WARP;
 constexpr int STEP_BYTES = 128, STAGE_ALIGNMENT = 8 * STEP_BYTES, MOST_STAGES = 12;
-constexpr int MOST_SPLITS = 12;     // a thread has registers to read as many partial sums at once
-constexpr int SLICE_ROWS = 8;       // of the input, in one result of mma_bf16
-constexpr int MOST_POLLS = 1 << 24; // seconds: a fault must not hang the card
-constexpr int ROW_STEP = 32;        // a variant with two panels has code for each multiple
+constexpr int MOST_SPLITS = 12; // a thread has registers to read as many partial sums at once
+constexpr int SLICE_ROWS = 8;   // of the input, in one result of mma_bf16
+constexpr int ROW_STEP = 32;    // a variant with two panels has code for each multiple
 
 // Each warpgroup multiplies PANELS panels by up to ROWS rows.
 template <typename Format_, bool FP8_INPUTS_, int PANELS_, int ROWS_> struct StageLayout {
@@ -53,6 +53,11 @@ struct ProductPlan {
         bool in_runs;          // see TileOutput
         bool tiles_first;      // adjacent items share their inputs, not their weights
         unsigned awaited;      // the progress at which its input is complete; 0: it counts instead
+
+        // At most, if it is routed.
+        int items() const {
+            return groups * product.heads * runs * splits;
+        }
     } parts[ProductList::CAPACITY];
     int count, stages;
     int first_queued; // earlier items belong to the blocks of the same number
@@ -114,6 +119,9 @@ struct HopperVariant {
 
     bool expands() const {
         return type != DTYPE_BF16 && !fp8_inputs;
+    }
+    size_t shared_bytes(int stages) const {
+        return sizeof(ProductShared) + STAGE_ALIGNMENT + turn_bytes + stages * stage_bytes;
     }
     bool splits() const {
         return weight_rows == MULTIPLIERS * PANEL;

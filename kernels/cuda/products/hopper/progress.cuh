@@ -5,16 +5,6 @@
 
 #include "kernels/cuda/products/hopper/results.cuh"
 
-__device__ __forceinline__ void await_progress(const unsigned *progress, unsigned awaited) {
-#pragma unroll 1
-    for (int polls = 0; polls < MOST_POLLS; polls++) {
-        unsigned reached;
-        asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(reached) : "l"(progress) : "memory");
-        if (reached >= awaited) return;
-    }
-    __trap();
-}
-
 __device__ __forceinline__ void round_group(const Product &product, RowGroup group) {
     constexpr int batch = 4, at_once = MULTIPLYING_THREADS / GROUP_LANES;
     unsigned blocks = divide_up(product.outputs, FP8_BLOCK), end = group.rows * blocks;

@@ -19,7 +19,7 @@ template <int APART>
 __device__ __forceinline__ void gather_slice(float (&sums)[4], uint4 *from, int splits) {
     uint4 words[MOST_SPLITS];
     for (int polls = 0, missing = 1; missing; polls++) {
-        if (polls == MOST_POLLS) __trap();
+        if (polls == MAX_POLLS) __trap();
 #pragma unroll
         for (int i = 0; i < MOST_SPLITS; i++) {
             uint4 &to = words[i] = {MINUS_ZERO, MINUS_ZERO, MINUS_ZERO, MINUS_ZERO};
