@@ -55,8 +55,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     } else if (warpgroup == HALVES) {
         lower_registers<SCORER_REGISTERS>();
         for_each_piece(call, range, split, member, [&](const BlockWork &piece, int) {
-            TransposedScorer<Tiles>{shared, call.scale_log2 * Tiles::SCORE_FACTOR}.run(tiles,
-                                                                                       piece);
+            TransposedScorer<Tiles>{shared, call.scale_log2}.run(tiles, piece);
         });
     } else {
         lower_registers<LOADER_REGISTERS>();

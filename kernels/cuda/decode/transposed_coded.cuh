@@ -7,15 +7,16 @@
 // Of entries in shared memory: an odd number of vectors, for the banks.
 template <bool TILED> constexpr int CODED_PITCH = CodedEntry<TILED>::BYTES | VECTOR_BYTES;
 
-// Without tiles, codes stay shrunken: queries and weights are made large instead.
+// Without tiles, keys become fp16, at one instruction a pair, and so do the queries: one above
+// 65,504 fails the run. Values stay shrunken, and the weights are made large instead.
 template <int ROWS_, bool TILED> struct CodedTiles {
     using Entry = CodedEntry<TILED>;
     static constexpr int ROWS = ROWS_, PITCH = CODED_PITCH<TILED>;
     static constexpr int PLACES = RING_ROOM<ROWS> / (TILE * PITCH);
+    static constexpr int CODED_CHUNKS = TILED ? ROPE_CHUNK : CHUNKS;
     static constexpr int FREEING_WARPS = HALVES * GROUP_WARPS;
-    static constexpr float QUERY_FACTOR = 0x1p100f, HEADROOM = TILED ? 0 : 80;
-    static constexpr float SCORE_FACTOR = TILED ? 1 : SHRINKAGE / QUERY_FACTOR;
-    static constexpr float VALUE_FACTOR = TILED ? 1 : SHRINKAGE;
+    static constexpr float HEADROOM = TILED ? 0 : 80, VALUE_FACTOR = TILED ? 1 : SHRINKAGE;
+    static constexpr Source KEYS = TILED ? Source::registers : Source::fp16_registers;
     // Handed over amid the next tile's products, many rows' weights keep the tensor cores busy
     // while that tile is weighed.
     static constexpr int HANDOVER_CHUNK = ROWS > 32 ? 5 : 0;
@@ -25,23 +26,30 @@ template <int ROWS_, bool TILED> struct CodedTiles {
     const QueryRows<ROWS> &rows;
     RingCursor<PLACES> ring;
 
-    // Takes 16 values of a query. A lane's four consecutive codes stand for columns 2c, 2c + 1,
-    // 2c + 8 and 2c + 9 of a product, so the query's pairs are reordered to match.
-    static __device__ __forceinline__ void prepare_query(uint4 (&vectors)[2], int chunk) {
-        if (TILED && chunk == ROPE_CHUNK) return;
-        auto enlarged = [](uint32_t pair) {
-            return TILED ? pair : multiply_pairs(pair, pack_bf16(QUERY_FACTOR, QUERY_FACTOR));
+    // A lane's four consecutive codes stand for columns 2c, 2c + 1, 2c + 8 and 2c + 9 of a product,
+    // so the queries' pairs are reordered to match.
+    static __device__ __forceinline__ void prepare_queries(QueryRows<ROWS> &rows) {
+        auto converted = [](uint32_t pair) {
+            return TILED ? pair : pack_fp16(unpack_bf16(pair).x, unpack_bf16(pair).y);
         };
-        uint4 a = vectors[0], b = vectors[1];
-        vectors[0] = {enlarged(a.x), enlarged(a.z), enlarged(b.x), enlarged(b.z)};
-        vectors[1] = {enlarged(a.y), enlarged(a.w), enlarged(b.y), enlarged(b.w)};
+        sync_group<COMBINE_SYNC, COMBINE_THREADS>();
+#pragma unroll 3
+        for (unsigned i = threadIdx.x; i < CODED_CHUNKS * ROWS * CHUNK_STEPS;
+             i += COMBINE_THREADS) {
+            uint32_t offset = ChunkLayout{}.offset(i / CHUNK_STEPS, i % CHUNK_STEPS * 2);
+            uint4 &first = *(uint4 *)((char *)rows.queries + offset);
+            uint4 &second = *(uint4 *)((char *)rows.queries + (offset ^ VECTOR_BYTES));
+            uint4 a = first, b = second;
+            first = {converted(a.x), converted(a.z), converted(b.x), converted(b.z)};
+            second = {converted(a.y), converted(a.w), converted(b.y), converted(b.w)};
+        }
     }
 
     static __device__ __forceinline__ int column_of(int part, int lower) {
         return threadIdx.x / WARP * CHUNK_WIDTH + part * 16 + threadIdx.x % WARP / QUAD * 2 + lower;
     }
 
-    // Lane i copies a tile's box i. A short ring has the next tile brought to L2.
+    // Lane i copies a tile's box i.
     __device__ __forceinline__ void load(const TransposedCall &call, int request_slot,
                                          const BlockWork &piece) {
         int own = threadIdx.x % WARP * call.box_entries, end = piece.first_token + piece.tokens;
@@ -57,10 +65,6 @@ template <int ROWS_, bool TILED> struct CodedTiles {
                          EVICT_FIRST);
             }
             slot = cursor.next(call.cache);
-            if (PLACES < 4 && slot != NO_SLOT) {
-                prefetch_bytes((const char *)call.cache.entries + (int64_t)slot * Entry::BYTES,
-                               call.box_entries * Entry::BYTES);
-            }
             ring.advance();
         }
     }
@@ -85,33 +89,46 @@ template <int ROWS_, bool TILED> struct CodedTiles {
         return TILED ? multiply_pairs(pair, factors) : pair;
     }
 
+    static __device__ __forceinline__ uint4 fp16_fragment(uint32_t upper, uint32_t lower) {
+        uint4 pairs;
+        asm("{ .reg .b16 a, b, c, d; mov.b32 {a, c}, %4; mov.b32 {b, d}, %5;"
+            "cvt.rn.f16x2.e4m3x2 %0, a; cvt.rn.f16x2.e4m3x2 %1, b;"
+            "cvt.rn.f16x2.e4m3x2 %2, c; cvt.rn.f16x2.e4m3x2 %3, d; }"
+            : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
+            : "r"(upper), "r"(lower));
+        return pairs;
+    }
+
     // The keys of two products, from the factors of the lane's upper and lower entry.
     static __device__ __forceinline__ void widen_keys(uint4 *keys, const uint32_t (&words)[4],
                                                       const uint32_t (&factors)[2]) {
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             uint32_t upper = words[2 * i], lower = words[2 * i + 1];
-            keys[i] = {widen(upper, LOW_CODES, factors[0]), widen(lower, LOW_CODES, factors[1]),
-                       widen(upper, HIGH_CODES, factors[0]), widen(lower, HIGH_CODES, factors[1])};
+            if (!TILED) {
+                keys[i] = fp16_fragment(upper, lower);
+            } else {
+                keys[i] = {widen(upper, LOW_CODES, factors[0]), widen(lower, LOW_CODES, factors[1]),
+                           widen(upper, HIGH_CODES, factors[0]),
+                           widen(lower, HIGH_CODES, factors[1])};
+            }
         }
     }
 
     // While a chunk's products run, the next one's keys are widened and the third's are loaded.
-    template <typename HandOver>
     __device__ __forceinline__ void score(float (&scores)[ROWS / 8][4], int tokens,
-                                          HandOver hand_over) {
-        constexpr int coded_chunks = TILED ? ROPE_CHUNK : CHUNKS;
+                                          bool holds_weights) {
         int lane = threadIdx.x % WARP, first_entry = threadIdx.x % WARPGROUP / WARP * 16;
         uint32_t from = matrices_at(first_entry), words[CHUNK_STEPS][4], factors[2] = {};
         Operand queries = rows.first_query();
-        if (HANDOVER_CHUNK == 0) hand_over();
+        if (HANDOVER_CHUNK == 0) send_if<WEIGHTS_READY>(holds_weights);
         ring.wait_until_filled();
         load_matrices(words[0], from);
         load_matrices(words[1], from + 2 * DEPTH);
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             uint4 keys[CHUNK_STEPS];
-            if (chunk < coded_chunks) {
+            if (chunk < CODED_CHUNKS) {
 #pragma unroll
                 for (int i = 0; TILED && chunk % 2 == 0 && i < 2; i++) {
                     float scale = scale_of(first_entry + lane / QUAD + 8 * i, chunk / 2);
@@ -127,14 +144,13 @@ template <int ROWS_, bool TILED> struct CodedTiles {
             }
             pin(keys);
 #pragma unroll
-            for (int i = 0; chunk + 1 < coded_chunks && i < 2; i++)
+            for (int i = 0; chunk + 1 < CODED_CHUNKS && i < 2; i++)
                 load_matrices(words[i], from + (chunk + 1) * CHUNK_WIDTH + i * 2 * DEPTH);
-            if (chunk > 0 && chunk == HANDOVER_CHUNK) hand_over();
+            if (chunk > 0 && chunk == HANDOVER_CHUNK) send_if<WEIGHTS_READY>(holds_weights);
             begin_products();
 #pragma unroll
             for (int step = 0; step < CHUNK_STEPS; step++) {
-                add_product<Source::registers>(scores, keys[step],
-                                               queries + rows.query_offset(chunk, step));
+                add_product<KEYS>(scores, keys[step], queries + rows.query_offset(chunk, step));
             }
             commit_products();
             wait_for_earlier_products();

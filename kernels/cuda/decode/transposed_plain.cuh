@@ -4,18 +4,18 @@
 #include "kernels/cuda/decode/transposed_ring.cuh"
 
 // The queries leave no room for two tiles, so the ring holds chunks, in the order in which they
-// fall free: the rope keys, then the two accumulators' in turn. L2 makes up for its shortness.
+// fall free: the rope keys, then the two accumulators' in turn.
 template <int ROWS_> struct PlainTiles {
     static constexpr int ROWS = ROWS_, PLACES = RING_ROOM<ROWS> / CHUNK_BYTES;
     static constexpr int FREEING_WARPS = GROUP_WARPS;
-    static constexpr float SCORE_FACTOR = 1, VALUE_FACTOR = 1, HEADROOM = 0;
+    static constexpr float VALUE_FACTOR = 1, HEADROOM = 0;
     using Places = char[PLACES][CHUNK_BYTES];
 
     Places &places;
     const QueryRows<ROWS> &rows;
     RingCursor<PLACES> ring;
 
-    static __device__ __forceinline__ void prepare_query(uint4 (&)[2], int) {}
+    static __device__ __forceinline__ void prepare_queries(QueryRows<ROWS> &) {}
 
     static __device__ __forceinline__ int column_of(int part, int lower) {
         return (part * HALVES + threadIdx.x / WARPGROUP) * CHUNK_WIDTH +
@@ -34,28 +34,21 @@ template <int ROWS_> struct PlainTiles {
                                          const BlockWork &piece) {
         SlotCursor<TILE> cursor = {call.cache, request_slot, piece.first_token,
                                    piece.first_token + piece.tokens};
-        for (int slot = uniform(cursor.next(call.cache)), next = NO_SLOT; slot != NO_SLOT;
-             slot = next) {
+        for (int slot; (slot = uniform(cursor.next(call.cache))) != NO_SLOT;) {
 #pragma unroll 1
             for (int item = 0; item < CHUNKS; item++, ring.advance()) {
                 ring.wait_until_free();
-                if (item == CHUNKS / 2) next = uniform(cursor.next(call.cache));
                 if (!elect_one()) continue;
                 barrier_expect(ring.filled(), CHUNK_BYTES);
                 copy_box(shared_address(places[ring.place()]), &call.cache_map, 0, chunk_of(item),
                          slot, ring.filled(), EVICT_FIRST);
-                if (item == CHUNKS / 2 && next != NO_SLOT) {
-                    prefetch_bytes((const char *)call.cache.entries + (int64_t)next * ENTRY_BYTES,
-                                   TILE * ENTRY_BYTES);
-                }
             }
         }
     }
 
-    template <typename HandOver>
     __device__ __forceinline__ void score(float (&scores)[ROWS / 8][4], int tokens,
-                                          HandOver hand_over) {
-        hand_over();
+                                          bool holds_weights) {
+        send_if<WEIGHTS_READY>(holds_weights);
         Operand queries = rows.first_query();
         ring.head = uniform(ring.head);
 #pragma unroll

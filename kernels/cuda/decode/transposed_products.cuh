@@ -26,6 +26,8 @@
     __device__ __forceinline__ void add_product(float(&sums)[BLOCKS][4], uint4 a, Operand b) {     \
         if (SOURCE == Source::registers)                                                           \
             PRODUCT(BLOCKS, COLUMNS, "bf16.bf16", "{%0, %1, %2, %3}, b, 1, 1, 1, 0");              \
+        if (SOURCE == Source::fp16_registers)                                                      \
+            PRODUCT(BLOCKS, COLUMNS, "f16.f16", "{%0, %1, %2, %3}, b, 1, 1, 1, 0");                \
         if (SOURCE == Source::shared)                                                              \
             PRODUCT(BLOCKS, COLUMNS, "bf16.bf16", "a, b, 1, 1, 1, 0, 0");                          \
         if (SOURCE == Source::shared_transposed)                                                   \
@@ -33,7 +35,7 @@
     }
 
 // Of `a`, which is a fragment as for mma_bf16, or else an Operand in its first two words.
-enum class Source { registers, shared, shared_transposed };
+enum class Source { registers, fp16_registers, shared, shared_transposed };
 
 // sums[64 × COLUMNS] += a[64×16] × b[COLUMNS × 16]ᵀ
 DEFINE_PRODUCT(2, 16)

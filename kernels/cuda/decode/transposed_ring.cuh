@@ -2,13 +2,13 @@
 // the copy engine brings the cache.
 //
 // Each format of the cache has a kind of tiles, with one interface: the loader calls `load`, the
-// scorer `score` and the accumulators `accumulate`, each on an object of its own.
+// scorer `score` and the accumulators `accumulate`, each on an object of its own. `score` also
+// hands over the last tile's weights, if the scorer holds any.
 #pragma once
 
+#include "kernels/cuda/decode/combine.cuh"
 #include "kernels/cuda/decode/entry_maps.cuh"
-#include "kernels/cuda/decode/results.cuh"
 #include "kernels/cuda/decode/transposed_products.cuh"
-#include "kernels/cuda/residency.cuh"
 #include "kernels/cuda/slot_cursor.cuh"
 
 struct TransposedCall : DecodeCall {
@@ -40,6 +40,27 @@ template <int ROWS> struct QueryRows {
 
 // The shared memory of a Hopper block that is left beside the rows and their statistics.
 template <int ROWS> constexpr int RING_ROOM = 224 * 1024 - (int)sizeof(QueryRows<ROWS>);
+
+// The names of barriers. One of the two roles sends a signal, and the other waits for it.
+enum TransposedSignal {
+    AMONG_SCORERS = COMBINE_SYNC + 1,
+    QUERIES_READY,
+    WEIGHTS_READY,
+    WEIGHTS_SPENT
+};
+constexpr int SIGNAL_THREADS = COMBINE_THREADS + WARPGROUP;
+
+// Predicated, since a branch between products would make the compiler wait for them.
+template <TransposedSignal SIGNAL> __device__ __forceinline__ void send_if(bool condition) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p bar.arrive %1, %2; }" ::"r"((int)condition),
+        "n"((int)SIGNAL), "n"(SIGNAL_THREADS)
+        : "memory");
+}
+
+template <TransposedSignal SIGNAL> __device__ __forceinline__ void receive() {
+    sync_group<SIGNAL, SIGNAL_THREADS>();
+}
 
 struct RingBarriers {
     static constexpr int MOST_PLACES = 20;

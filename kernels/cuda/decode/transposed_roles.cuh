@@ -2,7 +2,6 @@
 // also bring a piece's queries and take its results away.
 #pragma once
 
-#include "kernels/cuda/decode/combine.cuh"
 #include "kernels/cuda/decode/transposed_ring.cuh"
 
 static_assert(HALVES * WARPGROUP == COMBINE_THREADS);
@@ -18,27 +17,6 @@ template <typename Tiles> struct TransposedShared {
     RingBarriers barriers;
     SplitUnit split_units[2];
 };
-
-// The names of barriers. One of the two roles sends a signal, and the other waits for it.
-enum TransposedSignal {
-    AMONG_SCORERS = COMBINE_SYNC + 1,
-    QUERIES_READY,
-    WEIGHTS_READY,
-    WEIGHTS_SPENT
-};
-constexpr int SIGNAL_THREADS = COMBINE_THREADS + WARPGROUP;
-
-// Predicated, since a branch between products would make the compiler wait for them.
-template <TransposedSignal SIGNAL> __device__ __forceinline__ void send_if(bool condition) {
-    asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p bar.arrive %1, %2; }" ::"r"((int)condition),
-        "n"((int)SIGNAL), "n"(SIGNAL_THREADS)
-        : "memory");
-}
-
-template <TransposedSignal SIGNAL> __device__ __forceinline__ void receive() {
-    sync_group<SIGNAL, SIGNAL_THREADS>();
-}
 
 // A thread has two in every eight query rows: this one, and the next.
 __device__ __forceinline__ int left_row(int block) {
@@ -156,14 +134,13 @@ template <typename Tiles> struct TransposedScorer {
         fence_shared_writes();
     }
 
-    // The next tile's `score` says when to hand over the weights.
     __device__ __forceinline__ void run(Tiles &tiles, const BlockWork &piece) {
         receive<QUERIES_READY>();
         int tokens = uniform(piece.tokens), all_visible = shared.visible[0] - piece.first_token;
         for (int done = 0; done < tokens; done += TILE) {
             Scores scores = {};
             pin(scores);
-            tiles.score(scores, tokens - done, [&] { send_if<WEIGHTS_READY>(done > 0); });
+            tiles.score(scores, tokens - done, done > 0);
             subtract(scores, scale, shared.references);
             if (done + TILE > all_visible) mask(scores, piece.first_token + done);
             bool outgrown = any_scorer(done == 0 || outgrow_references(scores));
@@ -193,35 +170,25 @@ template <typename Tiles> struct TransposedAccumulators {
 
     // Rows that the piece lacks become zeros.
     __device__ __forceinline__ void load_queries() {
-        constexpr int row_steps = ENTRY / DEPTH,
-                      passes = (ROWS * row_steps + THREADS - 1) / THREADS;
-        const uint4 *from = (const uint4 *)(call.query + (int64_t)piece.first_row * ENTRY);
-        uint4 vectors[passes][2];
-#pragma unroll
-        for (int pass = 0; pass < passes; pass++) {
-            int index = pass * THREADS + threadIdx.x;
-            bool exists = index < piece.rows * row_steps;
-#pragma unroll
-            for (int i = 0; i < 2; i++) vectors[pass][i] = exists ? from[2 * index + i] : uint4{};
+        constexpr int row_vectors = ENTRY_BYTES / VECTOR_BYTES,
+                      chunk_vectors = row_vectors / CHUNKS;
+        const uint4 *from = (const uint4 *)call.query + (int64_t)piece.first_row * row_vectors;
+#pragma unroll 2
+        for (unsigned i = threadIdx.x; i < ROWS * row_vectors; i += THREADS) {
+            unsigned row = i / row_vectors, vector = i % row_vectors;
+            bool exists = (int)row < piece.rows;
+            copy_async(shared_address(shared.rows.queries[vector / chunk_vectors]) +
+                           ChunkLayout{}.offset(row, vector % chunk_vectors),
+                       exists ? from + i : from, exists);
         }
+        commit_copies();
         if (threadIdx.x < ROWS) {
             int row = piece.first_row + min((int)threadIdx.x, piece.rows - 1);
             shared.visible[threadIdx.x] = call.visible[row / call.heads];
             shared.references[threadIdx.x] = 0;
         }
-#pragma unroll
-        for (int pass = 0; pass < passes; pass++) {
-            int index = pass * THREADS + threadIdx.x, row = index / row_steps,
-                step = index % row_steps;
-            if (row >= ROWS) break;
-            Tiles::prepare_query(vectors[pass], step / CHUNK_STEPS);
-#pragma unroll
-            for (int i = 0; i < 2; i++) {
-                *(uint4 *)(shared.rows.queries[step / CHUNK_STEPS] +
-                           ChunkLayout{}.offset(row, step % CHUNK_STEPS * 2 + i)) =
-                    vectors[pass][i];
-            }
-        }
+        wait_for_copies<0>();
+        Tiles::prepare_queries(shared.rows);
         fence_shared_writes();
     }
 
