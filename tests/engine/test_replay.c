@@ -141,6 +141,7 @@ TestOnBothBackEnds(faults, each_changes_the_drafts_and_none_the_target) {
     for (FaultId fault = 0; fault < FAULT_COUNT; fault++) {
         const Fault *entry = &fault_catalogue[fault];
         if (entry->needs_mixed || entry->needs_prefix_cache) continue; // see test_scheduling.c
+        if (!fault_suits(fault, &job.spec)) continue;
         job.spec.faults = 1u << fault;
         const Record *faulty = job_record(&job);
         cr_assert_not(same_drafts(correct, faulty), "%s changes nothing", fault_name(fault));
