@@ -165,9 +165,3 @@ void cuda_for_each(CudaDevice *device, const ForEachArgs *args) {
 }
 
 const Backend cuda_backend = make_backend();
-
-double microseconds_between_events(CudaDevice *device, cudaEvent_t first, cudaEvent_t second) {
-    float milliseconds = NAN;
-    cuda_ok(device, cudaEventElapsedTime(&milliseconds, first, second), "reading the GPU's clock");
-    return 1e3 * milliseconds;
-}

@@ -9,6 +9,12 @@ struct Profiler {
     std::vector<cudaEvent_t> events;  // two for each launch, used again after a flush
 };
 
+double microseconds_between_events(CudaDevice *device, cudaEvent_t first, cudaEvent_t second) {
+    float milliseconds = NAN;
+    cuda_ok(device, cudaEventElapsedTime(&milliseconds, first, second), "reading the GPU's clock");
+    return 1e3 * milliseconds;
+}
+
 static void record_event(CudaDevice *device, size_t index) {
     std::vector<cudaEvent_t> &events = device->profiler->events;
     if (index == events.size()) {
