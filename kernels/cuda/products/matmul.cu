@@ -26,14 +26,6 @@ static bool is_small(const Product &product) {
            2 * weights * product.rows <= 1e6 * MOST_MEGAFLOPS_FOR_SKINNY;
 }
 
-bool suits_tensor_cores(const CudaDevice *device, const Product &product) {
-    const Weight &weight = product.weight;
-    return device->info.dtype == DTYPE_BF16 && weight.type != DTYPE_FP32 &&
-           vector_aligned(weight.data, weight_row_bytes(&weight)) && weight.columns % 8 == 0 &&
-           vector_aligned(product.input.data,
-                          (product.input.stride | product.input_head_stride) * sizeof(bf16));
-}
-
 bool check_weight_type(CudaDevice *device, const Weight &weight) {
     bool fp32 = device->info.dtype == DTYPE_FP32;
     DType scale_type = weight.type == DTYPE_INT4 ? DTYPE_BF16 : DTYPE_FP32;

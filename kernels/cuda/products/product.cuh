@@ -61,7 +61,13 @@ ProductKernel hopper_kernel_for_groups(const CudaDevice *device, const Product &
 ProductKernel hopper_kernel_for_dense(const CudaDevice *device, const Product &product);
 
 // Whether a kernel other than the general one can take it.
-bool suits_tensor_cores(const CudaDevice *device, const Product &product);
+inline bool suits_tensor_cores(const CudaDevice *device, const Product &product) {
+    const Weight &weight = product.weight;
+    return device->info.dtype == DTYPE_BF16 && weight.type != DTYPE_FP32 &&
+           vector_aligned(weight.data, weight_row_bytes(&weight)) && weight.columns % 8 == 0 &&
+           vector_aligned(product.input.data,
+                          (product.input.stride | product.input_head_stride) * sizeof(bf16));
+}
 // Fails the device unless some kernel can take it.
 bool check_weight_type(CudaDevice *device, const Weight &weight);
 
