@@ -107,7 +107,7 @@ static void put_rates(const Record *record, const Steps *decode, const Steps *pr
                    json_real_or(record->facts, "flops_per_s", NAN));
 }
 
-// Only verification grows with the target's depth. It includes the head, so this errs high.
+// Only verification grows with the target's depth. Its head errs high, and dense layers low.
 static void put_full_depth_estimate(const Record *record, json_t *summary) {
     double scale = json_real_or(record->facts, "full_layers", NAN) /
                    json_real_or(record->facts, "layers", NAN);
