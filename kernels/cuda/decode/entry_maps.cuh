@@ -9,11 +9,6 @@
 
 constexpr int CHUNKS = ENTRY / CHUNK_WIDTH, ROPE_CHUNK = CHUNKS - 1;
 
-// Tells the compiler that all lanes agree, so that it may use the warp's uniform registers.
-__device__ __forceinline__ int uniform(int value) {
-    return __shfl_sync(ALL_LANES, value, 0);
-}
-
 // A box is as many entries of a tile as are sure to be consecutive in memory.
 inline int box_entries_of(const PagedCache &cache) {
     return std::gcd(cache.page_size, TILE);

@@ -8,6 +8,11 @@
 
 constexpr int WARPGROUP = 4 * WARP;
 
+// Tells the compiler that all lanes agree, so that it may use the warp's uniform registers.
+__device__ __forceinline__ int uniform(int value) {
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
 // True in one lane of the warp.
 __device__ __forceinline__ bool elect_one() {
     int elected;

@@ -14,12 +14,15 @@ constexpr int ENTRY_BYTES = ENTRY * sizeof(bf16);
 constexpr int TILE = 64;
 constexpr int MAX_WORKERS = 256; // blocks of one launch
 
-// Where the parts of an entry in an FP8 cache lie; see kernels/cache_entry.h.
-template <bool TILED> struct CodedEntry {
-    static constexpr int SCALES = LATENT; // if TILED
-    static constexpr int ROPE_START = TILED ? SCALES + LATENT / FP8_BLOCK * sizeof(float) : LATENT;
-    static constexpr int BYTES = ROPE_START + ROPE * (TILED ? sizeof(bf16) : 1);
+// Where the parts of a cache entry lie at the production shape; see kernels/cache_entry.h.
+template <CacheEncoding FORMAT> struct EntryLayout {
+    static constexpr bool CODED = FORMAT != CACHE_PLAIN, SCALED = FORMAT == CACHE_FP8_TILES;
+    static constexpr int LATENT_BYTES = LATENT * (CODED ? 1 : sizeof(bf16));
+    static constexpr int SCALES = LATENT_BYTES; // if SCALED
+    static constexpr int ROPE_START = SCALES + (SCALED ? LATENT / FP8_BLOCK * sizeof(float) : 0);
+    static constexpr int BYTES = ROPE_START + ROPE * (FORMAT == CACHE_FP8 ? 1 : sizeof(bf16));
 };
+template <bool TILED> using CodedEntry = EntryLayout<TILED ? CACHE_FP8_TILES : CACHE_FP8>;
 
 // What the host decides, from the call's bounds alone.
 struct Schedule {

@@ -67,9 +67,9 @@ template <CacheEncoding FORMAT> struct SparseBlock {
         wait_for_earlier_kernels();
         int live = load_now(call.live), listed = load_now(slot_list(call.lists, row));
         load();
-        count = __shfl_sync(ALL_LANES, listed, 0);
+        count = uniform(listed);
         tiles = divide_up(divide_up(count, TILE) - split, call.splits);
-        return row < __shfl_sync(ALL_LANES, live, 0);
+        return row < uniform(live);
     }
 
     static __device__ __forceinline__ void wait(uint64_t &barrier, int phase) {
@@ -360,7 +360,7 @@ __global__ void __launch_bounds__(THREADS, 1)
         block.combiner().prepare();
     }
     __syncthreads();
-    int warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
+    int warpgroup = uniform(threadIdx.x / WARPGROUP);
     if (warpgroup == 0) {
         raise_registers<SCORER_REGISTERS>();
         block.weigh_and_sum();

@@ -30,7 +30,7 @@ __device__ __forceinline__ int32_t load_now(const int32_t *from) {
 template <CacheEncoding FORMAT> struct Gatherer {
     static constexpr int LANES = 8, APART = WARPGROUP / LANES, OWN = TILE / APART;
     static constexpr int SCALES = LATENT / FP8_BLOCK;
-    using Entry = ListedEntry<FORMAT>;
+    using Entry = EntryLayout<FORMAT>;
     static constexpr bool CODED = Entry::CODED, SCALED = Entry::SCALED;
 
     const char *cache;

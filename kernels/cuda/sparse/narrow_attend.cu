@@ -28,7 +28,7 @@ struct NarrowCall : SparseCall {
 
 template <CacheEncoding FORMAT> struct NarrowShared {
     // An odd number of vectors, for the banks.
-    static constexpr int PITCH = ListedEntry<FORMAT>::BYTES | VECTOR_BYTES;
+    static constexpr int PITCH = EntryLayout<FORMAT>::BYTES | VECTOR_BYTES;
 
     union {
         char stages[STAGES][BATCH * PITCH];
@@ -66,7 +66,7 @@ __device__ __forceinline__ void store_output(const SparseCall &call, int64_t hea
 
 // A lane has an upper and a lower entry of a batch, eight apart, and two adjacent heads.
 template <CacheEncoding FORMAT> struct NarrowWarp {
-    using Entry = ListedEntry<FORMAT>;
+    using Entry = EntryLayout<FORMAT>;
     using Shared = NarrowShared<FORMAT>;
     static constexpr int PITCH = Shared::PITCH;
     static constexpr int CODED_STEPS = (Entry::SCALED ? LATENT : Entry::CODED ? ENTRY : 0) / DEPTH;

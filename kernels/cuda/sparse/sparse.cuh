@@ -51,14 +51,6 @@ int hopper_group_rows(const CudaDevice *device, const SelectEntriesArgs &args);
 // Scores all but the private tails.
 void score_on_hopper(CudaDevice *device, const ScoreWindow &window);
 
-// A cache entry at the production shape, which is that of the tensor-core kernels.
-template <CacheEncoding FORMAT> struct ListedEntry {
-    static constexpr bool CODED = FORMAT != CACHE_PLAIN, SCALED = FORMAT == CACHE_FP8_TILES;
-    static constexpr int LATENT_BYTES = LATENT * (CODED ? 1 : sizeof(bf16));
-    static constexpr int ROPE_START = LATENT_BYTES + (SCALED ? sizeof(float4) : 0);
-    static constexpr int BYTES = ROPE_START + ROPE * (FORMAT == CACHE_FP8 ? 1 : sizeof(bf16));
-};
-
 // The attention kernels' argument. Each chooses its own head blocks and splits.
 struct SparseCall {
     const uint4 *query;

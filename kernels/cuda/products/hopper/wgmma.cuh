@@ -54,11 +54,6 @@ DEFINE_PRODUCTS(96)
 DEFINE_PRODUCTS(128)
 DEFINE_PRODUCTS(160)
 
-// Tells the compiler that the whole warp has the same value.
-__device__ __forceinline__ int uniform(int value) {
-    return __shfl_sync(ALL_LANES, value, 0);
-}
-
 template <typename T> __device__ __forceinline__ T read_shared(uint32_t address) {
     return *(const T *)__cvta_shared_to_generic(address);
 }
