@@ -144,6 +144,7 @@ void layer_forward(const Forward *forward, const LayerWeights *weights, Pass *pa
     layer_mlp(forward, weights, pass);
 }
 
+// Copies the state, which is about to enter `layer`, if the pass has a tap there.
 // With `has_update`, the state is not yet all in `residual`.
 static void take_taps(const Forward *forward, const Pass *pass, int layer, bool has_update) {
     int rows = pass->rows.count, hidden = forward->config->hidden;
@@ -160,10 +161,6 @@ static void take_taps(const Forward *forward, const Pass *pass, int layer, bool 
     }
 }
 
-void forward_tap(const Forward *forward, const Pass *pass, int layer) {
-    take_taps(forward, pass, layer, pass->started);
-}
-
 // As layer_forward on each, but an MLP's last kernel also runs the next layer's first norm.
 void stack_forward(const Forward *forward, const Model *model, const Cache *cache, Pass *pass) {
     int layers = model->config.layers;
@@ -178,7 +175,7 @@ void stack_forward(const Forward *forward, const Model *model, const Cache *cach
                       layer + 1 < layers ? state_norm(forward, pass, weights[1].input_gain)
                                          : (NormArgs){0});
     }
-    forward_tap(forward, pass, layers);
+    take_taps(forward, pass, layers, pass->started);
 }
 
 void forward_logits(const Forward *forward, const Weight *head, View states, int rows,

@@ -72,8 +72,6 @@ void layer_mlp(const Forward *forward, const LayerWeights *weights, const Pass *
 // Only the cache entries that layer_attention would write for that input.
 void layer_write_cache(const Forward *forward, const LayerWeights *weights, const Pass *pass,
                        View input);
-// Copies the state, which is about to enter `layer`, if the pass has a tap there.
-void forward_tap(const Forward *forward, const Pass *pass, int layer);
 // Embeds the rows and runs all of a loaded model's layers, with the pass's taps.
 void stack_forward(const Forward *forward, const Model *model, const Cache *cache, Pass *pass);
 // Leaves the whole state in `residual` and, given a gain, its norm in `normed`.
