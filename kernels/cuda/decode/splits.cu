@@ -5,7 +5,8 @@
 namespace {
 
 constexpr int MAX_THREADS = 1024;
-constexpr int UNIT_COST = 1; // of loading queries and storing results, in tiles
+constexpr int UNIT_COST = 1;         // of loading queries and storing results, in tiles
+constexpr int SECOND_PIECE_COST = 2; // to a split that has parts of two units
 
 // Two sums in one word, so that one pass of shuffles serves both.
 struct LineTally {
@@ -36,7 +37,7 @@ struct LineLayout {
 __device__ LineLayout choose_layout(const Schedule &schedule, int units, int tiles, int longest) {
     int splits = schedule.splits, cost = UNIT_COST;
     int balanced = max(divide_up(tiles + cost * units, splits), 1);
-    int balanced_time = balanced + schedule.split_cost;
+    int balanced_time = balanced + schedule.split_cost + SECOND_PIECE_COST;
     if (units <= splits) {
         int splits_per_unit = splits / max(units, 1);
         int quota = divide_up(longest, splits_per_unit);
