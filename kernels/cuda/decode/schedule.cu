@@ -60,7 +60,7 @@ size_t max_units(int spans, int rows, int heads, int unit_rows) {
 // A block of 80 rows replaces two, but is slower to start and to finish, so its pieces must be
 // long. They are often half as long as their bound.
 bool suits_wide_blocks(const CudaDevice *device, const AttendLatentArgs &args) {
-    constexpr int least_tiles = 64;
+    constexpr int least_tiles = 48;
     int span_rows = args.shape.heads * args.rows.decode_query_length;
     return span_rows > HOPPER_BLOCK_ROWS && span_rows <= TRANSPOSED_BLOCK_ROWS &&
            args.planner == PLANNER_QUERY_AWARE && args.cache.page_size % TILE == 0 &&

@@ -12,6 +12,7 @@ template <typename Tiles> struct TransposedShared {
     alignas(8) float references[Tiles::ROWS];        // as in RowTotal
     float shifts[Tiles::ROWS], factors[Tiles::ROWS]; // of their last move, and for earlier sums
     float of_warp[GROUP_WARPS][Tiles::ROWS];         // largest exponents, or sums
+    float normalisers[Tiles::ROWS];                  // of the finished sums
     int visible[Tiles::ROWS];
     bool rescales; // the factors apply
     RingBarriers barriers;
@@ -160,7 +161,7 @@ template <typename Tiles> struct TransposedScorer {
 
 // Both accumulators. A thread has two columns in each part of its half.
 template <typename Tiles> struct TransposedAccumulators {
-    static constexpr int ROWS = Tiles::ROWS, THREADS = COMBINE_THREADS;
+    static constexpr int ROWS = Tiles::ROWS, STAGED_ROWS = ROWS / 2, THREADS = COMBINE_THREADS;
     static constexpr int PITCH = LATENT + 4; // of results in shared memory, padded for the banks
     using Sums = float[VALUE_PARTS][ROWS / 8][4];
 
@@ -202,58 +203,78 @@ template <typename Tiles> struct TransposedAccumulators {
         }
     }
 
-    // By one warp. A partial result is scaled as WarpResult's is.
-    __device__ __forceinline__ void store_row(int row, const float *values) const {
-        int lane = threadIdx.x % WARP;
+    // A thread for each row.
+    __device__ __forceinline__ void finish_softmax() const {
+        int row = threadIdx.x;
+        if (row >= piece.rows) return;
         RowTotal total = {shared.references[row], 0};
         for (const auto &of_warp : shared.of_warp) total.sum += of_warp[row];
-        float normaliser = total.sum == 0 ? 0 : Tiles::VALUE_FACTOR / total.sum * call.value_scale;
-        Packed<float, 8> own[2];
-        float magnitude = LEAST_MAGNITUDE;
+        shared.normalisers[row] =
+            total.sum == 0 ? 0 : Tiles::VALUE_FACTOR / total.sum * call.value_scale;
+        if (piece.partial_row != NOT_SPLIT) {
+            call.plan.scales[piece.partial_row + row].log_weight = total.log_weight();
+        } else if (call.lse) {
+            call.lse[piece.first_row + row] = total.log_weight() * LN_2;
+        }
+    }
+
+    // By one warp. A partial result is scaled by its largest magnitude, to fit fp16.
+    __device__ __forceinline__ void store_row(int row, const float *values) const {
+        constexpr int runs = LATENT / 4 / WARP;
+        int lane = threadIdx.x % WARP;
+        Packed<float, 4> own[runs];
+        float normaliser = shared.normalisers[row], largest = LEAST_MAGNITUDE;
 #pragma unroll
-        for (int i = 0; i < 2; i++) {
-            own[i] = ((const Packed<float, 8> *)values)[i * WARP + lane];
+        for (int i = 0; i < runs; i++) {
+            own[i] = ((const Packed<float, 4> *)values)[i * WARP + lane];
 #pragma unroll
-            for (float &value : own[i].at) magnitude += fabsf(value *= normaliser);
+            for (float &value : own[i].at) largest = fmaxf(largest, fabsf(value *= normaliser));
         }
         auto write = [&](uint4 *to, float factor, auto pack) {
 #pragma unroll
-            for (int i = 0; i < 2; i++) {
+            for (int i = 0; i < runs; i++) {
                 auto word = [&](int at) {
                     return pack(own[i].at[at] * factor, own[i].at[at + 1] * factor);
                 };
-                __stcg(to + i * WARP + lane, uint4{word(0), word(2), word(4), word(6)});
+                __stcg((uint2 *)to + i * WARP + lane, uint2{word(0), word(2)});
             }
         };
         if (piece.partial_row == NOT_SPLIT) {
             row += piece.first_row;
-            if (lane == 0 && call.lse) call.lse[row] = total.log_weight() * LN_2;
             return write((uint4 *)call.output + (int64_t)row * ROW_VECTORS, 1, pack_bf16);
         }
         row += piece.partial_row;
-        float stored_scale = warp_sum(magnitude) / SCALED_MAGNITUDE;
-        if (lane == 0) call.plan.scales[row] = {total.log_weight(), stored_scale};
+        largest = __int_as_float(__reduce_max_sync(ALL_LANES, __float_as_int(largest)));
+        float stored_scale = largest / SCALED_MAGNITUDE;
+        if (lane == 0) call.plan.scales[row].scale = stored_scale;
         write(call.plan.partials + (int64_t)row * ROW_VECTORS, fast_reciprocal(stored_scale),
               pack_fp16);
     }
 
+    template <int FIRST>
+    __device__ __forceinline__ void stage_results(const Sums &sums, float *staging) const {
+#pragma unroll
+        for (int part = 0; part < VALUE_PARTS; part++) {
+#pragma unroll
+            for (int i = 0; i < STAGED_ROWS / 2; i++) {
+                staging[(left_row(i / 4) + i % 2) * PITCH + Tiles::column_of(part, i % 4 / 2)] =
+                    sums[part][FIRST / 8 + i / 4][i % 4];
+            }
+        }
+    }
+
     // Half the rows at a time are transposed in the queries' place.
     __device__ __forceinline__ void store_results(const Sums &sums) {
-        constexpr int at_once = ROWS / 2;
         float *staging = (float *)shared.rows.queries;
-        static_assert(at_once * PITCH * sizeof(float) <= sizeof shared.rows.queries);
-#pragma unroll
-        for (int first = 0; first < ROWS; first += at_once) {
-#pragma unroll
-            for (int part = 0; part < VALUE_PARTS; part++) {
-#pragma unroll
-                for (int i = 0; i < at_once / 2; i++) {
-                    staging[(left_row(i / 4) + i % 2) * PITCH + Tiles::column_of(part, i % 4 / 2)] =
-                        sums[part][first / 8 + i / 4][i % 4];
-                }
-            }
+        static_assert(STAGED_ROWS * PITCH * sizeof(float) <= sizeof shared.rows.queries);
+        finish_softmax();
+        stage_results<0>(sums, staging);
+#pragma unroll 1
+        for (int first = 0; first < ROWS; first += STAGED_ROWS) {
+            if (first > 0) stage_results<STAGED_ROWS>(sums, staging);
             sync_group<COMBINE_SYNC, THREADS>();
-            for (int row = threadIdx.x / WARP; row < min(at_once, piece.rows - first);
+#pragma unroll 1
+            for (int row = threadIdx.x / WARP; row < min(STAGED_ROWS, piece.rows - first);
                  row += THREADS / WARP) {
                 store_row(first + row, staging + row * PITCH);
             }
