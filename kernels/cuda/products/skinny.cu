@@ -12,7 +12,15 @@ static_assert(WARPS * WARP == ROPE_THREADS, "a launch may have blocks of both ki
 constexpr int MMA_ROWS = 8, LANE_COLUMNS = 8, STEP_COLUMNS = 4 * LANE_COLUMNS;
 constexpr int STEPS = 4, CHUNK_COLUMNS = STEPS * STEP_COLUMNS; // loaded before any is used
 
-template <int TILES> constexpr int RESIDENT = TILES == 1 ? 3 : 2; // blocks on a multiprocessor
+// A warp's chunks of a short row can all be in registers before the earlier kernels end.
+constexpr int ANY_CHUNKS = 0, MOST_HELD_CHUNKS = 2;
+
+// Blocks on a multiprocessor.
+template <int TILES, int CHUNKS>
+constexpr int RESIDENT = TILES > 1 || CHUNKS > 1 ? 2
+                         : CHUNKS == 1           ? 4
+                                                 : 3;
+
 // Over a whole launch. With FP8 or INT4 a warp has less to read, and so more start-up cost to
 // repay.
 constexpr int WANTED_WARPS_PER_PROCESSOR = 64, WANTED_SCALED_WARPS_PER_PROCESSOR = 32;
@@ -164,7 +172,44 @@ __device__ void store_tile(const Product &product, const TileWork &work, int til
     store_output<bf16>(product, work, row + 1, output, sum.y);
 }
 
+// Over the chunks that begin at `start`, and every `apart` columns after it.
+template <int CHUNKS, typename W, int TILES>
+__device__ __forceinline__ void add_held_chunks(float (&sums)[TILES][4],
+                                                ColumnChunk<W, TILES> first, int start, int apart,
+                                                int columns) {
+    ColumnChunk<W, TILES> chunks[MOST_HELD_CHUNKS] = {first, first};
+#pragma unroll
+    for (int i = 0; i < CHUNKS; i++) chunks[i].load_weights(start + i * apart, columns);
+    wait_for_earlier_kernels();
+#pragma unroll
+    for (int i = 0; i < CHUNKS; i++) chunks[i].load_inputs(start + i * apart, columns);
+#pragma unroll
+    for (int i = 0; i < CHUNKS; i++) chunks[i].add_to(sums);
+}
+
 template <typename W, int TILES>
+__device__ __forceinline__ void add_chunks_in_turn(float (&sums)[TILES][4],
+                                                   ColumnChunk<W, TILES> chunk, int start,
+                                                   int apart, int columns, bool prefetches) {
+    chunk.load_weights(start, columns);
+#pragma unroll 1
+    for (int later = start + apart; prefetches && later < columns; later += apart) {
+        chunk.upper.prefetch(later, columns);
+        chunk.lower.prefetch(later, columns);
+    }
+    wait_for_earlier_kernels();
+    chunk.load_inputs(start, columns);
+    // Loading across the loop's edge keeps the compiler from putting a wait between two loads.
+#pragma unroll 1
+    while (start < columns) {
+        chunk.add_to(sums);
+        start += apart;
+        chunk.load_weights(start, columns);
+        chunk.load_inputs(start, columns);
+    }
+}
+
+template <typename W, int TILES, int CHUNKS>
 __device__ __forceinline__ void multiply_block(const ProductGrid &grid) {
     let_next_kernel_start();
     __shared__ float4 partial[WARPS][TILES][WARP];
@@ -177,27 +222,12 @@ __device__ __forceinline__ void multiply_block(const ProductGrid &grid) {
     if (work.rows == 0) return;
     output += work.first_output;
     ColumnChunk<W, TILES> chunk(product, work, output);
-    int start = split * CHUNK_COLUMNS;
-    chunk.load_weights(start, columns);
-    if (!product.groups && work.index == 0) { // the rest of its weights can come to L2 meanwhile
-#pragma unroll 1
-        for (int later = start + splits * CHUNK_COLUMNS; later < columns;
-             later += splits * CHUNK_COLUMNS) {
-            chunk.upper.prefetch(later, columns);
-            chunk.lower.prefetch(later, columns);
-        }
-    }
-    wait_for_earlier_kernels();
-    chunk.load_inputs(start, columns);
-
-    // Loading across the loop's edge keeps the compiler from putting a wait between two loads.
+    int start = split * CHUNK_COLUMNS, apart = splits * CHUNK_COLUMNS;
     float sums[TILES][4] = {};
-#pragma unroll 1
-    while (start < columns) {
-        chunk.add_to(sums);
-        start += splits * CHUNK_COLUMNS;
-        chunk.load_weights(start, columns);
-        chunk.load_inputs(start, columns);
+    if constexpr (CHUNKS == ANY_CHUNKS) {
+        add_chunks_in_turn(sums, chunk, start, apart, columns, !product.groups && work.index == 0);
+    } else {
+        add_held_chunks<CHUNKS>(sums, chunk, start, apart, columns);
     }
 
 #pragma unroll
@@ -217,19 +247,19 @@ __device__ __forceinline__ void multiply_block(const ProductGrid &grid) {
     }
 }
 
-template <typename W, int TILES>
-__global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES>)
+template <typename W, int TILES, int CHUNKS>
+__global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES, CHUNKS>)
     skinny_product(const __grid_constant__ ProductGrid grid) {
-    multiply_block<W, TILES>(grid);
+    multiply_block<W, TILES, CHUNKS>(grid);
 }
 
 // The blocks after the product's take the rotations and the cache write.
-template <int TILES>
-__global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES>)
+template <int TILES, int CHUNKS>
+__global__ void __launch_bounds__(WARPS *WARP, RESIDENT<TILES, CHUNKS>)
     product_and_rope(const __grid_constant__ ProductGrid grid,
                      const __grid_constant__ RopeCall rope) {
     int spare = (int)blockIdx.x - grid.blocks;
-    if (spare < 0) return multiply_block<Bf16Weights, TILES>(grid);
+    if (spare < 0) return multiply_block<Bf16Weights, TILES, CHUNKS>(grid);
     rope_block<bf16>(rope, spare);
 }
 
@@ -255,10 +285,25 @@ ProductGrid plan_blocks(const CudaDevice *device, const ProductList &products, i
     });
 }
 
+// Two chunks take so many registers that the next kernels could not start beside a large grid.
+int held_chunks(const CudaDevice *device, const ProductList &products, const ProductGrid &grid) {
+    const ProductGrid::Part &part = grid.parts[0];
+    if (products.count > 1 || part.product.groups) return ANY_CHUNKS;
+    int splits = WARPS * warp_outputs(part.product) / part.block_outputs;
+    int chunks = divide_up(part.product.weight.columns, splits * CHUNK_COLUMNS);
+    int most = 2 * grid.blocks <= 3 * device->info.processors ? MOST_HELD_CHUNKS : 1;
+    return chunks <= most ? chunks : ANY_CHUNKS;
+}
+
 template <int TILES> void run(CudaDevice *device, const ProductList &products, int group_rows) {
     ProductGrid grid = plan_blocks(device, products, group_rows);
-    auto kernel = with_format(products.at[0].weight.type,
-                              [](auto format) { return skinny_product<decltype(format), TILES>; });
+    int held = TILES == 1 ? held_chunks(device, products, grid) : ANY_CHUNKS;
+    auto kernel = with_format(products.at[0].weight.type, [&](auto format) {
+        using W = decltype(format);
+        return held == 1   ? skinny_product<W, 1, 1>
+               : held == 2 ? skinny_product<W, 1, 2>
+                           : skinny_product<W, TILES, ANY_CHUNKS>;
+    });
     launch(device, "skinny_product", kernel, {grid.blocks, WARPS * WARP}, grid);
 }
 
@@ -272,10 +317,12 @@ ProductKernel skinny_kernel(int rows) {
 
 void skinny_product_and_rope(CudaDevice *device, const Product &product, int group_rows,
                              const RopeAndCacheArgs &rope) {
-    ProductGrid grid = plan_blocks(device, {{product}, 1}, group_rows);
-    auto kernel = group_rows == MMA_ROWS       ? product_and_rope<1>
-                  : group_rows == 2 * MMA_ROWS ? product_and_rope<2>
-                                               : product_and_rope<4>;
+    ProductList products = {{product}, 1};
+    ProductGrid grid = plan_blocks(device, products, group_rows);
+    auto kernel = group_rows == 4 * MMA_ROWS                 ? product_and_rope<4, ANY_CHUNKS>
+                  : group_rows == 2 * MMA_ROWS               ? product_and_rope<2, ANY_CHUNKS>
+                  : held_chunks(device, products, grid) == 1 ? product_and_rope<1, 1>
+                                                             : product_and_rope<1, ANY_CHUNKS>;
     launch(device, "skinny_product_and_rope", kernel,
            {grid.blocks + rope.rows.count * rope_blocks_per_row(rope), WARPS * WARP}, grid,
            RopeCall{rope, CodeMaker(device)});
