@@ -43,6 +43,25 @@ __device__ __forceinline__ RowVector<T, N> combined(const CombineArgs &args, con
     return RowVector<T, N>::of([&](int i) { return result[i] + sums[i]; });
 }
 
+// The experts' results have been read for the last time, so L2 need not write them to memory. Eight
+// adjacent threads have read each line.
+template <typename T, int N>
+__device__ __forceinline__ void discard_results(const CombineArgs &args, const Choice *choices,
+                                                int chosen, int first, int step) {
+    constexpr int line_bytes = 128, line_threads = line_bytes / VECTOR_BYTES;
+    if (N * sizeof(T) != VECTOR_BYTES || args.width * sizeof(T) % line_bytes != 0) return;
+    int own = threadIdx.x % line_threads;
+    __syncwarp();
+#pragma unroll 1
+    for (int column = first - own * N; column < args.width; column += step) {
+#pragma unroll 1
+        for (int i = own; i < chosen; i += line_threads) {
+            const T *line = row_of<T>(args.expert_output, choices[i].place) + column;
+            asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+        }
+    }
+}
+
 template <typename T, int N>
 __global__ void __launch_bounds__(THREADS) combine_kernel(CombineArgs args) {
     __shared__ Choice choices[MAX_TOP_K];
@@ -63,6 +82,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS / HELD, HELD)
     wait_for_earlier_kernels();
     int chosen = read_choices(choices, args, norm.row);
     norm.run([&](int column) { return combined<T, N>(args, choices, chosen, norm.row, column); });
+    discard_results<T, N>(args, choices, chosen, norm.first, norm.step);
 }
 
 } // namespace

@@ -4,7 +4,8 @@
 #include "kernels/cuda/experts/route.cuh"
 
 struct CombineArgs {
-    View output, expert_output;
+    View output,
+        expert_output; // the latter is dense, starts on a cache line, and is spent afterwards
     const Choice *choices;
     const int32_t *live_rows;
     int rows, top_k, width;
