@@ -40,7 +40,7 @@ typedef enum {
 
 // The decode path: multi-query attention over the cached latents, for PATH_DECODE spans of at most
 // MAX_QUERY_LENGTH rows. plan_attention splits the work, on the device, for all later attend_latent
-// calls whose arguments differ only in query, output, lse, scale and cache entries.
+// calls whose arguments differ only in query, output, lse, scale, cache entries and next_weights.
 typedef struct {
     const void *query; // [rows, heads, latent + rope], dense
     void *output;      // [rows, heads, latent], dense
@@ -51,6 +51,7 @@ typedef struct {
     float scale;
     Planner planner;
     DecodeKernel kernel;
+    Weight next_weights[2]; // optional, and only a hint: what the next products will read
 } AttendLatentArgs;
 
 typedef enum {

@@ -2,7 +2,7 @@
 
 TestSuite(feed_forward, .timeout = 120);
 
-enum { MOST_EXPERTS = 384, WIDEST = 512 };
+enum { MOST_EXPERTS = 384 };
 
 typedef struct {
     const char *name;
@@ -63,11 +63,13 @@ static Weights random_weights(Rig *rig, const Layer *layer, DType type) {
 static void add_mlp(double *output, const TestMlp *mlp, int index, double weight,
                     const double *input) {
     int width = mlp->down.weight.columns, hidden = mlp->gate_up.weight.columns;
-    double inner[2 * WIDEST] = {0}, result[WIDEST];
+    double *inner = NEW(double, 2 * width + hidden), *result = inner + 2 * width;
+    index %= (int)mlp->down.array.rows / hidden; // see repeat_weight
     reference_product(inner, &mlp->gate_up, index * 2 * width, 2 * width, input);
     for (int i = 0; i < width; i++) inner[i] = inner[i] / (1 + exp(-inner[i])) * inner[width + i];
     reference_product(result, &mlp->down, index * hidden, hidden, inner);
     for (int i = 0; i < hidden; i++) output[i] += weight * result[i];
+    free(inner);
 }
 
 // How many values come before this one: the larger ones, and the equal ones of lower index.
@@ -179,13 +181,16 @@ static void check_rows(Rig *rig, const Weights *weights, int32_t live, int fille
                  rig_name(rig), layer->name, live, *count, expected_count);
 }
 
+static void round_inputs(Weights *weights, bool fp8_inputs) {
+    weights->shared.gate_up.weight.fp8_inputs = weights->shared.down.weight.fp8_inputs = fp8_inputs;
+    weights->experts.gate_up.weight.fp8_inputs = weights->experts.down.weight.fp8_inputs =
+        fp8_inputs;
+}
+
 static void check_layers(Rig *rig, DType type, bool fp8_inputs) {
     for (const Layer *layer = layers; layer < layers + COUNT_OF(layers); layer++) {
         Weights weights = random_weights(rig, layer, type);
-        weights.shared.gate_up.weight.fp8_inputs = weights.shared.down.weight.fp8_inputs =
-            fp8_inputs;
-        weights.experts.gate_up.weight.fp8_inputs = weights.experts.down.weight.fp8_inputs =
-            fp8_inputs;
+        round_inputs(&weights, fp8_inputs);
         check_rows(rig, &weights, 1, 0);
         check_rows(rig, &weights, 5, 3);
         check_rows(rig, &weights, 40, 8);
@@ -209,9 +214,59 @@ TestOnEveryDevice(feed_forward, fp8_inputs_match_float64) {
     check_layers(rig, rig_takes_weights(rig, DTYPE_FP8) ? DTYPE_FP8 : rig->type, true);
 }
 
+static const void *upload_copies(Rig *rig, const void *data, size_t bytes, int copies) {
+    const void *one = rig_download(rig, data, bytes);
+    char *all = NEW(char, bytes *copies);
+    for (int i = 0; i < copies; i++) memcpy(all + i * bytes, one, bytes);
+    const void *uploaded = rig_upload(rig, all, bytes * copies);
+    free(all);
+    return uploaded;
+}
+
+// Stacks copies of a quantised weight on the device, while the host keeps one.
+static void repeat_weight(Rig *rig, Weight *weight, int copies) {
+    size_t scale_bytes = dtype_bytes(weight->scale_type, weight_scale_count(weight));
+    weight->data =
+        upload_copies(rig, weight->data, weight->rows * weight_row_bytes(weight), copies);
+    weight->scales = upload_copies(rig, weight->scales, scale_bytes, copies);
+    weight->rows *= copies;
+}
+
+// Enough weights for Hopper's kernel to put two blocks on each multiprocessor.
+Test(feed_forward, experts_of_production_size_match_float64_gpu) {
+    enum { DISTINCT = 3, WIDTH = 512 };
+    const Routing routing = {MOST_EXPERTS, 8, 1, 1, SCORE_SOFTMAX, GROUP_BY_BEST, true, 1};
+    const Layer layer = {"production size", WIDTH, WIDTH, WIDTH, routing, false, false};
+    Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+    for (DType type = DTYPE_FP8; type <= DTYPE_INT4; type++) {
+        Weights weights = {&layer, random_mlp(&rig, type, 1, WIDTH, WIDTH),
+                           random_mlp(&rig, type, DISTINCT, WIDTH, WIDTH),
+                           .router = rig_weight(&rig, rig.type, MOST_EXPERTS, WIDTH)};
+        repeat_weight(&rig, &weights.experts.gate_up.weight, MOST_EXPERTS / DISTINCT);
+        repeat_weight(&rig, &weights.experts.down.weight, MOST_EXPERTS / DISTINCT);
+        for (int fp8_inputs = 0; fp8_inputs <= (type == DTYPE_FP8); fp8_inputs++) {
+            round_inputs(&weights, fp8_inputs);
+            check_rows(&rig, &weights, 290, 10);
+        }
+    }
+    rig_close(&rig);
+}
+
+// Too few whole tiles for the card, so Hopper's kernel cuts narrower ones.
+Test(feed_forward, a_dense_layer_of_few_long_tiles_matches_float64_gpu) {
+    const Layer layer = {.name = "few long tiles", .hidden = 3200, .shared_width = 4360};
+    Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+    const DType types[] = {DTYPE_BF16, DTYPE_FP8};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        Weights weights = random_weights(&rig, &layer, types[i]);
+        check_rows(&rig, &weights, 11, 1);
+    }
+    rig_close(&rig);
+}
+
 // The experts' inputs alone exceed the 64 MiB that the CPU gives one batch of rows.
 Test(feed_forward, a_long_pass_is_taken_in_batches_cpu) {
-    const Layer layer = {"long", WIDEST, 2, 2, {9, 8, 1, 1, SCORE_SOFTMAX, GROUP_BY_BEST, true, 1},
+    const Layer layer = {"long", 512,  2, 2, {9, 8, 1, 1, SCORE_SOFTMAX, GROUP_BY_BEST, true, 1},
                          false,  false};
     Rig rig = rig_open(DEVICE_CPU, DTYPE_FP32);
     Weights weights = random_weights(&rig, &layer, DTYPE_FP16);
@@ -226,21 +281,27 @@ static double *run_stack(Rig *rig, const Weights *weights, const Array *input, b
     int hidden = weights->layer->hidden;
     Array state = rig_poisoned(rig, rig->type, rows, hidden);
     Array normed = rig_poisoned(rig, rig->type, rows, hidden);
+    Array residual = rig_poisoned(rig, rig->type, rows, hidden);
+    memset(residual.values, 0, sizeof(double) * rows * hidden);
+    array_store(rig, &residual);
     Array gain = rig_poisoned(rig, DTYPE_FP32, 1, hidden);
     for (int i = 0; i < hidden; i++) gain.values[i] = 1;
     array_store(rig, &gain);
     FeedForwardArgs args = arguments_of(rig, weights, &normed, &state, rows);
     for (int depth = 0; depth < DEPTH; depth++) {
-        op_norm(rig->device, &(NormArgs){.input = array_view(depth ? &state : input, 0),
-                                         .output = args.input,
-                                         .gain = gain.data,
-                                         .rows = rows,
-                                         .width = hidden});
+        NormArgs norm = {.input = array_view(depth ? &state : input, 0),
+                         .output = args.input,
+                         .gain = gain.data,
+                         .rows = rows,
+                         .width = hidden};
+        if (!args.next_norm.rows) op_norm(rig->device, &norm);
         if (waits) rig_wait(rig);
+        norm.residual = array_view(&residual, 0);
+        args.next_norm = depth % 3 ? norm : (NormArgs){0};
         op_feed_forward(rig->device, &args);
         if (waits) rig_wait(rig);
     }
-    return array_load(rig, &state);
+    return array_load(rig, &normed);
 }
 
 TestOnEveryDevice(feed_forward, layers_queued_together_equal_layers_run_one_by_one) {

@@ -61,6 +61,16 @@ TestOnEveryDevice(products, matmul_matches_float64) {
     }
 }
 
+// Too few whole tiles for the card, so Hopper's kernel cuts narrower ones.
+Test(products, few_long_tiles_match_float64_gpu) {
+    const Size size = {12, 8712, 3200};
+    const DType types[] = {DTYPE_BF16, DTYPE_FP8};
+    Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        check_matmul(&rig, size, rig_weight(&rig, types[i], size.outputs, size.inputs), 1);
+    rig_close(&rig);
+}
+
 // Unrounded inputs would be wrong by about 0.026, well above the tolerance.
 TestOnEveryDevice(products, fp8_inputs_are_rounded_by_groups) {
     DType type = rig_takes_weights(rig, DTYPE_FP8) ? DTYPE_FP8 : rig->type;

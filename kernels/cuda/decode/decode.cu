@@ -45,5 +45,5 @@ void cuda_attend_latent(CudaDevice *device, const AttendLatentArgs *args) {
     if (!prepare(device, *args, kernel, &call)) return;
     if (kernel == Kernel::ampere) return attend_ampere(device, call);
     if (kernel != Kernel::hopper) return attend_transposed(device, call);
-    attend_hopper(device, call, args->rows.count * args->shape.heads);
+    attend_hopper(device, call, *args);
 }

@@ -6,6 +6,8 @@
 namespace {
 
 constexpr int THREADS = (ACCUMULATORS + 1) * WARPGROUP;
+// With more, combining the splits needs the memory for itself.
+constexpr int MOST_ROWS_TO_PREFETCH = 8;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -139,6 +141,10 @@ __global__ void __launch_bounds__(THREADS, 1)
         raise_registers<SCORER_REGISTERS>();
         Scorer scorer(call);
         scorer.run();
+        if (threadIdx.x < THREADS - 1) return;
+#pragma unroll 1
+        for (const Prefetch &weights : call.next_weights)
+            weights.run(gridDim.x, [] { return true; });
     }
 #else
     __trap();
@@ -164,9 +170,12 @@ bool copy_engine_serves(const PagedCache &cache) {
     return box_entries_of(cache) >= BAND;
 }
 
-void attend_hopper(CudaDevice *device, const DecodeCall &decode, int query_rows) {
+void attend_hopper(CudaDevice *device, const DecodeCall &decode, const AttendLatentArgs &args) {
     const Schedule &schedule = decode.schedule;
-    HopperCall call = {decode, {}, {}, 0, {}};
+    int query_rows = args.rows.count * args.shape.heads;
+    HopperCall call = {decode, {}, {}, 0, {}, {}};
+    for (int i = 0; i < 2 && args.rows.count <= MOST_ROWS_TO_PREFETCH; i++)
+        call.next_weights[i] = Prefetch(args.next_weights[i]);
     TensorBox query_box = {1, PART_CHUNKS, (cuuint32_t)schedule.block_rows};
     if (!encode_map(device, &call.query_map, call.query, query_rows, query_rows, query_box)) return;
     if (!describe_cache(device, &call)) return;

@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/decode/combine.cuh"
 #include "kernels/cuda/decode/entry_maps.cuh"
+#include "kernels/cuda/prefetch.cuh"
 
 constexpr int STAGES = 3;
 constexpr int STAGE_BYTES = CHUNKS * CHUNK_BYTES;
@@ -22,6 +23,7 @@ struct HopperCall : DecodeCall {
     CUtensorMap query_map, cache_map;
     int box_entries;
     ChunkLayout layout; // of tiles
+    Prefetch next_weights[2];
 };
 
 struct HopperShared {

@@ -141,5 +141,5 @@ void plan_decode(CudaDevice *device, const Rows &rows, const DecodeCall &call);
 constexpr int AMPERE_BLOCK_ROWS = 32, HOPPER_BLOCK_ROWS = 64, TRANSPOSED_BLOCK_ROWS = 80;
 void attend_ampere(CudaDevice *device, const DecodeCall &call);
 bool copy_engine_serves(const PagedCache &cache);
-void attend_hopper(CudaDevice *device, const DecodeCall &call, int query_rows);
+void attend_hopper(CudaDevice *device, const DecodeCall &call, const AttendLatentArgs &args);
 void attend_transposed(CudaDevice *device, const DecodeCall &call);

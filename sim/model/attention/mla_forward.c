@@ -178,6 +178,9 @@ static void attend_latent(const Block *block) {
                              .scale = forward->softmax_scale,
                              .planner = forward->setup.planner,
                              .kernel = forward->setup.decode_kernel};
+    bool merged = block->kind == ATTENTION_MERGED;
+    if (!merged) args.next_weights[0] = block->weights->w_uv;
+    args.next_weights[1] = merged ? block->weights->merged_output : block->weights->output;
     if (!pass->started) op_plan_attention(block->device, &args);
     op_attend_latent(block->device, &args);
     if (pass->tail.length) op_attend_tail(block->device, &(AttendTailArgs){args, pass->tail});

@@ -9,7 +9,7 @@ __device__ __forceinline__ TileOutput output_of(const ProductPlan::Part &part,
     int size = product.fp32_output ? sizeof(float) : sizeof(bf16);
     return {(char *)product.output.data + output_index(product, work, 0, work.first_output) * size,
             (int)product.output.stride * size,
-            product.outputs - work.first_output,
+            min(product.outputs - work.first_output, part.run * part.tile_outputs),
             work.rows,
             product.gated,
             product.fp32_output,

@@ -71,6 +71,7 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, Layout::PANELS == 1 ? 2 : 1)
     if (threadIdx.x < plan.count) prefetch_map(&plan.parts[threadIdx.x].weights);
     if (threadIdx.x < ProductShared::ITEMS)
         barrier_init(shared_address(&shared->published[threadIdx.x]), 1);
+    if (threadIdx.x == WARP) barrier_init(shared_address(&shared->turn), 1);
     if (threadIdx.x < MOST_STAGES) {
         barrier_init(shared_address(&shared->full[threadIdx.x]), 1 + WARP + LOADING_THREADS);
         barrier_init(shared_address(&shared->empty[threadIdx.x]), MULTIPLYING_WARPS);
@@ -81,6 +82,7 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, Layout::PANELS == 1 ? 2 : 1)
     int thread = uniform(threadIdx.x);
     if (thread < MULTIPLYING_THREADS) {
         raise_registers<Layout::PANELS == 1 ? 96 : 224>();
+        await_turn(ring, plan);
         multiply_items(ring, plan);
     } else {
         lower_registers<Layout::PANELS == 1 ? 48 : 56>();

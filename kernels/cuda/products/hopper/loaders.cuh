@@ -5,6 +5,9 @@
 #include "kernels/cuda/products/hopper/items.cuh"
 #include "kernels/cuda/products/hopper/ring.cuh"
 
+// Between early copies. Either pace takes most of an H200's bandwidth.
+constexpr int EARLY_STEP_CYCLES = 500, PREFETCH_CYCLES = 150;
+
 // Only whole vectors can go past L1, whose few lines would otherwise limit the copies in flight.
 template <int BYTES> __device__ __forceinline__ void copy_scales(uint32_t to, const void *from) {
     if constexpr (BYTES == VECTOR_BYTES) {
@@ -52,7 +55,7 @@ __device__ __forceinline__ void load_tile_weights(StageRing<Layout> &ring,
     for (int step = item.first_step; step < item.first_step + item.steps; step++) {
         barrier_wait(ring.empty(), ring.parity ^ 1);
         if (elect_one()) {
-            barrier_expect(ring.full(), Layout::WEIGHT_ROWS * STEP_BYTES);
+            barrier_expect(ring.full(), part.tile_rows * STEP_BYTES);
             copy_weight_box(ring.stage(), &part.weights, step * STEP_BYTES,
                             product.gated ? 0 : first, product.gated ? first / 8 : 0, ring.full(),
                             read_once ? EVICT_FIRST : EVICT_NORMAL);
@@ -66,6 +69,8 @@ __device__ __forceinline__ void load_tile_weights(StageRing<Layout> &ring,
         ring.finish_filling();
 #pragma unroll
         for (int i = 0; scale_bytes > 0 && i < passes; i++) keep(scales[i] += scale_bytes);
+        if (ring.early)
+            ring.early = __all_sync(ALL_LANES, ring.pause_before_turn(EARLY_STEP_CYCLES));
     }
 }
 
@@ -183,4 +188,17 @@ __device__ __forceinline__ void load_inputs(StageRing<Layout> ring, const Produc
     for (const Item *item = &ring.next_item(); item->part >= 0; item = &ring.next_item()) {
         load_item_inputs(ring, plan.parts[item->part], *item);
     }
+}
+
+// For the multipliers, which have nothing else to do before the turn.
+template <typename Layout>
+__device__ __forceinline__ void await_turn(const StageRing<Layout> &ring, const ProductPlan &plan) {
+    if (threadIdx.x == 0) {
+        wait_for_earlier_kernels();
+        barrier_arrive_if(true, ring.address_of(&ring.shared.turn));
+    } else if (threadIdx.x == WARP) {
+        plan.experts.run(plan.first_queued,
+                         [&] { return ring.pause_before_turn(PREFETCH_CYCLES); });
+    }
+    __syncwarp();
 }

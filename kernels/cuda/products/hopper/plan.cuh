@@ -3,6 +3,7 @@
 // item, which a block takes at a time, is a run of tiles or a split of one tile's steps.
 #pragma once
 
+#include "kernels/cuda/prefetch.cuh"
 #include "kernels/cuda/products/grid.cuh"
 #include "kernels/cuda/residency.cuh"
 
@@ -47,6 +48,7 @@ struct ProductPlan {
         CUtensorMap weights; // a gated tile has 8 gate rows and their 8 up rows in turn
         Product product;
         int groups, group_rows; // of a head; a routed product's are on the device
+        int tile_rows;          // of weights; a stage may have room for more
         int tiles, tile_outputs, steps;
         int splits, run, runs; // a tile has `splits` items, or an item has `run` tiles
         int first_slot;        // in `partial_sums`, where a split product has one for each item
@@ -63,13 +65,14 @@ struct ProductPlan {
     int first_queued; // earlier items belong to the blocks of the same number
     unsigned *queue;
     uint4 *partial_sums;
+    Prefetch experts; // while the routing is unknown
 };
 
 // Where a tile's results go. The loader works it out ahead, so that no sum waits for it.
 struct alignas(VECTOR_BYTES) TileOutput {
     char *data;  // of its first row and output
     int stride;  // in bytes
-    int outputs; // of the matrix, from there on
+    int outputs; // of the item, from there on
     int rows;
     bool gated, fp32, accumulate;
     bool in_runs; // plain bf16, whose runs of 8 are aligned
@@ -107,6 +110,7 @@ struct ProductShared {
                   "every item fills a stage, so none is overwritten early");
 
     uint64_t full[MOST_STAGES], empty[MOST_STAGES], published[ITEMS];
+    uint64_t turn; // passes once the earlier kernels have ended
     Item items[ITEMS];
 };
 

@@ -10,6 +10,7 @@ template <typename Layout> struct StageRing {
     const uint32_t base = uniform(shared_address(&shared)); // or it is worked out at each use
     int at = 0, parity = 0;
     unsigned items_seen = 0;
+    bool early = true; // the weights' loader has not yet seen the turn come
 
     __device__ __forceinline__ uint32_t address_of(const void *member) const {
         return base + (uint32_t)((const char *)member - (const char *)&shared);
@@ -32,6 +33,15 @@ template <typename Layout> struct StageRing {
     }
     __device__ __forceinline__ void advance() {
         if (++at == stages) at = 0, parity ^= 1;
+    }
+
+    // Until the kernel's turn, copies leave at intervals. A burst would fill the memory's queues,
+    // and hold up the kernels that this one waits for. Returns false once the turn has come.
+    __device__ __forceinline__ bool pause_before_turn(unsigned cycles) const {
+        for (unsigned start = clock(); !barrier_passed(address_of(&shared.turn), 0);) {
+            if ((unsigned)clock() - start >= cycles) return true;
+        }
+        return false;
     }
 
     // Arrives once this thread's copies have landed.
