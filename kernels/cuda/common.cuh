@@ -9,6 +9,8 @@ using bf16 = __nv_bfloat16;
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int VECTOR_BYTES = 16; // the widest load
+constexpr int QUAD = 4;          // lanes that share a row of a tensor-core accumulator
+constexpr float LOG2_E = 1.44269504089f, LN_2 = 0.69314718056f;
 
 // Calls `body(T{})` with T the device's type: `with_type(device, [&](auto zero) {...})`.
 template <typename Body> void with_type(const CudaDevice *device, Body body) {
@@ -124,6 +126,32 @@ __device__ __forceinline__ float group_reduce(float value, Combine combine) {
         value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
     }
     return value;
+}
+
+// Over the eight lanes that share a column of a tensor-core accumulator.
+template <typename Combine>
+__device__ __forceinline__ float column_reduce(float value, Combine combine) {
+#pragma unroll
+    for (int distance = QUAD; distance < WARP; distance *= 2) {
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    }
+    return value;
+}
+
+// Among THREADS threads that use the same name. __syncthreads uses 0.
+template <int NAME, int THREADS> __device__ __forceinline__ void sync_group() {
+    asm volatile("bar.sync %0, %1;" ::"n"(NAME), "n"(THREADS) : "memory");
+}
+
+// Likewise, and tells whether any had `condition`.
+template <int NAME, int THREADS> __device__ __forceinline__ bool sync_group_or(bool condition) {
+    int any;
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.or.pred p, %2, %3, p;"
+                 "selp.b32 %0, 1, 0, p; }"
+                 : "=r"(any)
+                 : "r"((int)condition), "n"(NAME), "n"(THREADS)
+                 : "memory");
+    return any;
 }
 
 // For a one-dimensional block of whole warps.

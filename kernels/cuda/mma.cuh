@@ -38,6 +38,12 @@ __device__ __forceinline__ void load_matrices_transposed(uint32_t (&to)[4], uint
                  : "memory");
 }
 
+// An 8×8 matrix of 16-bit values, of which each lane holds a pair.
+__device__ __forceinline__ uint32_t transpose_matrix(uint32_t pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
 // sum[16×8] += a[16×16] × b[16×8] in bf16. With g = lane / 4 and c = 2 * (lane % 4), a lane holds
 // the pairs that start at a(g, c), a(g + 8, c), a(g, c + 8), a(g + 8, c + 8); b(c, g), b(c + 8, g);
 // and sum(g, c), sum(g + 8, c).

@@ -35,9 +35,8 @@ inline NormCall plan_norm(CudaDevice *device, const NormArgs &args, int lanes, i
     spread_rows(device, norm, lanes, inputs);
     device->rounded = {};
     const Scratch &room = device->scratch[SCRATCH_ROUNDED];
-    size_t bytes = (size_t)args.rows * (args.width + args.width / FP8_BLOCK * sizeof(float));
     if (args.fp8_inputs && args.output.data && lanes == ROUNDED_RUN &&
-        args.width % FP8_BLOCK == 0 && bytes <= room.bytes) {
+        args.width % FP8_BLOCK == 0 && CodeRows::bytes(args.rows, args.width) <= room.bytes) {
         norm.rounded = CodeRows(room.data, args.rows, args.width, args.power_of_two_inputs);
         device->rounded = {args.output, args.rows, args.width, args.power_of_two_inputs,
                            device->counters.operations + 1};

@@ -8,7 +8,6 @@
 #include "kernels/cuda/common.cuh"
 
 constexpr int ANY_PATH = -1;
-constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
 constexpr float NO_PEAK = -1e30f; // finite, so that a query that has seen no key yet makes no NaN
 
 // The spans' contexts, laid end to end, from `start` on.

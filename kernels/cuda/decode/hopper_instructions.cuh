@@ -72,6 +72,14 @@ __device__ __forceinline__ void fence_shared_writes() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// The inverse of load_matrices_transposed.
+__device__ __forceinline__ void store_matrices_transposed(uint32_t row_address, uint4 words) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+        "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+        : "memory");
+}
+
 template <int COUNT> __device__ __forceinline__ void raise_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }

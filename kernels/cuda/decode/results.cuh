@@ -6,18 +6,11 @@
 
 #include <cuda_fp16.h>
 
-constexpr int QUAD = 4;            // lanes that share a row of a tensor-core accumulator
 constexpr float NO_SCORE = -1e30f; // finite, so that a row that sees nothing yields no NaN
-constexpr float LN_2 = 0.69314718056f;
 
 __device__ __forceinline__ float fast_reciprocal(float value) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
-}
-
-// Among THREADS threads that use the same name. __syncthreads uses 0.
-template <int NAME, int THREADS> __device__ __forceinline__ void sync_group() {
-    asm volatile("bar.sync %0, %1;" ::"n"(NAME), "n"(THREADS) : "memory");
 }
 
 // A row's weights are exp2(score - reference), with scores in base 2.

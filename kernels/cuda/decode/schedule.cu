@@ -95,7 +95,6 @@ Schedule choose_schedule(const CudaDevice *device, const AttendLatentArgs &args,
 
 bool prepare_call(CudaDevice *device, const AttendLatentArgs &args, const Schedule &schedule,
                   DecodeCall *call) {
-    constexpr float log2_e = 1.44269504089f;
     const Scratch &scratch = device->scratch[SCRATCH_DECODE];
     int heads = args.shape.heads;
     Carver carver = {scratch.data};
@@ -114,7 +113,7 @@ bool prepare_call(CudaDevice *device, const AttendLatentArgs &args, const Schedu
              .visible = args.rows.visible,
              .cache = args.cache,
              .heads = heads,
-             .scale_log2 = args.scale * cache_scale * log2_e,
+             .scale_log2 = args.scale * cache_scale * LOG2_E,
              .value_scale = cache_scale,
              .schedule = schedule,
              .plan = plan};

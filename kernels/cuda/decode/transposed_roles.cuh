@@ -39,22 +39,10 @@ template <typename Tiles> struct TransposedScorer {
     int kept_row = threadIdx.x % WARPGROUP; // whose reference this thread moves
     float masses[BLOCKS][2] = {};
 
-    static __device__ __forceinline__ bool any_scorer(bool vote) {
-        int any;
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.or.pred p, %2, %3, p;"
-                     "selp.b32 %0, 1, 0, p; }"
-                     : "=r"(any)
-                     : "r"((int)vote), "n"((int)AMONG_SCORERS), "n"(WARPGROUP)
-                     : "memory");
-        return any;
-    }
-
     // Over the warp's entries, for the thread's row i.
     template <typename Combine>
     __device__ __forceinline__ void share_with_warps(int i, float value, Combine combine) {
-#pragma unroll
-        for (int distance = QUAD; distance < WARP; distance *= 2)
-            value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+        value = column_reduce(value, combine);
         if (lane < QUAD) shared.of_warp[warp][left_row(i / 2) + i % 2] = value;
     }
 
@@ -126,11 +114,8 @@ template <typename Tiles> struct TransposedScorer {
                       ChunkLayout{}.offset(lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2);
 #pragma unroll
         for (int i = 0; i < BLOCKS; i += 2) {
-            asm volatile(
-                "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                    to + i * BAND_BYTES),
-                "r"(weights[i].x), "r"(weights[i].y), "r"(weights[i + 1].x), "r"(weights[i + 1].y)
-                : "memory");
+            store_matrices_transposed(to + i * BAND_BYTES, {weights[i].x, weights[i].y,
+                                                            weights[i + 1].x, weights[i + 1].y});
         }
         fence_shared_writes();
     }
@@ -144,7 +129,8 @@ template <typename Tiles> struct TransposedScorer {
             tiles.score(scores, tokens - done, done > 0);
             subtract(scores, scale, shared.references);
             if (done + TILE > all_visible) mask(scores, piece.first_token + done);
-            bool outgrown = any_scorer(done == 0 || outgrow_references(scores));
+            bool outgrown =
+                sync_group_or<AMONG_SCORERS, WARPGROUP>(done == 0 || outgrow_references(scores));
             if (outgrown) move_references(scores, done == 0);
             uint2 weights[BLOCKS];
 #pragma unroll

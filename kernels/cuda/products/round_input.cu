@@ -56,7 +56,7 @@ size_t rounded_input_bytes(const CudaDevice *device, size_t rows, int columns) {
 
 size_t rounded_scratch_bytes(const CudaDevice *device, const DeviceLimits *limits) {
     if (!device->runs_sm_90a || device->info.dtype != DTYPE_BF16) return 0;
-    return (size_t)limits->rows * (limits->hidden + limits->hidden / FP8_BLOCK * sizeof(float));
+    return CodeRows::bytes(limits->rows, limits->hidden);
 }
 
 CodeRows read_codes(Product &product, void *room, int rows) {

@@ -46,6 +46,10 @@ struct CodeRows {
     int columns = 0;
     bool power_of_two = false; // scales
 
+    static size_t bytes(size_t rows, int columns) {
+        return rows * (columns + divide_up(columns, FP8_BLOCK) * sizeof(float));
+    }
+
     CodeRows() = default;
     CodeRows(void *room, size_t rows, int columns, bool power_of_two)
         : codes((uint8_t *)room), scales((float *)(codes + rows * columns)), columns(columns),

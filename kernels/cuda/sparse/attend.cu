@@ -61,7 +61,6 @@ __global__ void attend_sparse_kernel(const __grid_constant__ AttendSparseArgs ar
 
 // False if they cannot serve.
 bool attend_on_tensor_cores(CudaDevice *device, const AttendSparseArgs &args) {
-    constexpr float log2_e = 1.44269504089f;
     if (args.shape.latent != LATENT || args.shape.rope != ROPE ||
         device->info.dtype != DTYPE_BF16 || args.kernel == DECODE_KERNEL_GENERAL) {
         return false;
@@ -74,7 +73,7 @@ bool attend_on_tensor_cores(CudaDevice *device, const AttendSparseArgs &args) {
     call.live = args.rows.live;
     call.heads = args.shape.heads;
     call.value_scale = format == CACHE_FP8 ? args.cache.format.scale : 1;
-    call.scale_log2 = args.scale * call.value_scale * log2_e;
+    call.scale_log2 = args.scale * call.value_scale * LOG2_E;
     call.output = (uint4 *)args.output;
     if (call.heads <= NARROW_HEADS || !runs_on_hopper(device, args.kernel)) {
         return attend_sparse_narrow(device, call, format, args.rows.count);

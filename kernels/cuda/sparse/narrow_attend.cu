@@ -39,21 +39,6 @@ template <CacheEncoding FORMAT> struct NarrowShared {
     } of_warp[WARPS];
 };
 
-// Over the eight lanes that hold the same heads.
-template <typename Combine>
-__device__ __forceinline__ float reduce_entries(float value, Combine combine) {
-#pragma unroll
-    for (int distance = QUAD; distance < WARP; distance *= 2) {
-        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
-    }
-    return value;
-}
-
-__device__ __forceinline__ uint32_t transposed(uint32_t pairs) {
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pairs));
-    return pairs;
-}
-
 __device__ __forceinline__ void add_scaled(float4 &sum, float weight, float4 values) {
     sum = {sum.x + weight * values.x, sum.y + weight * values.y, sum.z + weight * values.z,
            sum.w + weight * values.w};
@@ -182,7 +167,7 @@ template <CacheEncoding FORMAT> struct NarrowWarp {
             if (lane / QUAD >= listed) upper = -INFINITY;
             if (lane / QUAD + 8 >= listed) lower = -INFINITY;
             RowTotal &total = totals[head];
-            factors[head] = total.admit(reduce_entries(fmaxf(upper, lower), Max{}));
+            factors[head] = total.admit(column_reduce(fmaxf(upper, lower), Max{}));
             upper = fast_exp2(upper - total.reference);
             lower = fast_exp2(lower - total.reference);
             total.sum += upper + lower;
@@ -200,8 +185,8 @@ template <CacheEncoding FORMAT> struct NarrowWarp {
 #pragma unroll
             for (int i = 0; step % (Entry::SCALED ? TILE_STEPS : LATENT) == 0 && i < 2; i++) {
                 float factor = scale_of(stage, i, step / TILE_STEPS) * WEIGHT_FACTOR;
-                scaled[i] =
-                    transposed(pack_bf16(weights[2 * i] * factor, weights[2 * i + 1] * factor));
+                scaled[i] = transpose_matrix(
+                    pack_bf16(weights[2 * i] * factor, weights[2 * i + 1] * factor));
             }
             if (!Entry::CODED || step % 2 == 0) {
                 load_matrices_transposed(words, matrices_in(stage) +
@@ -220,7 +205,7 @@ template <CacheEncoding FORMAT> struct NarrowWarp {
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             int head = lane % QUAD * 2 + i;
-            totals[i].sum = reduce_entries(totals[i].sum, Add{});
+            totals[i].sum = column_reduce(totals[i].sum, Add{});
             if (lane < QUAD) result.totals[head] = totals[i];
 #pragma unroll
             for (int step = 0; step < LATENT / DEPTH; step++) {

@@ -12,13 +12,7 @@ __device__ __forceinline__ void sync_warpgroup(int warpgroup) {
 
 // Syncs the multiplying threads, and tells whether any had `condition`.
 __device__ __forceinline__ bool sync_multipliers(bool condition = false) {
-    int any;
-    asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.or.pred p, 1, %2, p; selp.b32 %0, 1, 0, p; }"
-        : "=r"(any)
-        : "r"((int)condition), "n"(MULTIPLYING_THREADS)
-        : "memory");
-    return any;
+    return sync_group_or<1, MULTIPLYING_THREADS>(condition);
 }
 
 // The rest of a tile's output, from a warp's 16 weight rows on.
@@ -32,8 +26,7 @@ __device__ __forceinline__ void store_transposed(const TileOutput &output, int s
     int lane = threadIdx.x % WARP, row = SLICE_ROWS * slice + lane / 8 * 2;
 #pragma unroll
     for (int i = 0; i < 2; i++) {
-        uint32_t pair = pack_bf16(sums[i], sums[2 + i]);
-        asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+        uint32_t pair = transpose_matrix(pack_bf16(sums[i], sums[2 + i]));
         if (row + i < output.rows && lane % 8 * 2 < output.outputs)
             ((uint32_t *)output.row(row + i))[lane % 8] = pair;
     }
@@ -106,12 +99,9 @@ __device__ __forceinline__ void turn_and_store(const float (&sums)[2][SLICES][4]
 #pragma unroll
         for (int panel = 0; panel < 2; panel++) {
             const float *a = sums[panel][slice], *b = sums[panel][slice + 1];
-            asm volatile(
-                "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                    buffer + written + panel * PANEL * (int)sizeof(bf16)),
-                "r"(pack_bf16(a[0], a[1])), "r"(pack_bf16(a[2], a[3])), "r"(pack_bf16(b[0], b[1])),
-                "r"(pack_bf16(b[2], b[3]))
-                : "memory");
+            store_matrices_transposed(buffer + written + panel * PANEL * (int)sizeof(bf16),
+                                      {pack_bf16(a[0], a[1]), pack_bf16(a[2], a[3]),
+                                       pack_bf16(b[0], b[1]), pack_bf16(b[2], b[3])});
         }
         sync_warpgroup(warpgroup);
 #pragma unroll
