@@ -51,7 +51,7 @@ typedef struct {
     float scale;
     Planner planner;
     DecodeKernel kernel;
-    Weight next_weights[2]; // optional, and only a hint: what the next products will read
+    Weight next_weights[2]; // optional hints for a GPU: W_UV, and the output projection
 } AttendLatentArgs;
 
 typedef enum {

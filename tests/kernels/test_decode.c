@@ -148,6 +148,21 @@ Test(decode, any_number_of_splits_gpu) {
     check_workloads(workloads, COUNT_OF(workloads));
 }
 
+// Such calls leave splits idle, to prefetch the weights.
+Test(decode, small_calls_that_name_the_next_weights_gpu) {
+    const Workload workloads[] = {{20, 64, 1, 4, 4100, false, 2},
+                                  {16, 64, 1, 4, 4100, false, 2},
+                                  {16, 16, 4, 2, 1500, true, 2}};
+    Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+        LatentCall call = make_call(&rig, workloads[i]);
+        call.args.next_weights[0] = rig_weight(&rig, DTYPE_BF16, 13, 7).weight;
+        call.args.next_weights[1] = rig_weight(&rig, DTYPE_FP8, 600, 1040).weight;
+        check_every_path(&rig, &call);
+    }
+    rig_close(&rig);
+}
+
 Test(decode, the_longest_context_gpu) {
     check_workloads(&(Workload){2, 64, 1, 2, LONGEST_CONTEXT, false, 2}, 1);
 }

@@ -4,6 +4,9 @@
 
 namespace {
 
+// With more, combining the splits needs the memory for itself.
+constexpr int MOST_ROWS_TO_PREFETCH = 8;
+
 enum class Kernel { general, ampere, hopper, transposed, transposed_fp8 };
 
 Kernel choose_kernel(const CudaDevice *device, const AttendLatentArgs &args) {
@@ -25,7 +28,10 @@ bool prepare(CudaDevice *device, const AttendLatentArgs &args, Kernel kernel, De
     int max_block_rows = kernel == Kernel::ampere       ? AMPERE_BLOCK_ROWS
                          : kernel == Kernel::transposed ? TRANSPOSED_BLOCK_ROWS
                                                         : HOPPER_BLOCK_ROWS;
-    return prepare_call(device, args, choose_schedule(device, args, max_block_rows), call);
+    Schedule schedule = choose_schedule(device, args, max_block_rows);
+    schedule.prefetches = kernel == Kernel::hopper && args.next_weights[1].data &&
+                          args.rows.count <= MOST_ROWS_TO_PREFETCH;
+    return prepare_call(device, args, schedule, call);
 }
 
 } // namespace

@@ -6,8 +6,6 @@
 namespace {
 
 constexpr int THREADS = (ACCUMULATORS + 1) * WARPGROUP;
-// With more, combining the splits needs the memory for itself.
-constexpr int MOST_ROWS_TO_PREFETCH = 8;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -174,7 +172,7 @@ void attend_hopper(CudaDevice *device, const DecodeCall &decode, const AttendLat
     const Schedule &schedule = decode.schedule;
     int query_rows = args.rows.count * args.shape.heads;
     HopperCall call = {decode, {}, {}, 0, {}, {}};
-    for (int i = 0; i < 2 && args.rows.count <= MOST_ROWS_TO_PREFETCH; i++)
+    for (int i = 0; i < 2 && schedule.prefetches; i++)
         call.next_weights[i] = Prefetch(args.next_weights[i]);
     TensorBox query_box = {1, PART_CHUNKS, (cuuint32_t)schedule.block_rows};
     if (!encode_map(device, &call.query_map, call.query, query_rows, query_rows, query_box)) return;

@@ -43,6 +43,10 @@ __device__ LineLayout choose_layout(const Schedule &schedule, int units, int til
         int quota = divide_up(longest, splits_per_unit);
         if (longest <= quota + schedule.split_cost) quota = max(longest, 1);
         int time = quota + (quota < longest ? schedule.split_cost : 0);
+        // Idle blocks prefetch at once, and then make room for the next products. To have half the
+        // card idle is worth a tile.
+        int half = splits_per_unit / 2;
+        if (schedule.prefetches && half > 0 && divide_up(longest, half) == quota + 1) quota++;
         if (time <= balanced_time) return {quota, 0, quota};
     } else {
         int each = divide_up(units, splits);

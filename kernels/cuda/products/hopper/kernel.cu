@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, Layout::PANELS == 1 ? 2 : 1)
     int thread = uniform(threadIdx.x);
     if (thread < MULTIPLYING_THREADS) {
         raise_registers<Layout::PANELS == 1 ? 96 : 224>();
-        await_turn(ring, plan);
+        if constexpr (Layout::PANELS == 1) await_turn(ring, plan);
         multiply_items(ring, plan);
     } else {
         lower_registers<Layout::PANELS == 1 ? 48 : 56>();

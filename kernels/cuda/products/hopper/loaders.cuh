@@ -69,7 +69,7 @@ __device__ __forceinline__ void load_tile_weights(StageRing<Layout> &ring,
         ring.finish_filling();
 #pragma unroll
         for (int i = 0; scale_bytes > 0 && i < passes; i++) keep(scales[i] += scale_bytes);
-        if (ring.early)
+        if (Layout::PANELS == 1 && ring.early)
             ring.early = __all_sync(ALL_LANES, ring.pause_before_turn(EARLY_STEP_CYCLES));
     }
 }
@@ -190,7 +190,8 @@ __device__ __forceinline__ void load_inputs(StageRing<Layout> ring, const Produc
     }
 }
 
-// For the multipliers, which have nothing else to do before the turn.
+// For the multipliers, which have nothing else to do before the turn. Variants with two panels take
+// long products, and neither pace nor prefetch.
 template <typename Layout>
 __device__ __forceinline__ void await_turn(const StageRing<Layout> &ring, const ProductPlan &plan) {
     if (threadIdx.x == 0) {
