@@ -156,6 +156,7 @@ template <int ROWS_, bool TILED> struct CodedTiles {
             wait_for_earlier_products();
         }
         wait_for_products(scores);
+        if (TILED) __syncwarp(); // other lanes have read the scales
         // Past the context a scale may be NaN, which a weight of zero would not cancel.
         if (TILED && lane < 16 && first_entry + lane >= tokens)
             *(uint4 *)(entry(first_entry + lane) + Entry::SCALES) = {};
