@@ -51,7 +51,9 @@ typedef struct {
     float scale;
     Planner planner;
     DecodeKernel kernel;
-    Weight next_weights[2]; // optional hints for a GPU: W_UV, and the output projection
+    // Optional: W_UV and the output projection, which a GPU may prefetch. Its planner then leaves
+    // room for that.
+    Weight next_weights[2];
 } AttendLatentArgs;
 
 typedef enum {

@@ -66,8 +66,15 @@ Test(products, few_long_tiles_match_float64_gpu) {
     const Size size = {12, 8712, 3200};
     const DType types[] = {DTYPE_BF16, DTYPE_FP8};
     Rig rig = rig_open(DEVICE_CUDA, DTYPE_BF16);
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        check_matmul(&rig, size, rig_weight(&rig, types[i], size.outputs, size.inputs), 1);
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        TestWeight weight = rig_weight(&rig, types[i], size.outputs, size.inputs);
+        check_matmul(&rig, size, weight, 1);
+        weight.weight.fp8_inputs = true;
+        check_matmul(&rig, size, weight, 1);
+    }
+    const Size int4_size = {9, 8712, 6400};
+    check_matmul(&rig, int4_size, rig_weight(&rig, DTYPE_INT4, int4_size.outputs, int4_size.inputs),
+                 1);
     rig_close(&rig);
 }
 

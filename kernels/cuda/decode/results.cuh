@@ -68,7 +68,7 @@ __device__ __forceinline__ void store_matrices(uint32_t row_address, uint4 words
 }
 
 // A partial result is fp16: half the traffic of fp32, with an error far below the output's
-// rounding. Scaling by the segment's sum of magnitudes keeps any values within its range.
+// rounding. Scaling by a bound of the segment's magnitudes keeps any values within its range.
 constexpr float SCALED_MAGNITUDE = 32768, LEAST_MAGNITUDE = 1e-30f;
 
 // Results pass through shared memory, to leave it as whole lines. Rows are padded for the banks.

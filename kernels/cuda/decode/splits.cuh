@@ -31,7 +31,7 @@ struct Schedule {
     int passes;     // a split makes over a unit; above 1 only where the stale planner misjudged its
                     // rows
     int split_cost; // of writing and combining partial results, in tiles
-    bool prefetches;      // the next products' weights
+    bool prefetches;      // the next products' weights, for which splits may be left idle
     bool blocks_may_meet; // all run at once, so they can wait for each other
 
     __host__ __device__ int workers() const {

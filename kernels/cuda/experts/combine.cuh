@@ -4,8 +4,8 @@
 #include "kernels/cuda/experts/route.cuh"
 
 struct CombineArgs {
-    View output,
-        expert_output; // the latter is dense, starts on a cache line, and is spent afterwards
+    View output;
+    View expert_output; // dense, from the start of a cache line; undefined afterwards
     const Choice *choices;
     const int32_t *live_rows;
     int rows, top_k, width;

@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr int ITEMS_PER_BLOCK = 4, FEWEST_ITEM_STEPS = 4, FEWEST_SPLIT_STEPS = 17,
+constexpr int ITEMS_PER_BLOCK = 4, FEWEST_ITEM_STEPS = 4, PAYING_SPLIT_STEPS = 17,
               MOST_RUN_STEPS = 8;
 constexpr int SHARED_GROUP_ROWS = 32;
 // A deep ring takes items long before it needs them, which leaves short work badly shared.
@@ -106,14 +106,15 @@ int blocks_per_processor(const CudaDevice *device, const ProductPlan &plan,
 // Blocks that share a queue finish together only if the items are small, but each costs a wait.
 void size_queued_items(const CudaDevice *device, ProductPlan &plan, const HopperVariant &variant,
                        int resident) {
-    int share = max_int(steps_per_processor(device, plan) / ITEMS_PER_BLOCK, FEWEST_ITEM_STEPS);
+    int item_steps =
+        max_int(steps_per_processor(device, plan) / ITEMS_PER_BLOCK, FEWEST_ITEM_STEPS);
     for (Part *part = plan.parts; part < plan.parts + plan.count; part++) {
         // Short splits pay only where later items would wait for too few blocks.
         bool starves = part->product.gated && 2 * part->items() <= device->info.processors;
-        int filling = part->steps * part->items() / device->info.processors;
-        int wanted = max_int(share, starves ? filling : FEWEST_SPLIT_STEPS);
-        if (variant.splits()) part->splits = std::clamp(part->steps / wanted, 1, MOST_SPLITS);
-        part->run = max_int(min_int(share, MOST_RUN_STEPS / resident) / part->steps, 1);
+        int filling_steps = part->steps * part->items() / device->info.processors;
+        int split_steps = max_int(item_steps, starves ? filling_steps : PAYING_SPLIT_STEPS);
+        if (variant.splits()) part->splits = std::clamp(part->steps / split_steps, 1, MOST_SPLITS);
+        part->run = max_int(min_int(item_steps, MOST_RUN_STEPS / resident) / part->steps, 1);
         part->runs = divide_up(part->tiles, part->run);
     }
     // The shared expert's weights arrive during the routing, as far as its items reach.
