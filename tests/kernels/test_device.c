@@ -81,6 +81,34 @@ TestOnEveryDevice(device, profiles_and_marks_time_the_queued_work) {
     cr_expect_gt(device_microseconds_between(rig->device, 0, DEVICE_MARKS - 1), 0);
 }
 
+// A sweep's runs each capture graphs and then profile, and a GPU's profiler is detached in between.
+TestOnEveryDevice(device, profiles_and_graphs_take_turns) {
+    Array input = rig_random(rig, rig->type, 2, 64, 1), output = rig_poisoned(rig, rig->type, 2, 8);
+    MatmulArgs args = {.label = "o_proj",
+                       .input = array_view(&input, 0),
+                       .output = array_view(&output, 0),
+                       .weight = rig_weight(rig, rig->type, 8, 64).weight,
+                       .rows = 2};
+    const char *first_clock = NULL;
+    for (int run = 0; run < 4; run++) {
+        graph_begin(rig->device);
+        op_matmul(rig->device, &args);
+        Graph *graph = graph_end(rig->device);
+        graph_launch(rig->device, graph);
+        int count = 0;
+        const char *clock = profile_begin(rig->device, count_labelled, &count);
+        if (run == 0) first_clock = clock;
+        profile_phase(rig->device, "verify");
+        op_matmul(rig->device, &args);
+        profile_end(rig->device);
+        cr_expect_str_eq(clock, first_clock);
+        cr_expect_eq(count, 1, "%s, run %d", rig_name(rig), run);
+        graph_launch(rig->device, graph);
+        rig_wait(rig);
+        graph_free(rig->device, graph);
+    }
+}
+
 static void expect_failure(Rig *rig, const char *cause) {
     Error err = {0};
     cr_assert_not(device_check(rig->device, &err));

@@ -13,6 +13,9 @@
 namespace {
 
 constexpr size_t BUFFER_BYTES = 4 << 20;
+// CUPTI slows the launch of graphs until it is detached. Before CUDA 12.6, to attach it again could
+// crash a process that has graphs.
+constexpr uint32_t FIRST_VERSION_TO_DETACH = 24;
 constexpr auto TAG_KIND = CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM0;
 // Tags are reported only for API calls that are themselves traced.
 constexpr CUpti_ActivityKind TRACED[] = {CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER,
@@ -26,6 +29,8 @@ struct KernelRun {
 
 // Global, because CUPTI's callbacks take no context. They run on a thread of its own.
 struct {
+    decltype(cuptiGetVersion) *get_version;
+    decltype(cuptiFinalize) *detach;
     decltype(cuptiActivityRegisterCallbacks) *register_callbacks;
     decltype(cuptiActivityEnable) *enable, *disable;
     decltype(cuptiActivityFlushAll) *flush;
@@ -61,7 +66,8 @@ void CUPTIAPI read_buffer(CUcontext, uint32_t, uint8_t *buffer, size_t, size_t b
 
 bool find_functions() {
     void *library = toolkit_library_open("cupti", CUDART_VERSION / 1000);
-    return library &&
+    return library && find_function(library, "cuptiGetVersion", cupti.get_version) &&
+           find_function(library, "cuptiFinalize", cupti.detach) &&
            find_function(library, "cuptiActivityRegisterCallbacks", cupti.register_callbacks) &&
            find_function(library, "cuptiActivityEnable", cupti.enable) &&
            find_function(library, "cuptiActivityDisable", cupti.disable) &&
@@ -71,25 +77,36 @@ bool find_functions() {
            find_function(library, "cuptiActivityPopExternalCorrelationId", cupti.pop_tag);
 }
 
+bool can_detach() {
+    uint32_t version = 0;
+    return cupti.get_version(&version) == CUPTI_SUCCESS && version >= FIRST_VERSION_TO_DETACH;
+}
+
+void stop_tracing() {
+    for (CUpti_ActivityKind kind : TRACED) cupti.disable(kind);
+    std::vector<double> unwanted;
+    cupti_collect(unwanted);
+    cupti.started = false;
+}
+
 } // namespace
 
 bool cupti_start() {
-    if (cupti.started || !find_functions()) return false;
+    if (cupti.started || !find_functions() || !can_detach()) return false;
     if (cupti.register_callbacks(give_buffer, read_buffer) != CUPTI_SUCCESS) return false;
     cupti.started = true;
     for (CUpti_ActivityKind kind : TRACED) {
         if (cupti.enable(kind) == CUPTI_SUCCESS) continue;
-        cupti_stop();
+        stop_tracing(); // and leave it attached, as it may be another tool's
         return false;
     }
     return true;
 }
 
 void cupti_stop() {
-    for (CUpti_ActivityKind kind : TRACED) cupti.disable(kind);
-    std::vector<double> unwanted;
-    cupti_collect(unwanted);
-    cupti.started = false;
+    cudaDeviceSynchronize();
+    stop_tracing();
+    cupti.detach();
 }
 
 void cupti_push_tag(uint64_t tag) {

@@ -4,8 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-// False where CUPTI is absent or taken, as under compute-sanitizer or another profiler.
+// False where CUPTI is absent, too old, or taken, as under compute-sanitizer or another profiler.
 bool cupti_start();
+// No other thread may be calling CUDA.
 void cupti_stop();
 
 // The kernels launched between these two carry the tag.
