@@ -1,6 +1,7 @@
 #include "sim/bench/calls.h"
 
 #include "sim/model/attention/indexer.h"
+#include "sim/model/attention/mla_forward.h"
 
 static AttendLatentArgs latent_args(const Fixture *fixture, PagedCache cache) {
     const Forward *forward = &fixture->forward;
@@ -17,11 +18,8 @@ static AttendLatentArgs latent_args(const Fixture *fixture, PagedCache cache) {
 void call_planner(const Fixture *fixture) {
     if (!fixture->requests.rows_by_route[ROUTE_LATENT]) return;
     AttendLatentArgs args = latent_args(fixture, cache_layer(&fixture->cache, 0).planes[0]);
-    if (fixture->cell.scope != SCOPE_KERNEL) { // a block names it, which may move the cuts
-        const MlaWeights *weights = &fixture->weights.mla;
-        args.next_weights[1] =
-            fixture->cell.attention == ATTENTION_MERGED ? weights->merged_output : weights->output;
-    }
+    if (fixture->cell.scope != SCOPE_KERNEL)
+        mla_name_next_weights(&args, &fixture->weights.mla, fixture->cell.attention);
     op_plan_attention(fixture->forward.device, &args);
 }
 

@@ -166,6 +166,12 @@ static void attend_expanded(const Block *block) {
                                           .scale = block->forward->softmax_scale});
 }
 
+void mla_name_next_weights(AttendLatentArgs *args, const MlaWeights *weights, AttentionKind kind) {
+    bool merged = kind == ATTENTION_MERGED;
+    if (!merged) args->next_weights[0] = weights->w_uv;
+    args->next_weights[1] = merged ? weights->merged_output : weights->output;
+}
+
 static void attend_latent(const Block *block) {
     const Forward *forward = block->forward;
     const Pass *pass = block->pass;
@@ -178,9 +184,7 @@ static void attend_latent(const Block *block) {
                              .scale = forward->softmax_scale,
                              .planner = forward->setup.planner,
                              .kernel = forward->setup.decode_kernel};
-    bool merged = block->kind == ATTENTION_MERGED;
-    if (!merged) args.next_weights[0] = block->weights->w_uv;
-    args.next_weights[1] = merged ? block->weights->merged_output : block->weights->output;
+    mla_name_next_weights(&args, block->weights, block->kind);
     if (!pass->started) op_plan_attention(block->device, &args);
     op_attend_latent(block->device, &args);
     if (pass->tail.length) op_attend_tail(block->device, &(AttendTailArgs){args, pass->tail});
