@@ -30,6 +30,11 @@ __host__ __device__ int warp_outputs(const Product &product) {
     return product.gated ? MMA_ROWS : 2 * MMA_ROWS;
 }
 
+// How many warps share out the columns of the same outputs.
+__host__ __device__ int splits_of(const ProductGrid::Part &part) {
+    return WARPS * warp_outputs(part.product) / part.block_outputs;
+}
+
 __device__ __forceinline__ uint64_t evict_first_policy() {
     uint64_t policy;
     asm volatile("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
@@ -187,6 +192,7 @@ __device__ __forceinline__ void add_held_chunks(float (&sums)[TILES][4],
     for (int i = 0; i < CHUNKS; i++) chunks[i].add_to(sums);
 }
 
+// With `prefetches`, the rest of the weights come to L2 during the wait for earlier kernels.
 template <typename W, int TILES>
 __device__ __forceinline__ void add_chunks_in_turn(float (&sums)[TILES][4],
                                                    ColumnChunk<W, TILES> chunk, int start,
@@ -216,7 +222,7 @@ __device__ __forceinline__ void multiply_block(const ProductGrid &grid) {
     const ProductGrid::Part &part = part_of_block(grid);
     const Product &product = part.product;
     int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, width = warp_outputs(product);
-    int splits = WARPS * width / part.block_outputs, split = warp % splits;
+    int splits = splits_of(part), split = warp % splits;
     int output = warp / splits * width + lane / 4, columns = product.weight.columns;
     TileWork work = find_work(part);
     if (work.rows == 0) return;
@@ -289,8 +295,7 @@ ProductGrid plan_blocks(const CudaDevice *device, const ProductList &products, i
 int held_chunks(const CudaDevice *device, const ProductList &products, const ProductGrid &grid) {
     const ProductGrid::Part &part = grid.parts[0];
     if (products.count > 1 || part.product.groups) return ANY_CHUNKS;
-    int splits = WARPS * warp_outputs(part.product) / part.block_outputs;
-    int chunks = divide_up(part.product.weight.columns, splits * CHUNK_COLUMNS);
+    int chunks = divide_up(part.product.weight.columns, splits_of(part) * CHUNK_COLUMNS);
     int most = 2 * grid.blocks <= 3 * device->info.processors ? MOST_HELD_CHUNKS : 1;
     return chunks <= most ? chunks : ANY_CHUNKS;
 }

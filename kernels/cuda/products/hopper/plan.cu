@@ -182,12 +182,12 @@ void run(CudaDevice *device, const ProductList &products, int group_rows) {
     plan.stages = most_stages(device, variant, resident);
     plan.first_queued = device->info.processors;
     int blocks = resident * device->info.processors;
-    if (plan.queue && steps_per_processor(device, plan) < LONG_QUEUE_STEPS) {
-        plan.stages = min_int(plan.stages, SHORT_QUEUE_STAGES);
-    } else if (!plan.queue) { // no more shared memory than it can use
+    if (!plan.queue) { // no more shared memory than it can use
         blocks = blocks_for_equal_shares(device, first);
         int share = divide_up(first.items(), blocks);
         plan.stages = min_int(plan.stages, share * divide_up(first.steps, first.splits));
+    } else if (steps_per_processor(device, plan) < LONG_QUEUE_STEPS) {
+        plan.stages = min_int(plan.stages, SHORT_QUEUE_STAGES);
     }
     launch(device, "hopper_product", variant.kernel,
            {blocks, PRODUCT_THREADS, variant.shared_bytes(plan.stages)}, plan);
